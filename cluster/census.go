@@ -38,7 +38,7 @@ func (c Census) Bounds(topicID string, index int32) (_ Bounds, led bool) {
 
 // Totals adds up the bytes and records of a topic's partitions, and counts the partitions that are offline.
 func (c Census) Totals(topic *arusv1.Topic) *arusv1.TopicTotals {
-	totals := new(arusv1.TopicTotals)
+	totals := &arusv1.TopicTotals{RecordsAtMost: c.view.Topics[topic.GetId()].MayHaveHoles()}
 	for i := range topic.GetConfig().GetPartitions() {
 		leader := c.survey.leader(stored.Log(topic.GetId(), i))
 		if leader == nil {
@@ -46,6 +46,7 @@ func (c Census) Totals(topic *arusv1.Topic) *arusv1.TopicTotals {
 			continue
 		}
 		totals.Bytes += leader.GetBytes()
+		totals.UncompactedBytes += leader.GetUncompactedBytes()
 		totals.Records += leader.GetBounds().GetEnd() - leader.GetBounds().GetStart()
 		totals.Appended += leader.GetBounds().GetEnd()
 	}

@@ -175,7 +175,7 @@ func (c *catalogSync) decideAndPropagate(ctx context.Context, d *peerpb.Decision
 		return nil, err
 	}
 	changed := time.Now()
-	changesTopic := d.GetCreateTopic() != nil || d.GetUpdateTopic() != nil || d.GetDeleteTopic() != ""
+	changesTopic := d.GetCreateTopic() != nil || d.GetUpdateTopic() != nil || d.GetDeleteTopic() != "" || d.GetErased() != nil
 	brokers := c.catalog.Brokers()
 	_ = ForEach(ctx, len(brokers), func(ctx context.Context, i int) error {
 		// A broker that misses this call applies the change later. Until then it syncs with the controller when it is

@@ -62,6 +62,8 @@ type Options struct {
 	// SendQueueBytes bounds each of the two send queues to a peer. Received Raft messages that wait to be processed are
 	// bounded by twice this value. 0 means 128 MiB.
 	SendQueueBytes int64
+	// KeyMapBytes bounds the memory for the keys of a compaction. 0 means 64 MiB.
+	KeyMapBytes int64
 
 	// Traffic returns the broker's traffic totals, for status reports. Synced is called with the duration of each sync
 	// of a log. Both may be nil.
@@ -80,6 +82,7 @@ type Node struct {
 	*surveyor         // the status of partitions and brokers
 	*topicService     // topics by name
 	*partitionService // partitions by topic id and index
+	*cleaningService  // compaction and erasure on request
 
 	// Catalog may be behind the controller's. Call Freshen before answering a client from it, as Topic does.
 	Catalog *catalog.Catalog
@@ -90,6 +93,7 @@ type Node struct {
 	host            *multiraft.Host
 	replicas        *replicamanager.Manager
 	expirer         *expirer
+	compactor       *compactor
 	router          *route.Router
 	nodes           nodes
 	controller      *controller.Controller
@@ -129,7 +133,7 @@ func (n *Node) assembleReplication(lease *catalogLease) {
 	})
 	n.replicas = replicamanager.New(replicamanager.Options{
 		Disk: n.disk, Host: n.host, Catalog: n.Catalog, CatalogConfirmed: lease.valid, ExpiryTime: n.clock.ExpiryTime,
-		Changed: func(log string) { n.router.Changed(log) }, Logger: o.Logger,
+		Changed: func(log string) { n.router.Changed(log) }, KeyMapBytes: cmp.Or(o.KeyMapBytes, 64<<20), Logger: o.Logger,
 	})
 	n.router = route.New(route.Options{Catalog: n.Catalog, Network: n.Network, Host: n.host, Replicas: n.replicas})
 	n.controller = &controller.Controller{Catalog: n.Catalog, State: n.Network.State, CheckSpace: n.CheckSpace, Logger: o.Logger}
@@ -148,6 +152,10 @@ func (n *Node) assembleServices(lease *catalogLease) {
 	n.surveyor = &surveyor{catalog: n.Catalog, nodes: n.nodes, folder: n.dataFolder, network: n.Network}
 	n.topicService = &topicService{catalogSync: n.catalogSync, catalog: n.Catalog, surveyor: n.surveyor, features: n.featureGate}
 	n.partitionService = &partitionService{router: n.router, catalog: n.Catalog, catalogSync: n.catalogSync, replicas: n.replicas}
+	n.cleaningService = &cleaningService{
+		partitions: n.partitionService, surveyor: n.surveyor, catalog: n.Catalog, catalogSync: n.catalogSync,
+		replicas: n.replicas, state: n.Network.State, previewing: make(chan struct{}, 1),
+	}
 	n.recovery = &recovery{
 		catalogSync: n.catalogSync, features: n.featureGate, catalog: n.Catalog, surveyor: n.surveyor, nodes: n.nodes,
 	}
@@ -159,6 +167,7 @@ func (n *Node) assembleTasks() {
 	n.bootstrapper = &bootstrapper{folder: n.dataFolder, life: n.lifecycle, logger: logger, network: n.Network}
 	n.oldCopyGuard = &oldCopyGuard{folder: n.dataFolder, life: n.lifecycle}
 	n.expirer = newExpirer(n.replicas, logger)
+	n.compactor = &compactor{replicas: n.replicas, catalog: n.Catalog, surveyor: n.surveyor, logger: logger}
 	n.reporter = &reporter{nodes: n.nodes, folder: n.dataFolder, catalog: n.Catalog, replicas: n.replicas, host: n.host}
 	n.backgroundTasks = &backgroundTasks{
 		catalog: n.Catalog, network: n.Network, stores: n.kvStores, replicas: n.replicas, expirer: n.expirer, folder: n.dataFolder,
@@ -208,7 +217,7 @@ func (n *Node) startReplication() error {
 	b := n.backgroundTasks
 	tasks := []func(context.Context){
 		b.followBrokers, b.followPlacements, b.enforceRetention, n.expirer.expire, b.watchSpace, n.reporter.report, b.catchUp,
-		n.controller.Run, n.renewLease, n.watchGroupsStore, b.compareClocks, n.oldCopyGuard.advanceBoot,
+		n.controller.Run, n.renewLease, n.watchGroupsStore, b.compareClocks, n.oldCopyGuard.advanceBoot, n.compactor.run, n.replicas.Clean,
 	}
 	for _, task := range tasks {
 		n.tasks.Go(func() { task(n.ctx) })

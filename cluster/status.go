@@ -34,6 +34,9 @@ func (s *survey) describe(topic *arusv1.Topic, index int32, placement *stored.Pl
 		StartOffset: leader.GetBounds().GetStart(), EndOffset: leader.GetBounds().GetEnd(),
 		Replicas: stored.NodesOf(placement.GetReplicas()), Leaving: stored.NodesOf(placement.GetLeaving()), InSync: stored.NodesOf(s.inSync(log)),
 	}
+	if topic.GetConfig().GetCompact() {
+		status.CompactedOffset, status.UncompactedBytes = leader.GetCompactedOffset(), leader.GetUncompactedBytes()
+	}
 	if leader != nil {
 		return status
 	}

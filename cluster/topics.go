@@ -99,6 +99,11 @@ func (t *topicService) decide(ctx context.Context, d *peerpb.Decision, change To
 			return nil, err
 		}
 	}
+	if c := change.Config; c.GetCompact() || c.GetTombstoneRetention() != nil {
+		if err := t.features.Require(feature.Release2, "compacting a topic"); err != nil {
+			return nil, err
+		}
+	}
 	send := t.catalogSync.decideAndPropagate
 	if d.DryRun {
 		send = t.catalogSync.nodes.decide

@@ -81,6 +81,15 @@ func (index holdIndex) oldestNeeded(topic string, at partitionID) int64 {
 	return oldest
 }
 
+// OldestHeld returns a function that gives the first offset of a partition that compaction must keep, or math.MaxInt64. The
+// groups that hold expired records hold them against compaction too. The function is valid until the next Step.
+func (m *Machine) OldestHeld() func(topic, topicID string, partition int32) int64 {
+	index := m.indexHolds((*group).holdsExpired)
+	return func(topic, topicID string, partition int32) int64 {
+		return index.oldestNeeded(topic, partitionID{topicID, partition})
+	}
+}
+
 // Removable is the records of a topic that its retention would remove if no group held them.
 type Removable struct {
 	TopicID    string

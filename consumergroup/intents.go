@@ -187,3 +187,19 @@ func (m *Machine) AdminIntents(group string) (oldest, newest uint64) {
 	}
 	return oldest, newest
 }
+
+// NewestIntents returns, by group, the ids of its newest open dead letter and its newest other open intent. Each kind is
+// finished in order, so once those are, all that are open now are too.
+func (m *Machine) NewestIntents() map[string][]uint64 {
+	all := map[string][]uint64{}
+	for _, g := range m.groups {
+		newest := map[bool]uint64{}
+		for _, i := range g.intents {
+			newest[i.isDeadLetter()] = i.Id
+		}
+		for _, id := range newest {
+			all[g.name] = append(all[g.name], id)
+		}
+	}
+	return all
+}

@@ -29,6 +29,12 @@ func (l *Log) SetRollLimits(bytes int64, age time.Duration) {
 	l.rollBytes, l.rollAge = bytes, age
 }
 
+func (l *Log) rollLimits() (bytes int64, age time.Duration) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.rollBytes, l.rollAge
+}
+
 // Append writes entries after End. If one of them does not follow on from the one before, it writes none. Each is
 // stored with its term and index in its header, and the caller's frames are neither changed nor kept. The entries can
 // be read at once, and are durable after Sync.
@@ -75,9 +81,7 @@ func checkEntries(end index.Point, entries []Entry) error {
 // fit returns how many of the entries belong in the active segment. A segment with no records is never rolled, because
 // a segment is named by its first offset and the next one would have the same name.
 func (l *Log) fit(active *segment.Segment, entries []Entry) int {
-	l.mu.Lock()
-	maxBytes, maxAge := l.rollBytes, l.rollAge
-	l.mu.Unlock()
+	maxBytes, maxAge := l.rollLimits()
 	c := active.End()
 	for i, e := range entries {
 		next := c.After(e.header())

@@ -28,6 +28,7 @@ const (
 	versionFile   = "version"
 	lockFile      = "lock"
 	scratchPrefix = "@scratch." // a partition's folder that is being created or removed
+	copyPrefix    = "@copy."    // a copy of a leader's history, which is to replace a partition's folder
 )
 
 const (

@@ -106,3 +106,18 @@ func (s *Store) replayJournal() error {
 	}
 	return err
 }
+
+// WipeJournal deletes the journal's copies of all that was written before the call. They would otherwise outlast records
+// that were removed from their logs.
+func (s *Store) WipeJournal() error { return s.journal.Wipe() }
+
+// WipeJournalLater has the next call of WipeJournalIfAsked wipe the journal. It is for a caller that cannot wait.
+func (s *Store) WipeJournalLater() { s.wipeAsked.Store(true) }
+
+// WipeJournalIfAsked calls WipeJournal if WipeJournalLater has been called since the last time.
+func (s *Store) WipeJournalIfAsked() error {
+	if !s.wipeAsked.Swap(false) {
+		return nil
+	}
+	return s.WipeJournal()
+}

@@ -33,23 +33,26 @@ type Log struct {
 	folder string // the last element of dir
 
 	// Appends, fsyncs and reads each hold a lock of their own, so that none waits for another's I/O. Anything that
-	// shortens or closes files takes all three, in this order.
-	writing  sync.Mutex
-	flushing sync.Mutex
-	reading  sync.RWMutex
+	// shortens or closes files takes all four, in this order. The swap of a rewrite is the exception: it changes only
+	// sealed segments, so it takes only the first and the last.
+	reshaping sync.Mutex // held while segments are removed or replaced
+	writing   sync.Mutex
+	flushing  sync.Mutex
+	reading   sync.RWMutex
 
 	// Guarded by flushing.
 	mark      *meta.Mark
 	durable   index.Point // how far the segments are synced
 	persisted position    // how far entries are durable in the segments or in the journal
 
-	mu        sync.Mutex // never held during I/O
-	segments  segments
-	newFiles  bool // the folder needs a sync
-	rollBytes int64
-	rollAge   time.Duration
-	failure   error // why writes are refused
-	closed    bool
+	mu         sync.Mutex // never held during I/O
+	segments   segments
+	historyEnd index.Point // zero if the log was never rewritten
+	newFiles   bool        // the folder needs a sync
+	rollBytes  int64
+	rollAge    time.Duration
+	failure    error // why writes are refused
+	closed     bool
 }
 
 // newLog returns a log that has no segments yet.
@@ -103,6 +106,13 @@ func (l *Log) End() Point { return Point(l.snapshot().active().End().Point) }
 // Size returns the bytes in the log's .log files.
 func (l *Log) Size() int64 { return l.snapshot().size() }
 
+// ActiveSegment returns the first offset of the segment that is being appended to, and when its first record was appended.
+// With no record, that time is the earliest possible.
+func (l *Log) ActiveSegment() (base, firstRecordMs int64) {
+	active := l.snapshot().active()
+	return active.Start().Offset, active.End().FirstRecord
+}
+
 // Term returns the term of an entry from Start().Index to End().Index, without I/O.
 func (l *Log) Term(raftIndex uint64) (uint64, error) {
 	s := l.snapshot().fromEntry(raftIndex)[0]
@@ -155,6 +165,7 @@ func (l *Log) failOn(err error) error {
 
 // lockAll waits for all I/O to end and keeps out more.
 func (l *Log) lockAll() (unlock func()) {
+	l.reshaping.Lock()
 	l.writing.Lock()
 	l.flushing.Lock()
 	l.reading.Lock()
@@ -162,6 +173,7 @@ func (l *Log) lockAll() (unlock func()) {
 		l.reading.Unlock()
 		l.flushing.Unlock()
 		l.writing.Unlock()
+		l.reshaping.Unlock()
 	}
 }
 

@@ -5,16 +5,18 @@ import (
 	"fmt"
 	"io"
 	"math"
+	"path/filepath"
 	"slices"
 
 	"github.com/arusmq/arus/internal/batch"
 	"github.com/arusmq/arus/internal/vfs"
 	"github.com/arusmq/arus/partitions/internal/index"
+	"github.com/arusmq/arus/partitions/internal/meta"
 	"github.com/arusmq/arus/partitions/internal/segment"
 )
 
-// Read appends to dst a verified run of whole frames. The run begins with the frame that holds the first record at or
-// after the offset from. It has at most maxBytes, but always includes that first frame. It has no record and no empty
+// Read appends to dst a verified run of whole frames. The run begins with the first frame that covers the offset from or
+// a later one, which in the history may be sparse. It has at most maxBytes, but always includes that first frame. It has no record and no empty
 // frame at or past the offset limit.
 //
 // The run might stop early, at the end of a segment or before damage. It is empty only if no frame qualifies. It
@@ -48,11 +50,11 @@ func (s *Span) WriteTo(w io.Writer) (int64, error) { return s.file.CopyTo(w, s.p
 func (s *Span) Close() error { return s.file.Close() }
 
 // Locate returns the frames that Read would, without reading their payloads, or
-// nil if there are none. The span holds a descriptor of its own until it is closed.
+// nil if there are none or they are history. The span holds a descriptor of its own until it is closed.
 func (l *Log) Locate(from, limit int64, maxBytes int) (span *Span, err error) {
 	err = l.read(func(all segments) error {
 		s, r, err := all.locate(from, limit, maxBytes)
-		if s == nil {
+		if s == nil || r.From.Index < l.TailStart().Index { // History may have sparse frames, which clients cannot read.
 			return err
 		}
 		file, err := l.store.fs.Open(s.Name(), vfs.ReadOnly)
@@ -99,11 +101,11 @@ func (ss segments) findOffset(offset int64) (*segment.Segment, segment.Found, er
 
 // Entries returns verified entries from the Raft indexes [lo, hi): up to maxBytes
 // of them, but at least one. It stops before damage, and returns ErrTrimmed if
-// entry lo is before Start.
+// entry lo is before TailStart.
 func (l *Log) Entries(lo, hi uint64, maxBytes int) ([]batch.Frame, error) {
 	var frames []batch.Frame
 	err := l.read(func(all segments) error {
-		if lo <= all[0].Start().Index {
+		if lo <= l.TailStart().Index {
 			return ErrTrimmed
 		}
 		if end := all.active().End().Index; lo >= hi || hi > end+1 {
@@ -122,6 +124,9 @@ func (l *Log) Entries(lo, hi uint64, maxBytes int) ([]batch.Frame, error) {
 			run, err := s.Read(nil, r)
 			if err != nil {
 				return err
+			}
+			if batch.HasSparse(run) {
+				return &segment.Damage{File: filepath.Join(l.dir, meta.HistoryFile), From: r.From.Offset, Err: meta.ErrUnreadable}
 			}
 			frames = slices.AppendSeq(frames, batch.Frames(run))
 			lo, maxBytes = frames[len(frames)-1].Header().Index+1, maxBytes-len(run)
@@ -155,13 +160,37 @@ func (l *Log) OffsetAt(timeMs int64) (offset int64, err error) {
 func (l *Log) TimeAt(offset int64) (timeMs int64, err error) {
 	err = l.read(func(all segments) error {
 		timeMs = all.active().End().Time
-		s, f, err := all.findOffset(offset)
-		if s != nil {
-			timeMs = f.Header.AppendTime
+		for _, s := range all.from(func(end index.Cursor) bool { return end.Offset > offset }) {
+			f, found, err := s.FindRecord(offset)
+			if found {
+				timeMs = f.Header.AppendTime
+			}
+			if found || err != nil {
+				return err
+			}
 		}
-		return err
+		return nil
 	})
 	return timeMs, err
+}
+
+// SizeBefore returns how many bytes of the log's .log files come before the frame that covers offset. It does no I/O
+// for an offset at which a segment begins, or for the end.
+func (l *Log) SizeBefore(offset int64) (size int64, err error) {
+	err = l.read(func(all segments) error {
+		rest := all.from(func(end index.Cursor) bool { return end.Offset > offset })
+		size = all[:len(all)-len(rest)].size()
+		switch s := rest[0]; {
+		case offset >= s.End().Offset:
+			size += s.End().Pos
+		case offset > s.Start().Offset:
+			f, _, err := s.FindOffset(offset)
+			size += f.At.Pos
+			return err
+		}
+		return nil
+	})
+	return size, err
 }
 
 // read runs do while no file can be truncated or deleted. If do finds an index damaged, read rebuilds it and runs do

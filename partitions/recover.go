@@ -38,7 +38,7 @@ type recovery struct {
 func recoverLog(s *Store, id ID, dir string) (*Log, error) {
 	l := newLog(s, id, dir)
 	r := &recovery{Log: l, fs: s.fs}
-	for _, step := range []func() error{r.readBounds, r.cleanUp, r.loadSegments, r.checkForDamage, r.finish} {
+	for _, step := range []func() error{r.readBounds, r.cleanUp, r.loadSegments, r.checkForDamage, r.readHistoryEnd, r.finish} {
 		if err := step(); err != nil {
 			return nil, errors.Join(err, l.close(false))
 		}
@@ -157,6 +157,23 @@ func (r *recovery) checkForDamage() error {
 		d.To = r.later[0]
 	}
 	return d
+}
+
+func (r *recovery) readHistoryEnd() error {
+	if !slices.Contains(r.names, meta.HistoryFile) {
+		return nil
+	}
+	end, err := meta.ReadHistoryEnd(r.fs, r.dir)
+	if errors.Is(err, meta.ErrUnreadable) {
+		return &segment.Damage{File: filepath.Join(r.dir, meta.HistoryFile), From: r.start.Offset, Err: err}
+	}
+	r.historyEnd = end.Point
+	for _, s := range r.segments {
+		if s.Start().Index == end.Index { // A repair may have changed the term and the time of that entry.
+			r.historyEnd = s.Start()
+		}
+	}
+	return err
 }
 
 // finish makes the log writable, and makes all that was recovered durable.

@@ -21,6 +21,7 @@ type Report struct {
 
 	Start, End Point
 	Records    int64 // intact ones
+	Removed    int64 // offsets whose records compaction or erasure has removed
 	Size       int64 // of the .log files
 	Segments   []SegmentReport
 
@@ -66,12 +67,15 @@ type Damage struct {
 func (id ID) holdsBrokerState() bool { return strings.HasPrefix(id.Topic, "@") }
 
 func (r *Report) describe(s *salvage.Survey, saved map[*salvage.Gap]string) {
-	r.Start, r.End, r.TornBytes = Point(s.Start), Point(s.End), s.TornBytes
+	r.Start, r.End, r.TornBytes, r.Removed = Point(s.Start), Point(s.End), s.TornBytes, s.Removed
 	for _, hole := range s.Holes {
 		r.Holes = append(r.Holes, Offsets{hole[0], hole[1]})
 	}
 	if s.StartLost {
 		r.Damage = append(r.Damage, Damage{File: filepath.Join(r.Dir, meta.StartFile), Cause: meta.ErrUnreadable.Error()})
+	}
+	if s.HistoryLost {
+		r.Damage = append(r.Damage, Damage{File: filepath.Join(r.Dir, meta.HistoryFile), Cause: meta.ErrUnreadable.Error()})
 	}
 	if s.MarkLost {
 		cause := meta.ErrUnreadable.Error() + ", so a loss from the very end of the log would not show"

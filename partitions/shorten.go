@@ -11,11 +11,11 @@ import (
 )
 
 // Truncate durably drops the entries from a Raft index on. It returns ErrTrimmed
-// if that would reach before Start.
+// if that would reach before TailStart.
 func (l *Log) Truncate(raftIndex uint64) error {
 	var cut segment.Found
 	err := l.read(func(all segments) (err error) {
-		if raftIndex <= all[0].Start().Index {
+		if raftIndex <= l.TailStart().Index {
 			return ErrTrimmed
 		}
 		if raftIndex <= all.active().End().Index {
@@ -104,6 +104,8 @@ func (l *Log) Expired(beforeMs, keepBytes int64) int64 {
 // are all at or below maxIndex. If all of the active segment's records are below
 // offset, it is rolled first, so that this or a later Trim can delete it.
 func (l *Log) Trim(offset int64, maxIndex uint64) error {
+	l.reshaping.Lock()
+	defer l.reshaping.Unlock()
 	l.writing.Lock()
 	defer l.writing.Unlock()
 	if err := l.writable(); err != nil {

@@ -3,8 +3,8 @@
 // protocol or of consumer groups.
 //
 // A Store is a data folder, and a Log is one partition in it: a run of frames,
-// each of them one Raft entry, cut into segment files. Inspect and Repair work
-// on a folder that no broker has open.
+// each of them one Raft entry, cut into segment files. Log.Rewrite removes records
+// from it. Inspect and Repair work on a folder that no broker has open.
 package partitions
 
 import (
@@ -16,6 +16,7 @@ import (
 	"log/slog"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -61,6 +62,8 @@ type Store struct {
 	renames *syncer.Syncer[string] // syncs the data folder, so that concurrent renames share an fsync
 	space   *space
 	synced  func(time.Duration)
+
+	wipeAsked atomic.Bool // see WipeJournalLater
 
 	mu     sync.Mutex
 	idle   sync.Cond       // a folder was released

@@ -88,6 +88,11 @@ func probes(partition int32, node uint64, peerAddress string) map[string][]probe
 			needing(&arusv1.TrimTopicRequest{Name: "mine", Before: theEnd}, runTopic).allowedAs(&arusv1.TrimTopicRequest{Name: "mine", Before: theStart}, nil),
 			needing(&arusv1.TrimTopicRequest{Name: "mine", Before: theEnd, DryRun: true}, runTopic),
 		},
+		"CompactTopic": {needing(&arusv1.CompactTopicRequest{Name: "mine", DryRun: true}, runTopic)},
+		"EraseKey": {
+			needing(&arusv1.EraseKeyRequest{Name: "mine", KeyForm: &arusv1.EraseKeyRequest_Key{Key: "nobody"}}, runTopic),
+			needing(&arusv1.EraseKeyRequest{Name: "mine", KeyForm: &arusv1.EraseKeyRequest_Key{Key: "nobody"}, DryRun: true}, runTopic),
+		},
 
 		"CreateGroup": {
 			needing(&arusv1.CreateGroupRequest{Name: "mine-new", Bindings: []*arusv1.Binding{whole("mine")}}, runGroup, bind).

@@ -146,7 +146,7 @@ func (s *Server) open(listening *net.TCPAddr, peerSocket net.Listener, trust *tl
 		Dir: c.DataDir, FS: c.fs, Clock: c.clock, ReserveBytes: c.DiskReserveBytes, Logger: c.Logger,
 		NodeID: c.NodeID, Peers: maps.Clone(c.Peers), PeerTLS: trust, InSyncWindow: c.InSyncWindow,
 		Address: c.advertised(listening), KafkaAddress: c.advertisedToKafka(listening),
-		SendQueueBytes: c.shares().SendQueue, Traffic: s.meter.Traffic, Synced: s.meter.Synced,
+		SendQueueBytes: c.shares().SendQueue, KeyMapBytes: c.shares().KeyMap, Traffic: s.meter.Traffic, Synced: s.meter.Synced,
 	})
 	if err != nil {
 		return err

@@ -18,7 +18,10 @@ import (
 // against a new broker, and compares what they print with what the page shows.
 func TestDocumentedCommands(t *testing.T) {
 	t.Parallel()
-	for _, page := range []string{"README.md", "docs/tutorial.md", "docs/guides/cli.md", "docs/guides/from-rabbitmq.md", "docs/guides/protocol.md", "docs/guides/queues.md"} {
+	for _, page := range []string{
+		"README.md", "docs/tutorial.md", "docs/guides/cli.md", "docs/guides/compaction.md", "docs/guides/erasing.md",
+		"docs/guides/from-rabbitmq.md", "docs/guides/protocol.md", "docs/guides/queues.md",
+	} {
 		t.Run(page, func(t *testing.T) {
 			t.Parallel()
 			markdown, err := os.ReadFile("../" + page)

@@ -90,6 +90,9 @@ func (d *delivery) openBatch() error {
 	if err != nil {
 		return err
 	}
+	if frame.Header().Sparse { // Brokers keep such batches to themselves.
+		return batch.ErrNewer
+	}
 	d.frames, d.header = rest, frame.Header()
 	d.plain, err = frame.Plain()
 	return err

@@ -37,9 +37,13 @@ func defaults(replicas int32) *arusv1.TopicConfig {
 	}
 }
 
-// overlay returns a config that takes each setting from top if it is set there, and otherwise from base.
+// overlay returns a config that takes each setting from top if it is set there, and otherwise from base. If top turns
+// compaction on, base's retention and size limit are dropped, so that they delete no key's last record.
 func overlay(base, top *arusv1.TopicConfig) *arusv1.TopicConfig {
 	top = cmp.Or(top, base)
+	if top.GetCompact() && !base.GetCompact() {
+		base = overlay(base, &arusv1.TopicConfig{Retention: &arusv1.Retention{Rule: &arusv1.Retention_Forever{Forever: true}}, RetentionBytes: new(int64(0))})
+	}
 	return &arusv1.TopicConfig{
 		Partitions:     cmp.Or(top.Partitions, base.Partitions),
 		Replicas:       cmp.Or(top.Replicas, base.Replicas),
@@ -48,6 +52,21 @@ func overlay(base, top *arusv1.TopicConfig) *arusv1.TopicConfig {
 		RetentionBytes: cmp.Or(top.RetentionBytes, base.RetentionBytes),
 		SegmentBytes:   cmp.Or(top.SegmentBytes, base.SegmentBytes),
 		MaxRecordBytes: cmp.Or(top.MaxRecordBytes, base.MaxRecordBytes),
+
+		Compact:            cmp.Or(top.Compact, base.Compact),
+		TombstoneRetention: cmp.Or(top.TombstoneRetention, base.TombstoneRetention),
+	}
+}
+
+// completeCompaction sets both settings of compaction if the topic is compacted or has a tombstone retention, and otherwise neither.
+func completeCompaction(c *arusv1.TopicConfig) {
+	switch {
+	case c.TombstoneRetention != nil:
+		c.Compact = new(c.GetCompact())
+	case c.GetCompact():
+		c.TombstoneRetention = durationpb.New(topicconfig.DefaultTombstoneAge)
+	default:
+		c.Compact = nil
 	}
 }
 
@@ -60,6 +79,8 @@ func check(c *arusv1.TopicConfig) error {
 		return invalid("partitioner %d is unknown; use murmur2 or java-hashcode", c.GetPartitioner())
 	case !c.GetRetention().GetForever() && !c.GetRetention().GetUntilAcked() && (age.CheckValid() != nil || age.AsDuration() < topicconfig.MinAge):
 		return invalid("retention must be forever, until acked, or a valid duration of at least a second")
+	case c.TombstoneRetention != nil && (c.TombstoneRetention.CheckValid() != nil || c.TombstoneRetention.AsDuration() < 0):
+		return invalid("tombstone retention must be a valid duration of 0 or more")
 	case c.GetRetentionBytes() < 0:
 		return invalid("retention bytes must be positive, or 0 for no limit, not %d", c.GetRetentionBytes())
 	case c.GetSegmentBytes() < topicconfig.MinSegmentBytes || c.GetSegmentBytes() > topicconfig.MaxSegmentBytes:

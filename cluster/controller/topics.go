@@ -4,6 +4,8 @@ import (
 	"crypto/rand"
 	"maps"
 
+	"google.golang.org/protobuf/proto"
+
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/errs"
 	"github.com/arusmq/arus/internal/kafkaconfig"
@@ -64,6 +66,7 @@ func (p *plan) setTopic(topic *arusv1.Topic, asked *arusv1.TopicConfig) error {
 	if replicas := int(asked.GetReplicas()); setsReplicas && (replicas < 1 || replicas > p.staying()) {
 		return errs.InvalidRequest.New("a topic has from 1 replica to as many as there are brokers (%d), not %d", p.staying(), replicas)
 	}
+	completeCompaction(topic.GetConfig())
 	if err := check(topic.GetConfig()); err != nil {
 		return err
 	}
@@ -80,7 +83,7 @@ func (p *plan) setTopic(topic *arusv1.Topic, asked *arusv1.TopicConfig) error {
 		}
 		p.urgency = partitions.Ordinary
 	}
-	p.putTopic(&stored.Topic{Topic: topic, DefaultReplicas: !setsReplicas && (old == nil || old.GetDefaultReplicas())})
+	p.putTopic(&stored.Topic{Topic: topic, DefaultReplicas: !setsReplicas && (old == nil || old.GetDefaultReplicas()), Erased: old.GetErased()})
 	for i := had; i < has; i++ {
 		p.placeNew(stored.Log(topic.GetId(), i))
 	}
@@ -92,4 +95,28 @@ func (p *plan) deleteTopic(topic *arusv1.Topic) {
 		p.putPlacement(stored.Log(topic.GetId(), i), nil)
 	}
 	p.putTopic(&stored.Topic{Topic: &arusv1.Topic{Name: topic.GetName(), Id: topic.GetId()}, Deleted: true})
+}
+
+// noteErased raises the points up to which logs have had records erased. It ignores topics that have been deleted.
+func (p *plan) noteErased(erased *peerpb.Erased) {
+	changed := map[string]*stored.Topic{}
+	for log, point := range erased.GetPoints() {
+		topicID, partition := stored.SplitLog(log)
+		if p.Topics[topicID] == nil {
+			continue
+		}
+		if changed[topicID] == nil {
+			changed[topicID] = proto.CloneOf(p.Topics[topicID])
+		}
+		t := changed[topicID]
+		for len(t.Erased) <= int(partition) {
+			t.Erased = append(t.Erased, new(stored.Point))
+		}
+		if point.Reaches(t.Erased[partition]) {
+			t.Erased[partition] = point
+		}
+	}
+	for _, t := range changed {
+		p.putTopic(t)
+	}
 }

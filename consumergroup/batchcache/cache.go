@@ -4,6 +4,7 @@
 package batchcache
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"sync"
@@ -30,59 +31,87 @@ type Source struct {
 	Partition int32
 }
 
+// A key is a Source as of its latest erasure, so that records cached before an erasure are never returned.
+type key struct {
+	Source
+	erasedIndex uint64
+}
+
 // A Cache is safe for concurrent use. Its zero value is empty.
 type Cache struct {
 	mu    sync.Mutex
-	runs  map[Source][]*run // oldest first
-	order []*run            // the runs of all sources, oldest first
+	runs  map[key][]*run // oldest first
+	order []*run         // the runs of all sources, oldest first
 	bytes int
 }
 
-// A run is a slice of decoded records with consecutive offsets. It is never changed.
+// A run is the decoded records of the offsets from start up to end. It is never changed.
 type run struct {
-	source Source
-	items  []batch.Item
-	cost   int
+	source     key
+	start, end int64
+	items      []batch.Item
+	cost       int
 }
 
-func (r *run) from(offset int64) []batch.Item {
-	if skip := offset - r.items[0].Offset; skip >= 0 && skip < int64(len(r.items)) {
-		return r.items[skip:]
+// Records are the records that a partition has from some offset up to Next.
+type Records struct {
+	// Items must not be changed. They lack the offsets whose records were compacted or erased, which may be all.
+	Items []batch.Item
+	// Next equals the first offset if the partition ends there, as far as this broker knows.
+	Next int64
+	// Gap means that there are no items because retention, a trim or a repair has removed the records.
+	Gap bool
+}
+
+// At returns the record at an offset, or nil.
+func (r Records) At(offset int64) *batch.Item {
+	if items := from(r.Items, offset); len(items) > 0 && items[0].Offset == offset {
+		return &items[0]
 	}
 	return nil
 }
 
-// Read returns some records of p, starting at the offset from, and the offset after them. The caller must not change
-// them. If it returns no records, the offsets in [from, next) no longer exist. If it returns no records and next equals
-// from, the partition ends there as far as this broker knows.
-func (c *Cache) Read(ctx context.Context, p *cluster.Partition, source Source, from int64) (items []batch.Item, next int64, err error) {
-	items = c.find(source, from)
-	if items == nil {
-		frames, bounds, err := p.Read(ctx, nil, from, readBytes)
-		if err != nil {
-			return nil, from, err
-		}
-		if next := cluster.FirstKept(frames, from, bounds); next > from || len(frames) == 0 {
-			return nil, next, nil
-		}
-		r, err := index(source, frames)
-		if err != nil {
-			return nil, from, errs.StorageFailed.New("offset %d cannot be read: %v", from, err)
-		}
-		c.add(r)
-		items = r.from(from)
+// from returns the items at or after an offset.
+func from(items []batch.Item, offset int64) []batch.Item {
+	if len(items) == 0 {
+		return nil
 	}
-	return items, from + int64(len(items)), nil
+	if skip := offset - items[0].Offset; skip >= 0 && skip < int64(len(items)) && items[skip].Offset == offset { // There is no hole before it.
+		return items[skip:]
+	}
+	i, _ := slices.BinarySearchFunc(items, offset, func(item batch.Item, offset int64) int { return cmp.Compare(item.Offset, offset) })
+	return items[i:]
 }
 
-// index decodes the leading frames into a run. It stops after about runBytes, or at a hole in the offsets, which a
+// Read returns some records of p, starting at an offset.
+func (c *Cache) Read(ctx context.Context, p *cluster.Partition, source Source, offset int64) (Records, error) {
+	k := key{source, p.Erased().GetIndex()}
+	r := c.find(k, offset)
+	if r == nil {
+		frames, bounds, err := p.Read(ctx, nil, offset, readBytes)
+		if err != nil {
+			return Records{Next: offset}, err
+		}
+		if next := cluster.FirstKept(frames, offset, bounds); next > offset || len(frames) == 0 {
+			return Records{Next: next, Gap: next > offset}, nil
+		}
+		r, err = index(k, frames)
+		if err != nil {
+			return Records{Next: offset}, errs.StorageFailed.New("offset %d cannot be read: %v", offset, err)
+		}
+		c.add(r)
+	}
+	return Records{Items: from(r.items, offset), Next: r.end}, nil
+}
+
+// index decodes the leading frames into a run. It stops after about runBytes, or at a jump in the offsets, which a
 // repair can leave.
-func index(source Source, frames []byte) (*run, error) {
-	r := &run{source: source, cost: cap(frames)}
-	size, next := 0, batch.Frame(frames).Header().BaseOffset
+func index(source key, frames []byte) (*run, error) {
+	start := batch.Frame(frames).Header().BaseOffset
+	r, size := &run{source: source, start: start, end: start, cost: cap(frames)}, 0
 	for f := range batch.Frames(frames) {
 		h := f.Header()
-		if h.BaseOffset != next || size >= runBytes {
+		if h.BaseOffset != r.end || size >= runBytes {
 			break
 		}
 		plain, err := f.Plain()
@@ -93,22 +122,18 @@ func index(source Source, frames []byte) (*run, error) {
 		if h.Compression != batch.None {
 			r.cost += cap(plain)
 		}
-		r.items = slices.Grow(r.items, h.Count)
-		for record := range batch.Records(plain) {
-			r.items = append(r.items, batch.Item{Encoded: record, Offset: next, AppendTime: h.AppendTime})
-			next++
-		}
+		r.items, r.end = slices.AppendSeq(slices.Grow(r.items, f.Records()), f.Items(plain)), h.NextOffset()
 	}
 	r.cost = max(r.cost+cap(r.items)*int(unsafe.Sizeof(batch.Item{})), minCost)
 	return r, nil
 }
 
-func (c *Cache) find(source Source, offset int64) []batch.Item {
+func (c *Cache) find(source key, offset int64) *run {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, r := range slices.Backward(c.runs[source]) {
-		if items := r.from(offset); items != nil {
-			return items
+		if r.start <= offset && offset < r.end {
+			return r
 		}
 	}
 	return nil
@@ -118,7 +143,7 @@ func (c *Cache) add(r *run) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.runs == nil {
-		c.runs = map[Source][]*run{}
+		c.runs = map[key][]*run{}
 	}
 	for c.bytes += r.cost; c.bytes > maxBytes && len(c.order) > 0; c.order = slices.Delete(c.order, 0, 1) {
 		oldest := c.order[0]

@@ -21,6 +21,7 @@ type Admin interface {
 	SeekGroup(context.Context, *arusv1.SeekGroupRequest) (*arusv1.SeekGroupResponse, error)
 	RejectRecord(context.Context, *arusv1.RejectRecordRequest) (*arusv1.RejectRecordResponse, error)
 	TrimTopic(context.Context, *arusv1.TrimTopicRequest) (*arusv1.TrimTopicResponse, error)
+	EraseKey(context.Context, *arusv1.EraseKeyRequest) (*arusv1.EraseKeyResponse, error)
 
 	ListDeadLetters(context.Context, *arusv1.ListDeadLettersRequest, Reader) (*arusv1.ListDeadLettersResponse, error)
 	CountDeadLetters(context.Context, *arusv1.CountDeadLettersRequest, Reader) (*arusv1.CountDeadLettersResponse, error)

@@ -75,6 +75,7 @@ func New(node *cluster.Node, cache *batchcache.Cache, logger *slog.Logger) *Coor
 	c.KafkaSessionTimeout = DefaultKafkaSessionTimeout
 	node.AddKVStore(kvstore.Spec{Log: stored.GroupsLog, Prefix: consumergroup.Prefix, Owner: (*owner)(c)})
 	node.ApproveExpiryWith(c.approveExpiry)
+	node.ApproveCompactionWith(c.Compactable)
 	return c
 }
 

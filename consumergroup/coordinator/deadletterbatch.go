@@ -95,12 +95,9 @@ func (r *sourceReader) read(ctx context.Context, d *stored.DeadLetter) (*source,
 		return s, nil, err
 	}
 	for {
-		items, _, err := r.cache.Read(ctx, s.partition, key, d.GetOffset())
-		switch {
-		case len(items) > 0:
-			return s, &items[0], nil
-		case err != nil || s.confirmed:
-			return s, nil, err
+		records, err := r.cache.Read(ctx, s.partition, key, d.GetOffset())
+		if item := records.At(d.GetOffset()); item != nil || err != nil || s.confirmed {
+			return s, item, err
 		}
 		if err := s.catchUp(ctx); err != nil { // The record might exist, and not have reached this broker yet.
 			return s, nil, err

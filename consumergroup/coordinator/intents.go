@@ -265,3 +265,23 @@ func (r *intentRunner) awaitIntent(ctx context.Context, group string, id uint64)
 		}
 	}
 }
+
+// awaitOpen waits for the intents of all groups that were open when it was called.
+func (r *intentRunner) awaitOpen(ctx context.Context) error {
+	var newest map[string][]uint64
+	err := r.lead.read(func(m *consumergroup.Machine) error {
+		newest = m.NewestIntents()
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	for group, ids := range newest {
+		for _, id := range ids {
+			if err := r.awaitIntent(ctx, group, id); err != nil && !errors.Is(err, errs.GroupNotFound) {
+				return err
+			}
+		}
+	}
+	return nil
+}

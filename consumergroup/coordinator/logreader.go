@@ -57,7 +57,7 @@ func (l logReader) records(ctx context.Context, topicID string, index int32, wan
 					rest.skipTo(item.Offset + 1)
 				}
 			}
-			rest.skipTo(bounds.Start)
+			rest.skipTo(max(bounds.Start, batch.End(frames)))
 		}
 	}
 }
@@ -99,10 +99,15 @@ type matchCount struct {
 	bytesRead int
 }
 
+// mustReadToCount reports whether some of a partition's offsets may have no record for the group.
+func (l logReader) mustReadToCount(status consumergroup.PartitionView) bool {
+	return status.Filtered || l.node.MayHaveHoles(status.TopicID)
+}
+
 // countMatching counts the records in a range that match the group's filters. It reads up to budget bytes, and counts
 // every record after that as matching. With no budget it reads nothing.
 func (l logReader) countMatching(ctx context.Context, status consumergroup.PartitionView, r *stored.Range, budget int) (matchCount, error) {
-	if !status.Filtered || r.Start >= r.End {
+	if !l.mustReadToCount(status) || r.Start >= r.End {
 		return matchCount{records: max(0, r.End-r.Start), first: r.Start}, nil
 	}
 	count := matchCount{first: r.End}
@@ -121,6 +126,7 @@ func (l logReader) countMatching(ctx context.Context, status consumergroup.Parti
 			return count, err
 		}
 		size := 0 // includes the records before next, which had to be read too
+		stop := batch.End(frames)
 		for item, err := range batch.Items(frames, 0) {
 			if err != nil {
 				return count, err
@@ -130,16 +136,19 @@ func (l logReader) countMatching(ctx context.Context, status consumergroup.Parti
 				continue
 			}
 			if item.Offset >= r.End || budget <= 0 {
-				next = item.Offset
+				stop = item.Offset
 				break
 			}
-			next = item.Offset + 1
 			budget -= 1 + len(item.Encoded)
 			if matcher.Matches(item.Encoded) {
 				count.records++
 				count.first = min(count.first, item.Offset)
 			}
 		}
+		if size == 0 { // The frames are holes.
+			budget -= len(frames)
+		}
+		next = stop
 		count.bytesRead += max(size, len(frames), minReadCost)
 	}
 	if next < r.End {
@@ -157,25 +166,30 @@ func (l logReader) scanUpTo(ctx context.Context, work consumergroup.Scan, last i
 	if err != nil {
 		return report, err
 	}
-	size := 0
-	for item, err := range l.records(ctx, work.TopicID, work.Partition, []*stored.Range{{Start: work.From, End: last + 1}}) {
+	p, err := l.node.Partition(ctx, work.TopicID, work.Partition)
+	if err != nil {
+		return report, err
+	}
+	for size := 0; report.Next <= last; {
+		frames, err := readRetained(ctx, p, report.Next, pageBytes)
 		if err != nil {
 			return report, err
 		}
-		if item.Offset > report.Next {
-			break
+		full := false
+		end, err := batch.Walk(frames, report.Next, func(item batch.Item) bool {
+			chosen := matcher.Matches(item.Encoded)
+			full = item.Offset > last || size > rejectScanBytes || chosen && len(report.Items) == work.Limit
+			if chosen && !full {
+				report.Items = append(report.Items, itemOf(item))
+			}
+			size += 1 + len(item.Encoded)
+			return !full
+		})
+		report.Next, report.Gap = min(end, last+1), end == report.Next && !full
+		if err != nil || full || report.Gap {
+			return report, err
 		}
-		chosen := matcher.Matches(item.Encoded)
-		if size > rejectScanBytes || chosen && len(report.Items) == work.Limit {
-			return report, nil
-		}
-		if chosen {
-			report.Items = append(report.Items, itemOf(item))
-		}
-		report.Next++
-		size += 1 + len(item.Encoded)
 	}
-	report.Gap = report.Next <= last
 	return report, nil
 }
 
@@ -190,6 +204,11 @@ func (l logReader) checkRecordExists(ctx context.Context, p consumergroup.Partit
 		// This case leaves out offsets below the committed offset. For those, the machine gives the more useful error
 		// that the record is settled.
 		return errs.OffsetOutOfRange.New("offset %d of partition %d of topic %q is gone: retention has removed it", offset, p.Partition, p.Topic)
+	case offset >= bounds.Start && l.node.MayHaveHoles(p.TopicID):
+		for _, err := range l.records(ctx, p.TopicID, p.Partition, []*stored.Range{{Start: offset, End: offset + 1}}) {
+			return err
+		}
+		return errs.OffsetOutOfRange.New("offset %d of partition %d of topic %q is gone: it was compacted or erased", offset, p.Partition, p.Topic)
 	}
 	return nil
 }

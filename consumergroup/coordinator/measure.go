@@ -51,7 +51,7 @@ func (m lagMeter) findUnread(ctx context.Context, view consumergroup.View) (*unr
 		return context.Cause(ctx)
 	})
 	for i, r := range backlog.ranges {
-		if r.GetEnd() > r.GetStart() && view.Partitions[i].Filtered {
+		if r.GetEnd() > r.GetStart() && m.logs.mustReadToCount(view.Partitions[i]) {
 			backlog.filteredRecords += r.End - r.Start
 			backlog.filteredPartitions++
 		}

@@ -152,14 +152,14 @@ func (s *scan) read(ctx context.Context, p *cluster.Partition) (consumergroup.Sc
 		if found := len(report.Items); found > 0 && (found == s.Limit || size >= reportBytes || report.Next >= end) {
 			break
 		}
-		items, next, err := sc.cache.Read(ctx, p, source, report.Next)
+		records, err := sc.cache.Read(ctx, p, source, report.Next)
 		switch {
-		case len(items) > 0:
-			size += s.choose(items, &report)
+		case records.Next > report.Next && !records.Gap:
+			size += s.choose(records, &report)
 		case report.Next > s.From: // Report the progress so far. The next scan will meet the same gap, error or end.
 			return report, nil
 		default:
-			report.Next, report.Gap = next, next > s.From
+			report.Next, report.Gap = records.Next, records.Gap
 			return report, err
 		}
 	}
@@ -168,19 +168,24 @@ func (s *scan) read(ctx context.Context, p *cluster.Partition) (consumergroup.Sc
 }
 
 // choose adds the matching records to a report, and returns about how many bytes it examined.
-func (s *scan) choose(items []batch.Item, report *consumergroup.Scanned) (size int) {
+func (s *scan) choose(records batchcache.Records, report *consumergroup.Scanned) (size int) {
+	items := records.Items
+	if len(items) == 0 { // They were compacted or erased. This much is charged, so that a scan of many holes ends too.
+		size = minReadCost
+	}
 	if s.filter == nil {
 		report.Items = slices.Grow(report.Items, min(len(items), s.Limit-len(report.Items)))
 	}
 	for _, item := range items {
 		if len(report.Items) == s.Limit {
-			break
+			return size
 		}
 		report.Next, size = item.Offset+1, size+1+len(item.Encoded)
 		if s.filter.Matches(item.Encoded) {
 			report.Items = append(report.Items, itemOf(item))
 		}
 	}
+	report.Next = records.Next
 	return size
 }
 

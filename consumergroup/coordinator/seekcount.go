@@ -101,7 +101,7 @@ func (m moveCounter) tally(ctx context.Context, from, to int64) tally {
 		return tally{}
 	}
 	pending := m.pendingIn(from, to)
-	if m.move.Filters == nil {
+	if m.move.Filters == nil && !m.logs.node.MayHaveHoles(m.move.TopicID) {
 		return tally{chosen: to - from - pending}
 	}
 	t := tally{unknown: to - from - pending, pendingUnknown: pending}
@@ -111,11 +111,12 @@ func (m moveCounter) tally(ctx context.Context, from, to int64) tally {
 	}
 	for item, err := range m.logs.records(ctx, m.move.TopicID, m.move.Partition, []*stored.Range{{Start: from, End: to}}) {
 		if err != nil || m.budget.Add(-1-int64(len(item.Encoded))) < 0 {
-			break
+			return t
 		}
 		_, isPending := slices.BinarySearch(m.move.Pending, item.Offset)
 		t.add(isPending, matcher.Matches(item.Encoded))
 	}
+	t.unknown = 0 // The other offsets have no record.
 	return t
 }
 

@@ -19,6 +19,7 @@ type groupAPI interface {
 	Bindings(context.Context, *arusv1.Topic) (*peerpb.Filters, error)
 	ForgetBindings(context.Context, *peerpb.Empty) (*peerpb.Empty, error)
 	Expire(context.Context, *peerpb.ExpireRequest) (*peerpb.ExpireResponse, error)
+	Compactable(context.Context, *peerpb.LogOffsets) (*peerpb.LogOffsets, error)
 	Holds(context.Context, *peerpb.HoldsRequest) (*peerpb.HoldsResponse, error)
 }
 

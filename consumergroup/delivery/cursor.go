@@ -43,7 +43,7 @@ type cursor struct {
 	committed int64
 	first     int64 // no record that awaits a commit is before it
 
-	// These fields are for a cursor with a filter.
+	// These fields are for a cursor that skips offsets: by a filter, or where records were compacted or erased.
 	shown      int64 // the position that the client can tell from the events that it was sent
 	gapEnd     int64 // the end of the last gap: a range of records that no longer exist
 	unreported bool  // its position is yet to be reported to the client

@@ -40,7 +40,7 @@ func (b *buffers) read(ctx context.Context, p *cluster.Partition, from int64, ma
 }
 
 // excerpt returns the frames to send from a run of stored frames, and the offset after them. The run's first frame
-// holds the offset from. The result has no record before from and no hole in its offsets. It fits gRPC's default
+// holds the offset from, and none is sparse. The result has no record before from and no hole in its offsets. It fits gRPC's default
 // message size, unless a single record is larger.
 func (b *buffers) excerpt(run []byte, from int64, raw bool) (frames []byte, next int64, err error) {
 	verbatim := raw && batch.Frame(run).Header().BaseOffset == from

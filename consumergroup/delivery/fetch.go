@@ -16,7 +16,7 @@ import (
 const (
 	// singleRecordCost is about what a reply adds to the size of each record, in the SingleRecords form.
 	singleRecordCost = 32
-	// maxReads bounds the reads of one fetch whose filters have matched nothing yet.
+	// maxReads bounds the reads of one fetch that has found no record yet, because of its filters or of compaction.
 	maxReads = 64
 )
 
@@ -79,8 +79,8 @@ func (h *Hub) Fetch(ctx context.Context, caller Caller, req Fetch) (Fetched, err
 			}
 		}
 		fetched, err := f.next(ctx)
-		allFilteredOut := f.filter != nil && fetched.Next != f.from && len(fetched.Records)+len(fetched.Batches) == 0
-		if err != nil || !allFilteredOut || reads == maxReads {
+		allSkipped := (f.filter != nil || f.sparse) && fetched.Next != f.from && len(fetched.Records)+len(fetched.Batches) == 0
+		if err != nil || !allSkipped || reads == maxReads {
 			return fetched, err
 		}
 		f.from, f.bounds.End = fetched.Next, fetched.Bounds.End
@@ -101,6 +101,7 @@ type fetch struct {
 	source   *cluster.Partition
 	from     int64
 	bounds   cluster.Bounds
+	sparse   bool // the latest read had sparse frames
 }
 
 // beginFetch checks a request, and finds its partition and its first offset.
@@ -170,13 +171,14 @@ func (f *fetch) next(ctx context.Context) (Fetched, error) {
 		return Fetched{}, err
 	}
 	from := cluster.FirstKept(run, f.from, bounds)
+	f.sparse = batch.HasSparse(run)
 	// The replica that was read may be behind the leader, which gave f.bounds.
 	fetched := Fetched{Next: from, Bounds: cluster.Bounds{Start: max(bounds.Start, f.bounds.Start), End: max(bounds.End, f.bounds.End)}}
 	switch {
 	case len(run) == 0:
 	case f.req.Form == SingleRecords:
 		fetched.Records, fetched.Next, err = f.singleRecords(run, from)
-	case f.filter != nil:
+	case f.filter != nil || f.sparse:
 		var t turn
 		fetched.Batches, err = f.buffers.excerptMatching(&t, run, from, f.filter, f.maxBytes, noRecordLimit)
 		fetched.Next = t.next

@@ -44,22 +44,24 @@ func (s *Session) checkAssignedTopic(topic string) error {
 }
 
 // filterRecords calls take with each matching record in a run of stored frames, starting at the offset from. It stops
-// when take returns false, at a hole in the offsets, or after filterBytes. It returns the offset that it stopped at.
+// when take returns false, at a gap, or after filterBytes. It returns the offset that it stopped at.
 func filterRecords(run []byte, from int64, matcher filter.Any, take func(batch.Item) bool) (next int64, err error) {
-	next, size := from, 0
-	for item, err := range batch.Items(run, from) {
-		if err != nil {
-			return next, errs.StorageFailed.New("offset %d cannot be read: %v", next, err)
+	size := 0
+	next, err = batch.Walk(run, from, func(item batch.Item) bool {
+		if size >= filterBytes || matcher.Matches(item.Encoded) && !take(item) {
+			return false
 		}
-		if item.Offset > next || size >= filterBytes || matcher.Matches(item.Encoded) && !take(item) {
-			break
-		}
-		next, size = next+1, size+1+len(item.Encoded)
+		size += 1 + len(item.Encoded)
+		return true
+	})
+	if err != nil {
+		return next, errs.StorageFailed.New("offset %d cannot be read: %v", next, err)
 	}
 	return next, nil
 }
 
-// excerptMatching is excerpt for a reader that has a filter or a limit on records. It sets t.count, t.shown and t.next.
+// excerptMatching is excerpt for a reader that has a filter or a limit on records, and for sparse frames. It
+// sets t.count, t.shown and t.next.
 func (b *buffers) excerptMatching(t *turn, run []byte, from int64, matcher filter.Any, maxBytes, maxRecords int) (frames []byte, err error) {
 	b.cutter.Reset(b.plain)
 	t.next, err = filterRecords(run, from, matcher, func(item batch.Item) bool {

@@ -7,8 +7,8 @@ import (
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 )
 
-// A positionReporter tells a client how far its cursors have got, when their filters have skipped
-// records and the deliveries therefore do not show it. Its methods need the session's lock.
+// A positionReporter tells a client how far its cursors have got, when they have skipped filtered or
+// removed records and the deliveries therefore do not show it. Its methods need the session's lock.
 type positionReporter struct {
 	mu     *sync.Mutex // the session's, for the timer
 	outbox *outbox

@@ -7,7 +7,6 @@ import (
 	"github.com/arusmq/arus/consumergroup"
 	"github.com/arusmq/arus/consumergroup/batchcache"
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
-	"github.com/arusmq/arus/internal/batch"
 	"github.com/arusmq/arus/internal/errs"
 	"github.com/arusmq/arus/internal/names"
 )
@@ -108,7 +107,7 @@ func (q *queueMember) serveGrant(g consumergroup.Granted, send func(*arusv1.Even
 				return sent, err
 			}
 		}
-		if !t.records { // The client has been told that these records no longer exist, so ack them on its behalf.
+		if !t.records { // These records no longer exist, so ack them on the client's behalf.
 			s.member.sendOwnCommand(consumergroup.Ack{Epoch: g.Epoch, Offsets: g.Offsets[:count]})
 		}
 		sent, g.Offsets = sent+len(t.events), g.Offsets[count:]
@@ -145,8 +144,8 @@ func (q *queueMember) stallGrant(g consumergroup.Granted, err error) {
 	q.reportStall(&arusv1.Stalled{Epoch: uint64(g.Epoch), Topic: g.Topic, Partition: g.Partition, Error: errs.ToProto(err)})
 }
 
-// readGrant reads as many of a grant's first records as fit one delivery, or a gap if they are gone. count is how many
-// of the grant's offsets the turn covers.
+// readGrant reads as many of a grant's first records as fit one delivery, or a gap if they are gone. If they were
+// compacted or erased, the turn has no event. count is how many of the grant's offsets the turn covers.
 func (q *queueMember) readGrant(g consumergroup.Granted, b *buffers, maxBytes int) (t turn, count int, err error) {
 	s := q.session
 	p, err := s.hub.node.Partition(s.ctx, g.TopicID, g.Partition)
@@ -154,20 +153,16 @@ func (q *queueMember) readGrant(g consumergroup.Granted, b *buffers, maxBytes in
 		return t, 0, err
 	}
 	b.cutter.Reset(b.plain)
-	var items []batch.Item
-	var next int64
+	var records batchcache.Records
 	for _, offset := range g.Offsets {
-		if len(items) == 0 || offset >= next {
-			items, next, err = q.readCached(p, g, offset)
-			if len(items) == 0 {
-				break
-			}
+		if offset >= records.Next {
+			records, err = q.readCached(p, g, offset)
 		}
-		item := items[offset-items[0].Offset]
-		if !b.cutter.Fits(item, maxBytes) {
+		item := records.At(offset)
+		if item == nil || !b.cutter.Fits(*item, maxBytes) {
 			break
 		}
-		b.cutter.Add(item)
+		b.cutter.Add(*item)
 		count++
 	}
 	if count > 0 { // Ignore a read error here: the next call starts at the record that failed, and meets the error again.
@@ -180,26 +175,31 @@ func (q *queueMember) readGrant(g consumergroup.Granted, b *buffers, maxBytes in
 		return t, 0, err
 	}
 	first := g.Offsets[0]
-	for count < len(g.Offsets) && g.Offsets[count] == first+int64(count) && g.Offsets[count] < next {
+	for _, offset := range g.Offsets {
+		if offset != first+int64(count) || offset >= records.Next || records.At(offset) != nil {
+			break
+		}
 		count++
 	}
-	t.addGap(&arusv1.Gap{Epoch: uint64(g.Epoch), Topic: g.Topic, Partition: g.Partition, StartOffset: first, EndOffset: first + int64(count)})
+	if records.Gap {
+		t.addGap(&arusv1.Gap{Epoch: uint64(g.Epoch), Topic: g.Topic, Partition: g.Partition, StartOffset: first, EndOffset: first + int64(count)})
+	}
 	return t, count, nil
 }
 
 // readCached is batchcache.Cache.Read for an offset that the partition is known to have reached.
-func (q *queueMember) readCached(p *cluster.Partition, g consumergroup.Granted, offset int64) ([]batch.Item, int64, error) {
+func (q *queueMember) readCached(p *cluster.Partition, g consumergroup.Granted, offset int64) (batchcache.Records, error) {
 	s := q.session
 	source := batchcache.Source{Term: q.term, TopicID: g.TopicID, Partition: g.Partition}
-	items, next, err := s.hub.cache.Read(s.ctx, p, source, offset)
-	if err == nil && next == offset { // The record reached the coordinator before this broker, so catch up and read again.
+	records, err := s.hub.cache.Read(s.ctx, p, source, offset)
+	if err == nil && records.Next == offset { // The record reached the coordinator before this broker, so catch up and read again.
 		_, err = p.Bounds(s.ctx)
 		if err == nil {
-			items, next, err = s.hub.cache.Read(s.ctx, p, source, offset)
+			records, err = s.hub.cache.Read(s.ctx, p, source, offset)
 		}
 	}
-	if err == nil && next == offset {
+	if err == nil && records.Next == offset {
 		err = errs.Unavailable.New("partition %d of topic %q has yet to reach offset %d", g.Partition, g.Topic, offset)
 	}
-	return items, next, err
+	return records, err
 }

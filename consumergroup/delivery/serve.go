@@ -171,7 +171,7 @@ func (s *Session) readTurn(c *cursor, from int64, maxBytes, maxRecords int, b *b
 		return turn{next: from, atEnd: true}, nil
 	}
 	var frames []byte
-	if c.filter == nil && maxRecords == noRecordLimit {
+	if c.filter == nil && maxRecords == noRecordLimit && !batch.HasSparse(run) {
 		frames, t.next, err = b.excerpt(run, from, s.raw)
 		t.shown = t.next
 	} else {

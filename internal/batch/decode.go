@@ -97,6 +97,16 @@ func (e Encoded) Headers(yield func(name, value []byte) bool) {
 	}
 }
 
+// HasHeader reports whether any of the record's headers has this name and value.
+func (e Encoded) HasHeader(name, value string) bool {
+	for itsName, itsValue := range e.Headers {
+		if string(itsName) == name && string(itsValue) == value {
+			return true
+		}
+	}
+	return false
+}
+
 // Decode returns the record's fields. Its key and values alias e, as a View's do. It allocates for the route and
 // the headers, so a loop over many records uses a View.
 func (e Encoded) Decode() (r Record) {

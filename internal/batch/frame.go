@@ -23,6 +23,8 @@ import (
 //	4 bytes  the length of what follows, as a varint padded to a fixed width
 //	81 bytes the header: fields 1 to 12 of Batch in order, each always present
 //	the rest the payload: records, compressed_records or control
+//
+// A sparse frame, which only brokers see, has another payload. See sparse.go.
 type Frame []byte
 
 const (
@@ -51,7 +53,11 @@ const (
 	fieldRecords
 	fieldCompressed
 	fieldControl
+	fieldKept // only in a sparse frame
 )
+
+// flagSparse is the bit of the header's flags that stands for Header.Sparse.
+const flagSparse = 1 << 31
 
 var (
 	// ErrShort means that the bytes end inside a batch.
@@ -69,7 +75,7 @@ func checksum(b []byte) uint32 { return crc32.Checksum(b, castagnoli) }
 // Header holds the fixed-size fields at the start of a batch.
 type Header struct {
 	BaseOffset  int64  // of the first record; with no records, the next offset of the log
-	Count       int    // records; 0 in Raft's own entries
+	Count       int    // offsets, each with a record unless the frame is sparse; 0 in Raft's own entries
 	AppendTime  int64  // Unix milliseconds, by the leader's clock
 	ProducerID  uint64 // 0 if the batch has no producer id and sequence
 	Sequence    uint64
@@ -78,6 +84,7 @@ type Header struct {
 	Compression Compression
 	PayloadSize int
 	PayloadCRC  uint32
+	Sparse      bool // compaction or erasure has removed some or all of its records
 }
 
 // NextOffset is the offset after the batch's last record.
@@ -98,11 +105,18 @@ func (h Header) AppendTo(dst []byte) []byte {
 	dst = append64(dst, fieldSequence, h.Sequence)
 	dst = append64(dst, fieldTerm, h.Term)
 	dst = append64(dst, fieldIndex, h.Index)
-	dst = append32(dst, fieldFlags, 0)
+	dst = append32(dst, fieldFlags, h.flags())
 	dst = append(protowire.AppendTag(dst, fieldCompression, protowire.VarintType), byte(h.Compression))
 	dst = append32(dst, fieldPayloadSize, uint32(h.PayloadSize))
 	dst = append32(dst, fieldPayloadCRC, h.PayloadCRC)
 	return append32(dst, fieldHeaderCRC, checksum(dst[start:]))
+}
+
+func (h Header) flags() uint32 {
+	if h.Sparse {
+		return flagSparse
+	}
+	return 0
 }
 
 func append64(dst []byte, field protowire.Number, v uint64) []byte {
@@ -145,7 +159,7 @@ func ParseHeader(b []byte) (Header, error) {
 	if n != prefixSize-1 || size != uint64(headerSize+h.PayloadSize) || h.FrameSize() > MaxFrameSize {
 		return Header{}, fmt.Errorf("%w: its length does not match its header", ErrCorrupt)
 	}
-	if binary.LittleEndian.Uint32(b[atFlags:]) != 0 || h.Compression > LZ4 {
+	if binary.LittleEndian.Uint32(b[atFlags:])&^flagSparse != 0 || h.Compression > LZ4 {
 		return Header{}, ErrNewer
 	}
 	return h, nil
@@ -180,6 +194,14 @@ func Frames(run []byte) iter.Seq[Frame] {
 	}
 }
 
+// End returns the offset after a run of verified frames, or 0 if the run is empty.
+func End(run []byte) (next int64) {
+	for f := range Frames(run) {
+		next = f.Header().NextOffset()
+	}
+	return next
+}
+
 // Header returns the frame's header without checking it.
 func (f Frame) Header() Header {
 	le := binary.LittleEndian
@@ -194,8 +216,11 @@ func (f Frame) Header() Header {
 		Compression: Compression(f[atCompression]),
 		PayloadSize: int(le.Uint32(f[atPayloadSize:])),
 		PayloadCRC:  le.Uint32(f[atPayloadCRC:]),
+		Sparse:      f.sparse(),
 	}
 }
+
+func (f Frame) sparse() bool { return binary.LittleEndian.Uint32(f[atFlags:])&flagSparse != 0 }
 
 // SetHeader overwrites the header in place. h must describe the same payload.
 func (f Frame) SetHeader(h Header) { h.AppendTo(f[:0]) }

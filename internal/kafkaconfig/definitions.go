@@ -27,6 +27,8 @@ const (
 		"Use `arus topic update` to change that."
 )
 
+var errUntilAcked = invalid("the topic keeps records until they are acked, which Kafka's configs cannot express; use `arus topic update`")
+
 // A definition is one of Kafka's topic configs.
 type definition struct {
 	name string
@@ -39,7 +41,7 @@ type definition struct {
 }
 
 // definitions has the topic configs of Kafka 4, in the order of their names.
-var definitions = slices.SortedFunc(slices.Values(slices.Concat(withMeaning, onlyStored)), func(a, b definition) int {
+var definitions = slices.SortedFunc(slices.Values(slices.Concat(withMeaning, ofCompaction, onlyStored)), func(a, b definition) int {
 	return strings.Compare(a.name, b.name)
 })
 
@@ -79,10 +81,6 @@ var withMeaning = []definition{
 		doc: "Every write waits for a majority of the replicas, whatever this value and the producer's acks.",
 	},
 	{
-		name: "cleanup.policy", format: list(oneOf("delete", "compact")).only("delete", "this broker does not compact topics, so the only policy is delete"),
-		fallback: "delete", doc: "Old records are deleted by retention.ms and retention.bytes.",
-	},
-	{
 		name: timestampType, format: oneOf("CreateTime", "LogAppendTime"), fallback: "CreateTime",
 		doc: "Whether the records of Kafka's producers keep their own timestamps, or get the time of their append.",
 	},
@@ -119,15 +117,9 @@ var onlyStored = []definition{
 	stored("preallocate", boolean, "false"),
 	stored("segment.index.bytes", integer(4, math.MaxInt32), "10485760"),
 	stored("segment.jitter.ms", long(0), "0"),
-	stored("segment.ms", long(1), "604800000"),
 
 	stored("follower.replication.throttled.replicas", list(throttledReplica), ""),
 	stored("leader.replication.throttled.replicas", list(throttledReplica), ""),
-
-	stored("delete.retention.ms", long(0), "86400000"),
-	stored("max.compaction.lag.ms", long(1), text[int64](unlimited)),
-	stored("min.cleanable.dirty.ratio", ratio, "0.5"),
-	stored("min.compaction.lag.ms", long(0), "0"),
 
 	stored("errors.deadletterqueue.group.enable", boolean, "false"),
 
@@ -171,7 +163,7 @@ func (d definition) defaultIn(c *arusv1.TopicConfig) string {
 // lockedIn reports whether the config is part of an until-acked topic's retention. Kafka has no such retention, so its
 // tools cannot know what changing it would delete.
 func (d definition) lockedIn(c *arusv1.TopicConfig) bool {
-	return c.GetRetention().GetUntilAcked() && (d.name == retentionMs || d.name == retentionBytes)
+	return c.GetRetention().GetUntilAcked() && isRetention(d.name)
 }
 
 // enforce changes the setting that a config stands for. The value that the setting is reported as changes nothing, so
@@ -181,7 +173,7 @@ func (d definition) enforce(topic *arusv1.Topic, value string) error {
 	case d.set == nil || value == d.valueIn(topic) || value == d.get(c):
 		return nil
 	case d.lockedIn(c):
-		return invalid("the topic keeps records until they are acked, which Kafka's configs cannot express; use `arus topic update`")
+		return errUntilAcked
 	default:
 		return d.set(c, value)
 	}

@@ -3,7 +3,7 @@
 //
 // A topic stores the configs that Kafka's clients have set, as they set them. Some of those also stand for a setting in
 // its TopicConfig, which is what the broker acts on. When that setting is changed by other means, the stored config is
-// dropped. So a stored config is always in force.
+// dropped. So a stored config is always in force, except for retention under the policy that only compacts.
 package kafkaconfig
 
 import (
@@ -85,6 +85,11 @@ func (c Change) Apply(topic *arusv1.Topic) error {
 	if len(c.Edits) > maxEdits {
 		return invalid("a topic has %d configs, so %d edits are too many", len(definitions), len(c.Edits))
 	}
+	// The policy is stored before the edits, since setting retention.ms would otherwise change what it is reported as.
+	wasCompactOnly := (len(c.Edits) > 0 || c.Replace) && valueOf(topic, cleanupPolicy) == compactOnly
+	if wasCompactOnly {
+		store(topic, cleanupPolicy, compactOnly)
+	}
 	for _, e := range c.Edits {
 		if err := e.apply(topic); err != nil {
 			return err
@@ -92,6 +97,11 @@ func (c Change) Apply(topic *arusv1.Topic) error {
 	}
 	if c.Replace {
 		if err := c.deleteUnnamed(topic); err != nil {
+			return err
+		}
+	}
+	if len(c.Edits) > 0 {
+		if err := applyPolicy(topic, wasCompactOnly); err != nil {
 			return err
 		}
 	}
@@ -105,15 +115,19 @@ func (c Change) Apply(topic *arusv1.Topic) error {
 	return nil
 }
 
-// deleteUnnamed returns the configs that no edit names to their defaults. It fails if that would shorten retention,
-// because callers often do not expect a request about one config to reset the others.
+// deleteUnnamed returns the configs that no edit names to their defaults. It fails if that would shorten retention or end
+// compaction, because callers often do not expect a request about one config to reset the others.
 func (c Change) deleteUnnamed(topic *arusv1.Topic) error {
 	for _, d := range definitions {
 		named := slices.ContainsFunc(c.Edits, func(e Edit) bool { return e.Name == d.name })
 		if named || d.lockedIn(topic.GetConfig()) {
 			continue
 		}
-		if d.name == retentionMs && keepsLongerThanDefault(topic.GetConfig()) {
+		if d.name == cleanupPolicy && topic.GetConfig().GetCompact() {
+			return invalid("the request replaces all configs and leaves out cleanup.policy, which would end the topic's compaction; " +
+				"include cleanup.policy, or use IncrementalAlterConfigs")
+		}
+		if d.name == retentionMs && keepsLongerThanDefault(topic.GetConfig()) && valueOf(topic, cleanupPolicy) != compactOnly {
 			return invalid("the request replaces all configs and leaves out retention.ms, which would go from %s to the default of %s "+
 				"and delete records; include retention.ms, or use IncrementalAlterConfigs", d.valueIn(topic), d.fallback)
 		}
@@ -140,11 +154,15 @@ func (e Edit) apply(topic *arusv1.Topic) error {
 		delete(topic.KafkaConfigs, d.name)
 		return nil
 	}
+	store(topic, d.name, value)
+	return nil
+}
+
+func store(topic *arusv1.Topic, name, value string) {
 	if topic.KafkaConfigs == nil {
 		topic.KafkaConfigs = map[string]string{}
 	}
-	topic.KafkaConfigs[d.name] = value
-	return nil
+	topic.KafkaConfigs[name] = value
 }
 
 // result returns the value that an edit gives its config, and whether that is a valid one.
@@ -170,9 +188,10 @@ func (e Edit) result(d definition, topic *arusv1.Topic) (string, error) {
 
 // DropStale removes the stored configs that no longer agree with a topic's settings.
 func DropStale(topic *arusv1.Topic) {
+	retentionUnused := topic.GetKafkaConfigs()[cleanupPolicy] == compactOnly && getPolicy(topic.GetConfig()) == compactOnly
 	maps.DeleteFunc(topic.GetKafkaConfigs(), func(name, value string) bool {
 		d, _ := find(name)
-		if d.set == nil {
+		if d.set == nil || retentionUnused && isRetention(name) {
 			return false
 		}
 		changed := proto.CloneOf(topic.GetConfig())

@@ -76,7 +76,7 @@ func (x KafkaGroup_Phase) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use KafkaGroup_Phase.Descriptor instead.
 func (KafkaGroup_Phase) EnumDescriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{21, 0}
+	return file_stored_proto_rawDescGZIP(), []int{23, 0}
 }
 
 // Changes is an entry in the Raft log of a replicated key-value store: writes to make to Pebble, all or none.
@@ -199,7 +199,11 @@ type Control struct {
 	// These producers have closed.
 	ClosedProducers []*ClosedProducer `protobuf:"bytes,3,rep,name=closed_producers,json=closedProducers,proto3" json:"closed_producers,omitempty"`
 	// The latest time among some records that come before this entry. It needs feature level 2.
-	TimeRange     *TimeRange `protobuf:"bytes,4,opt,name=time_range,json=timeRange,proto3" json:"time_range,omitempty"`
+	TimeRange *TimeRange `protobuf:"bytes,4,opt,name=time_range,json=timeRange,proto3" json:"time_range,omitempty"`
+	// Compact the log this far. It needs feature level 2.
+	Compaction *Compaction `protobuf:"bytes,5,opt,name=compaction,proto3" json:"compaction,omitempty"`
+	// Erase a key from the records before this entry. It needs feature level 2.
+	Erasure       *Erasure `protobuf:"bytes,6,opt,name=erasure,proto3" json:"erasure,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -262,6 +266,167 @@ func (x *Control) GetTimeRange() *TimeRange {
 	return nil
 }
 
+func (x *Control) GetCompaction() *Compaction {
+	if x != nil {
+		return x.Compaction
+	}
+	return nil
+}
+
+func (x *Control) GetErasure() *Erasure {
+	if x != nil {
+		return x.Erasure
+	}
+	return nil
+}
+
+// A Compaction says how far a log is to be compacted, or has been. Its offsets only rise.
+type Compaction struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Among the records before this offset, only the last of each key is kept.
+	Below int64 `protobuf:"varint,1,opt,name=below,proto3" json:"below,omitempty"`
+	// The tombstones before this offset are removed too. It is at most everywhere_below.
+	TombstonesBelow int64 `protobuf:"varint,2,opt,name=tombstones_below,json=tombstonesBelow,proto3" json:"tombstones_below,omitempty"`
+	// Every replica had compacted up to this offset by everywhere_time_ms. The retention of the tombstones
+	// before it counts from then.
+	EverywhereBelow int64 `protobuf:"varint,3,opt,name=everywhere_below,json=everywhereBelow,proto3" json:"everywhere_below,omitempty"`
+	// In Unix milliseconds.
+	EverywhereTimeMs int64 `protobuf:"varint,4,opt,name=everywhere_time_ms,json=everywhereTimeMs,proto3" json:"everywhere_time_ms,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
+}
+
+func (x *Compaction) Reset() {
+	*x = Compaction{}
+	mi := &file_stored_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Compaction) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Compaction) ProtoMessage() {}
+
+func (x *Compaction) ProtoReflect() protoreflect.Message {
+	mi := &file_stored_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Compaction.ProtoReflect.Descriptor instead.
+func (*Compaction) Descriptor() ([]byte, []int) {
+	return file_stored_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Compaction) GetBelow() int64 {
+	if x != nil {
+		return x.Below
+	}
+	return 0
+}
+
+func (x *Compaction) GetTombstonesBelow() int64 {
+	if x != nil {
+		return x.TombstonesBelow
+	}
+	return 0
+}
+
+func (x *Compaction) GetEverywhereBelow() int64 {
+	if x != nil {
+		return x.EverywhereBelow
+	}
+	return 0
+}
+
+func (x *Compaction) GetEverywhereTimeMs() int64 {
+	if x != nil {
+		return x.EverywhereTimeMs
+	}
+	return 0
+}
+
+// An Erasure removes the records of one key.
+type Erasure struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The SHA-256 of the log's name followed by the key, so that no file has to keep the key.
+	KeyHash []byte `protobuf:"bytes,1,opt,name=key_hash,json=keyHash,proto3" json:"key_hash,omitempty"`
+	// If set, only the records that have a header of this name and header_value are removed.
+	HeaderName string `protobuf:"bytes,2,opt,name=header_name,json=headerName,proto3" json:"header_name,omitempty"`
+	// That header's value.
+	HeaderValue string `protobuf:"bytes,3,opt,name=header_value,json=headerValue,proto3" json:"header_value,omitempty"`
+	// The point after the erasure's own entry. It is unset in the entry itself.
+	At            *Point `protobuf:"bytes,4,opt,name=at,proto3" json:"at,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Erasure) Reset() {
+	*x = Erasure{}
+	mi := &file_stored_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Erasure) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Erasure) ProtoMessage() {}
+
+func (x *Erasure) ProtoReflect() protoreflect.Message {
+	mi := &file_stored_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Erasure.ProtoReflect.Descriptor instead.
+func (*Erasure) Descriptor() ([]byte, []int) {
+	return file_stored_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *Erasure) GetKeyHash() []byte {
+	if x != nil {
+		return x.KeyHash
+	}
+	return nil
+}
+
+func (x *Erasure) GetHeaderName() string {
+	if x != nil {
+		return x.HeaderName
+	}
+	return ""
+}
+
+func (x *Erasure) GetHeaderValue() string {
+	if x != nil {
+		return x.HeaderValue
+	}
+	return ""
+}
+
+func (x *Erasure) GetAt() *Point {
+	if x != nil {
+		return x.At
+	}
+	return nil
+}
+
 // A TimeRange is a row of a partition's index of record times. No record in it has a time after max_time_ms.
 type TimeRange struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -277,7 +442,7 @@ type TimeRange struct {
 
 func (x *TimeRange) Reset() {
 	*x = TimeRange{}
-	mi := &file_stored_proto_msgTypes[3]
+	mi := &file_stored_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -289,7 +454,7 @@ func (x *TimeRange) String() string {
 func (*TimeRange) ProtoMessage() {}
 
 func (x *TimeRange) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[3]
+	mi := &file_stored_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -302,7 +467,7 @@ func (x *TimeRange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TimeRange.ProtoReflect.Descriptor instead.
 func (*TimeRange) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{3}
+	return file_stored_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *TimeRange) GetStart() int64 {
@@ -339,7 +504,7 @@ type ClosedProducer struct {
 
 func (x *ClosedProducer) Reset() {
 	*x = ClosedProducer{}
-	mi := &file_stored_proto_msgTypes[4]
+	mi := &file_stored_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -351,7 +516,7 @@ func (x *ClosedProducer) String() string {
 func (*ClosedProducer) ProtoMessage() {}
 
 func (x *ClosedProducer) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[4]
+	mi := &file_stored_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -364,7 +529,7 @@ func (x *ClosedProducer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ClosedProducer.ProtoReflect.Descriptor instead.
 func (*ClosedProducer) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{4}
+	return file_stored_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *ClosedProducer) GetId() uint64 {
@@ -402,7 +567,7 @@ type Identity struct {
 
 func (x *Identity) Reset() {
 	*x = Identity{}
-	mi := &file_stored_proto_msgTypes[5]
+	mi := &file_stored_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -414,7 +579,7 @@ func (x *Identity) String() string {
 func (*Identity) ProtoMessage() {}
 
 func (x *Identity) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[5]
+	mi := &file_stored_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -427,7 +592,7 @@ func (x *Identity) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Identity.ProtoReflect.Descriptor instead.
 func (*Identity) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{5}
+	return file_stored_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Identity) GetNodeId() uint64 {
@@ -479,7 +644,7 @@ type BootChain struct {
 
 func (x *BootChain) Reset() {
 	*x = BootChain{}
-	mi := &file_stored_proto_msgTypes[6]
+	mi := &file_stored_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -491,7 +656,7 @@ func (x *BootChain) String() string {
 func (*BootChain) ProtoMessage() {}
 
 func (x *BootChain) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[6]
+	mi := &file_stored_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -504,7 +669,7 @@ func (x *BootChain) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BootChain.ProtoReflect.Descriptor instead.
 func (*BootChain) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{6}
+	return file_stored_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *BootChain) GetToken() string {
@@ -536,7 +701,7 @@ type Boot struct {
 
 func (x *Boot) Reset() {
 	*x = Boot{}
-	mi := &file_stored_proto_msgTypes[7]
+	mi := &file_stored_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -548,7 +713,7 @@ func (x *Boot) String() string {
 func (*Boot) ProtoMessage() {}
 
 func (x *Boot) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[7]
+	mi := &file_stored_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -561,7 +726,7 @@ func (x *Boot) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Boot.ProtoReflect.Descriptor instead.
 func (*Boot) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{7}
+	return file_stored_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Boot) GetNumber() uint64 {
@@ -614,7 +779,7 @@ type Broker struct {
 
 func (x *Broker) Reset() {
 	*x = Broker{}
-	mi := &file_stored_proto_msgTypes[8]
+	mi := &file_stored_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -626,7 +791,7 @@ func (x *Broker) String() string {
 func (*Broker) ProtoMessage() {}
 
 func (x *Broker) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[8]
+	mi := &file_stored_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -639,7 +804,7 @@ func (x *Broker) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Broker.ProtoReflect.Descriptor instead.
 func (*Broker) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{8}
+	return file_stored_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Broker) GetNodeId() uint64 {
@@ -716,7 +881,7 @@ type FeatureLevel struct {
 
 func (x *FeatureLevel) Reset() {
 	*x = FeatureLevel{}
-	mi := &file_stored_proto_msgTypes[9]
+	mi := &file_stored_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -728,7 +893,7 @@ func (x *FeatureLevel) String() string {
 func (*FeatureLevel) ProtoMessage() {}
 
 func (x *FeatureLevel) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[9]
+	mi := &file_stored_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -741,7 +906,7 @@ func (x *FeatureLevel) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FeatureLevel.ProtoReflect.Descriptor instead.
 func (*FeatureLevel) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{9}
+	return file_stored_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *FeatureLevel) GetLevel() uint32 {
@@ -774,7 +939,7 @@ type Placement struct {
 
 func (x *Placement) Reset() {
 	*x = Placement{}
-	mi := &file_stored_proto_msgTypes[10]
+	mi := &file_stored_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -786,7 +951,7 @@ func (x *Placement) String() string {
 func (*Placement) ProtoMessage() {}
 
 func (x *Placement) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[10]
+	mi := &file_stored_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -799,7 +964,7 @@ func (x *Placement) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Placement.ProtoReflect.Descriptor instead.
 func (*Placement) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{10}
+	return file_stored_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Placement) GetReplicas() []uint64 {
@@ -862,7 +1027,7 @@ type Membership struct {
 
 func (x *Membership) Reset() {
 	*x = Membership{}
-	mi := &file_stored_proto_msgTypes[11]
+	mi := &file_stored_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -874,7 +1039,7 @@ func (x *Membership) String() string {
 func (*Membership) ProtoMessage() {}
 
 func (x *Membership) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[11]
+	mi := &file_stored_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -887,7 +1052,7 @@ func (x *Membership) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Membership.ProtoReflect.Descriptor instead.
 func (*Membership) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{11}
+	return file_stored_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Membership) GetVoters() []uint64 {
@@ -926,14 +1091,16 @@ type Replica struct {
 	// Set while the replica's folder is being replaced by an empty one, whose log starts at this point.
 	Restarting *Point `protobuf:"bytes,2,opt,name=restarting,proto3" json:"restarting,omitempty"`
 	// While restarting is set: the replica's state has not yet been copied from its staged keys.
-	Staged        bool `protobuf:"varint,3,opt,name=staged,proto3" json:"staged,omitempty"`
+	Staged bool `protobuf:"varint,3,opt,name=staged,proto3" json:"staged,omitempty"`
+	// While restarting is set: the folder is replaced by a copy of the leader's history, and not by an empty one.
+	Copied        bool `protobuf:"varint,4,opt,name=copied,proto3" json:"copied,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Replica) Reset() {
 	*x = Replica{}
-	mi := &file_stored_proto_msgTypes[12]
+	mi := &file_stored_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -945,7 +1112,7 @@ func (x *Replica) String() string {
 func (*Replica) ProtoMessage() {}
 
 func (x *Replica) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[12]
+	mi := &file_stored_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -958,7 +1125,7 @@ func (x *Replica) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Replica.ProtoReflect.Descriptor instead.
 func (*Replica) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{12}
+	return file_stored_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Replica) GetId() uint64 {
@@ -982,6 +1149,13 @@ func (x *Replica) GetStaged() bool {
 	return false
 }
 
+func (x *Replica) GetCopied() bool {
+	if x != nil {
+		return x.Copied
+	}
+	return false
+}
+
 // A Point is a position between two entries of a log.
 type Point struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -999,7 +1173,7 @@ type Point struct {
 
 func (x *Point) Reset() {
 	*x = Point{}
-	mi := &file_stored_proto_msgTypes[13]
+	mi := &file_stored_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1011,7 +1185,7 @@ func (x *Point) String() string {
 func (*Point) ProtoMessage() {}
 
 func (x *Point) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[13]
+	mi := &file_stored_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1024,7 +1198,7 @@ func (x *Point) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Point.ProtoReflect.Descriptor instead.
 func (*Point) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{13}
+	return file_stored_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Point) GetIndex() uint64 {
@@ -1067,14 +1241,16 @@ type Snapshot struct {
 	// All of the state machine's keys.
 	State []*Change `protobuf:"bytes,4,rep,name=state,proto3" json:"state,omitempty"`
 	// The keys were sent earlier as StatePages, and are not in this message.
-	Staged        bool `protobuf:"varint,5,opt,name=staged,proto3" json:"staged,omitempty"`
+	Staged bool `protobuf:"varint,5,opt,name=staged,proto3" json:"staged,omitempty"`
+	// The log's history up to start was sent earlier as StatePages.
+	Copied        bool `protobuf:"varint,6,opt,name=copied,proto3" json:"copied,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Snapshot) Reset() {
 	*x = Snapshot{}
-	mi := &file_stored_proto_msgTypes[14]
+	mi := &file_stored_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1086,7 +1262,7 @@ func (x *Snapshot) String() string {
 func (*Snapshot) ProtoMessage() {}
 
 func (x *Snapshot) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[14]
+	mi := &file_stored_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1099,7 +1275,7 @@ func (x *Snapshot) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Snapshot.ProtoReflect.Descriptor instead.
 func (*Snapshot) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{14}
+	return file_stored_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Snapshot) GetStart() *Point {
@@ -1137,7 +1313,14 @@ func (x *Snapshot) GetStaged() bool {
 	return false
 }
 
-// A StatePage is one part of a snapshot whose keys do not fit in one message.
+func (x *Snapshot) GetCopied() bool {
+	if x != nil {
+		return x.Copied
+	}
+	return false
+}
+
+// A StatePage is one part of a snapshot that does not fit in one message. It has keys or frames.
 type StatePage struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Random, and the same in all pages of one snapshot.
@@ -1145,14 +1328,18 @@ type StatePage struct {
 	// This page's position in the snapshot, from 0.
 	Number uint32 `protobuf:"varint,2,opt,name=number,proto3" json:"number,omitempty"`
 	// The keys.
-	State         []*Change `protobuf:"bytes,3,rep,name=state,proto3" json:"state,omitempty"`
+	State []*Change `protobuf:"bytes,3,rep,name=state,proto3" json:"state,omitempty"`
+	// The next frames of the log's history.
+	Frames []byte `protobuf:"bytes,4,opt,name=frames,proto3" json:"frames,omitempty"`
+	// Set if the frames begin a segment: the point before them.
+	SegmentStart  *Point `protobuf:"bytes,5,opt,name=segment_start,json=segmentStart,proto3" json:"segment_start,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *StatePage) Reset() {
 	*x = StatePage{}
-	mi := &file_stored_proto_msgTypes[15]
+	mi := &file_stored_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1164,7 +1351,7 @@ func (x *StatePage) String() string {
 func (*StatePage) ProtoMessage() {}
 
 func (x *StatePage) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[15]
+	mi := &file_stored_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1177,7 +1364,7 @@ func (x *StatePage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatePage.ProtoReflect.Descriptor instead.
 func (*StatePage) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{15}
+	return file_stored_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *StatePage) GetTransfer() uint64 {
@@ -1201,6 +1388,20 @@ func (x *StatePage) GetState() []*Change {
 	return nil
 }
 
+func (x *StatePage) GetFrames() []byte {
+	if x != nil {
+		return x.Frames
+	}
+	return nil
+}
+
+func (x *StatePage) GetSegmentStart() *Point {
+	if x != nil {
+		return x.SegmentStart
+	}
+	return nil
+}
+
 // A Topic is an entry of the catalog.
 type Topic struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1210,13 +1411,16 @@ type Topic struct {
 	Deleted bool `protobuf:"varint,2,opt,name=deleted,proto3" json:"deleted,omitempty"`
 	// Its replica count was never set, so the count follows the number of brokers.
 	DefaultReplicas bool `protobuf:"varint,3,opt,name=default_replicas,json=defaultReplicas,proto3" json:"default_replicas,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// By partition, the point after the latest erasure that was reported as done. No replica serves the records
+	// before that point until it has done the erasure too. It needs feature level 2.
+	Erased        []*Point `protobuf:"bytes,4,rep,name=erased,proto3" json:"erased,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Topic) Reset() {
 	*x = Topic{}
-	mi := &file_stored_proto_msgTypes[16]
+	mi := &file_stored_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1228,7 +1432,7 @@ func (x *Topic) String() string {
 func (*Topic) ProtoMessage() {}
 
 func (x *Topic) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[16]
+	mi := &file_stored_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1241,7 +1445,7 @@ func (x *Topic) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Topic.ProtoReflect.Descriptor instead.
 func (*Topic) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{16}
+	return file_stored_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Topic) GetTopic() *v1.Topic {
@@ -1265,6 +1469,13 @@ func (x *Topic) GetDefaultReplicas() bool {
 	return false
 }
 
+func (x *Topic) GetErased() []*Point {
+	if x != nil {
+		return x.Erased
+	}
+	return nil
+}
+
 // A Checkpoint is a replica's state as of a Raft index. Its producers are written with it.
 type Checkpoint struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1277,13 +1488,21 @@ type Checkpoint struct {
 	// Set after a snapshot whose producers' state is newer than index. That state already includes the entries up
 	// to this index.
 	ProducersIndex uint64 `protobuf:"varint,4,opt,name=producers_index,json=producersIndex,proto3" json:"producers_index,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// How far the log is to be compacted. After a snapshot, this and erasures may be newer than index.
+	CompactionWanted *Compaction `protobuf:"bytes,5,opt,name=compaction_wanted,json=compactionWanted,proto3" json:"compaction_wanted,omitempty"`
+	// How far this replica has compacted it.
+	CompactionDone *Compaction `protobuf:"bytes,6,opt,name=compaction_done,json=compactionDone,proto3" json:"compaction_done,omitempty"`
+	// The erasures that this replica has yet to do, oldest first.
+	Erasures []*Erasure `protobuf:"bytes,7,rep,name=erasures,proto3" json:"erasures,omitempty"`
+	// The point after the latest erasure that it has done or has in that list.
+	LastErasure   *Point `protobuf:"bytes,8,opt,name=last_erasure,json=lastErasure,proto3" json:"last_erasure,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Checkpoint) Reset() {
 	*x = Checkpoint{}
-	mi := &file_stored_proto_msgTypes[17]
+	mi := &file_stored_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1295,7 +1514,7 @@ func (x *Checkpoint) String() string {
 func (*Checkpoint) ProtoMessage() {}
 
 func (x *Checkpoint) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[17]
+	mi := &file_stored_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1308,7 +1527,7 @@ func (x *Checkpoint) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Checkpoint.ProtoReflect.Descriptor instead.
 func (*Checkpoint) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{17}
+	return file_stored_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Checkpoint) GetIndex() uint64 {
@@ -1339,6 +1558,34 @@ func (x *Checkpoint) GetProducersIndex() uint64 {
 	return 0
 }
 
+func (x *Checkpoint) GetCompactionWanted() *Compaction {
+	if x != nil {
+		return x.CompactionWanted
+	}
+	return nil
+}
+
+func (x *Checkpoint) GetCompactionDone() *Compaction {
+	if x != nil {
+		return x.CompactionDone
+	}
+	return nil
+}
+
+func (x *Checkpoint) GetErasures() []*Erasure {
+	if x != nil {
+		return x.Erasures
+	}
+	return nil
+}
+
+func (x *Checkpoint) GetLastErasure() *Point {
+	if x != nil {
+		return x.LastErasure
+	}
+	return nil
+}
+
 // A Producer is what a partition remembers of one producer id.
 type Producer struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1359,7 +1606,7 @@ type Producer struct {
 
 func (x *Producer) Reset() {
 	*x = Producer{}
-	mi := &file_stored_proto_msgTypes[18]
+	mi := &file_stored_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1371,7 +1618,7 @@ func (x *Producer) String() string {
 func (*Producer) ProtoMessage() {}
 
 func (x *Producer) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[18]
+	mi := &file_stored_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1384,7 +1631,7 @@ func (x *Producer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Producer.ProtoReflect.Descriptor instead.
 func (*Producer) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{18}
+	return file_stored_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Producer) GetNextSequence() uint64 {
@@ -1435,7 +1682,7 @@ type Range struct {
 
 func (x *Range) Reset() {
 	*x = Range{}
-	mi := &file_stored_proto_msgTypes[19]
+	mi := &file_stored_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1447,7 +1694,7 @@ func (x *Range) String() string {
 func (*Range) ProtoMessage() {}
 
 func (x *Range) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[19]
+	mi := &file_stored_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1460,7 +1707,7 @@ func (x *Range) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Range.ProtoReflect.Descriptor instead.
 func (*Range) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{19}
+	return file_stored_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Range) GetStart() int64 {
@@ -1517,7 +1764,7 @@ type Group struct {
 
 func (x *Group) Reset() {
 	*x = Group{}
-	mi := &file_stored_proto_msgTypes[20]
+	mi := &file_stored_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1529,7 +1776,7 @@ func (x *Group) String() string {
 func (*Group) ProtoMessage() {}
 
 func (x *Group) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[20]
+	mi := &file_stored_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1542,7 +1789,7 @@ func (x *Group) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Group.ProtoReflect.Descriptor instead.
 func (*Group) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{20}
+	return file_stored_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Group) GetMode() v1.GroupMode {
@@ -1664,7 +1911,7 @@ type KafkaGroup struct {
 
 func (x *KafkaGroup) Reset() {
 	*x = KafkaGroup{}
-	mi := &file_stored_proto_msgTypes[21]
+	mi := &file_stored_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1676,7 +1923,7 @@ func (x *KafkaGroup) String() string {
 func (*KafkaGroup) ProtoMessage() {}
 
 func (x *KafkaGroup) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[21]
+	mi := &file_stored_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1689,7 +1936,7 @@ func (x *KafkaGroup) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KafkaGroup.ProtoReflect.Descriptor instead.
 func (*KafkaGroup) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{21}
+	return file_stored_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *KafkaGroup) GetProtocol() string {
@@ -1775,7 +2022,7 @@ type KafkaMember struct {
 
 func (x *KafkaMember) Reset() {
 	*x = KafkaMember{}
-	mi := &file_stored_proto_msgTypes[22]
+	mi := &file_stored_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1787,7 +2034,7 @@ func (x *KafkaMember) String() string {
 func (*KafkaMember) ProtoMessage() {}
 
 func (x *KafkaMember) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[22]
+	mi := &file_stored_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1800,7 +2047,7 @@ func (x *KafkaMember) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KafkaMember.ProtoReflect.Descriptor instead.
 func (*KafkaMember) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{22}
+	return file_stored_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *KafkaMember) GetInstanceId() string {
@@ -1928,7 +2175,7 @@ type KafkaProtocol struct {
 
 func (x *KafkaProtocol) Reset() {
 	*x = KafkaProtocol{}
-	mi := &file_stored_proto_msgTypes[23]
+	mi := &file_stored_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1940,7 +2187,7 @@ func (x *KafkaProtocol) String() string {
 func (*KafkaProtocol) ProtoMessage() {}
 
 func (x *KafkaProtocol) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[23]
+	mi := &file_stored_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1953,7 +2200,7 @@ func (x *KafkaProtocol) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KafkaProtocol.ProtoReflect.Descriptor instead.
 func (*KafkaProtocol) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{23}
+	return file_stored_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *KafkaProtocol) GetName() string {
@@ -1985,7 +2232,7 @@ type KafkaPartitions struct {
 
 func (x *KafkaPartitions) Reset() {
 	*x = KafkaPartitions{}
-	mi := &file_stored_proto_msgTypes[24]
+	mi := &file_stored_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1997,7 +2244,7 @@ func (x *KafkaPartitions) String() string {
 func (*KafkaPartitions) ProtoMessage() {}
 
 func (x *KafkaPartitions) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[24]
+	mi := &file_stored_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2010,7 +2257,7 @@ func (x *KafkaPartitions) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KafkaPartitions.ProtoReflect.Descriptor instead.
 func (*KafkaPartitions) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{24}
+	return file_stored_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *KafkaPartitions) GetTopicUuid() []byte {
@@ -2049,7 +2296,7 @@ type KafkaCommit struct {
 
 func (x *KafkaCommit) Reset() {
 	*x = KafkaCommit{}
-	mi := &file_stored_proto_msgTypes[25]
+	mi := &file_stored_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2061,7 +2308,7 @@ func (x *KafkaCommit) String() string {
 func (*KafkaCommit) ProtoMessage() {}
 
 func (x *KafkaCommit) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[25]
+	mi := &file_stored_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2074,7 +2321,7 @@ func (x *KafkaCommit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KafkaCommit.ProtoReflect.Descriptor instead.
 func (*KafkaCommit) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{25}
+	return file_stored_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *KafkaCommit) GetOffset() int64 {
@@ -2118,7 +2365,7 @@ type Binding struct {
 
 func (x *Binding) Reset() {
 	*x = Binding{}
-	mi := &file_stored_proto_msgTypes[26]
+	mi := &file_stored_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2130,7 +2377,7 @@ func (x *Binding) String() string {
 func (*Binding) ProtoMessage() {}
 
 func (x *Binding) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[26]
+	mi := &file_stored_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2143,7 +2390,7 @@ func (x *Binding) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Binding.ProtoReflect.Descriptor instead.
 func (*Binding) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{26}
+	return file_stored_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Binding) GetTopicId() string {
@@ -2199,7 +2446,7 @@ type Member struct {
 
 func (x *Member) Reset() {
 	*x = Member{}
-	mi := &file_stored_proto_msgTypes[27]
+	mi := &file_stored_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2211,7 +2458,7 @@ func (x *Member) String() string {
 func (*Member) ProtoMessage() {}
 
 func (x *Member) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[27]
+	mi := &file_stored_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2224,7 +2471,7 @@ func (x *Member) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Member.ProtoReflect.Descriptor instead.
 func (*Member) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{27}
+	return file_stored_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Member) GetTopics() []string {
@@ -2281,7 +2528,7 @@ type Progress struct {
 
 func (x *Progress) Reset() {
 	*x = Progress{}
-	mi := &file_stored_proto_msgTypes[28]
+	mi := &file_stored_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2293,7 +2540,7 @@ func (x *Progress) String() string {
 func (*Progress) ProtoMessage() {}
 
 func (x *Progress) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[28]
+	mi := &file_stored_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2306,7 +2553,7 @@ func (x *Progress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Progress.ProtoReflect.Descriptor instead.
 func (*Progress) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{28}
+	return file_stored_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *Progress) GetCommitted() int64 {
@@ -2383,7 +2630,7 @@ type Losses struct {
 
 func (x *Losses) Reset() {
 	*x = Losses{}
-	mi := &file_stored_proto_msgTypes[29]
+	mi := &file_stored_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2395,7 +2642,7 @@ func (x *Losses) String() string {
 func (*Losses) ProtoMessage() {}
 
 func (x *Losses) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[29]
+	mi := &file_stored_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2408,7 +2655,7 @@ func (x *Losses) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Losses.ProtoReflect.Descriptor instead.
 func (*Losses) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{29}
+	return file_stored_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *Losses) GetCount() int32 {
@@ -2451,7 +2698,7 @@ type Page struct {
 
 func (x *Page) Reset() {
 	*x = Page{}
-	mi := &file_stored_proto_msgTypes[30]
+	mi := &file_stored_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2463,7 +2710,7 @@ func (x *Page) String() string {
 func (*Page) ProtoMessage() {}
 
 func (x *Page) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[30]
+	mi := &file_stored_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2476,7 +2723,7 @@ func (x *Page) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Page.ProtoReflect.Descriptor instead.
 func (*Page) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{30}
+	return file_stored_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *Page) GetUnsettled() []byte {
@@ -2510,7 +2757,7 @@ type FailureState struct {
 
 func (x *FailureState) Reset() {
 	*x = FailureState{}
-	mi := &file_stored_proto_msgTypes[31]
+	mi := &file_stored_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2522,7 +2769,7 @@ func (x *FailureState) String() string {
 func (*FailureState) ProtoMessage() {}
 
 func (x *FailureState) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[31]
+	mi := &file_stored_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2535,7 +2782,7 @@ func (x *FailureState) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FailureState.ProtoReflect.Descriptor instead.
 func (*FailureState) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{31}
+	return file_stored_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *FailureState) GetFailures() int32 {
@@ -2598,7 +2845,7 @@ type Floor struct {
 
 func (x *Floor) Reset() {
 	*x = Floor{}
-	mi := &file_stored_proto_msgTypes[32]
+	mi := &file_stored_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2610,7 +2857,7 @@ func (x *Floor) String() string {
 func (*Floor) ProtoMessage() {}
 
 func (x *Floor) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[32]
+	mi := &file_stored_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2623,7 +2870,7 @@ func (x *Floor) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Floor.ProtoReflect.Descriptor instead.
 func (*Floor) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{32}
+	return file_stored_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *Floor) GetOffset() int64 {
@@ -2657,7 +2904,7 @@ type Intent struct {
 
 func (x *Intent) Reset() {
 	*x = Intent{}
-	mi := &file_stored_proto_msgTypes[33]
+	mi := &file_stored_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2669,7 +2916,7 @@ func (x *Intent) String() string {
 func (*Intent) ProtoMessage() {}
 
 func (x *Intent) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[33]
+	mi := &file_stored_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2682,7 +2929,7 @@ func (x *Intent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Intent.ProtoReflect.Descriptor instead.
 func (*Intent) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{33}
+	return file_stored_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *Intent) GetId() uint64 {
@@ -2796,7 +3043,7 @@ type DeadLetter struct {
 
 func (x *DeadLetter) Reset() {
 	*x = DeadLetter{}
-	mi := &file_stored_proto_msgTypes[34]
+	mi := &file_stored_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2808,7 +3055,7 @@ func (x *DeadLetter) String() string {
 func (*DeadLetter) ProtoMessage() {}
 
 func (x *DeadLetter) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[34]
+	mi := &file_stored_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2821,7 +3068,7 @@ func (x *DeadLetter) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeadLetter.ProtoReflect.Descriptor instead.
 func (*DeadLetter) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{34}
+	return file_stored_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *DeadLetter) GetTopicId() string {
@@ -2878,7 +3125,7 @@ type DeadLetters struct {
 
 func (x *DeadLetters) Reset() {
 	*x = DeadLetters{}
-	mi := &file_stored_proto_msgTypes[35]
+	mi := &file_stored_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2890,7 +3137,7 @@ func (x *DeadLetters) String() string {
 func (*DeadLetters) ProtoMessage() {}
 
 func (x *DeadLetters) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[35]
+	mi := &file_stored_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2903,7 +3150,7 @@ func (x *DeadLetters) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeadLetters.ProtoReflect.Descriptor instead.
 func (*DeadLetters) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{35}
+	return file_stored_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *DeadLetters) GetLetters() []*DeadLetter {
@@ -2924,7 +3171,7 @@ type Redrive struct {
 
 func (x *Redrive) Reset() {
 	*x = Redrive{}
-	mi := &file_stored_proto_msgTypes[36]
+	mi := &file_stored_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2936,7 +3183,7 @@ func (x *Redrive) String() string {
 func (*Redrive) ProtoMessage() {}
 
 func (x *Redrive) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[36]
+	mi := &file_stored_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2949,7 +3196,7 @@ func (x *Redrive) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Redrive.ProtoReflect.Descriptor instead.
 func (*Redrive) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{36}
+	return file_stored_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *Redrive) GetRanges() []*Range {
@@ -2970,7 +3217,7 @@ const file_stored_proto_rawDesc = "" +
 	"\x06Change\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\fR\x03key\x12\x19\n" +
 	"\x05value\x18\x02 \x01(\fH\x00R\x05value\x88\x01\x01B\b\n" +
-	"\x06_value\"\xca\x01\n" +
+	"\x06_value\"\xb3\x02\n" +
 	"\aControl\x12\x1f\n" +
 	"\vtrim_offset\x18\x01 \x01(\x03R\n" +
 	"trimOffset\x12\x1f\n" +
@@ -2978,7 +3225,23 @@ const file_stored_proto_rawDesc = "" +
 	"confChange\x12F\n" +
 	"\x10closed_producers\x18\x03 \x03(\v2\x1b.arus.stored.ClosedProducerR\x0fclosedProducers\x125\n" +
 	"\n" +
-	"time_range\x18\x04 \x01(\v2\x16.arus.stored.TimeRangeR\ttimeRange\"S\n" +
+	"time_range\x18\x04 \x01(\v2\x16.arus.stored.TimeRangeR\ttimeRange\x127\n" +
+	"\n" +
+	"compaction\x18\x05 \x01(\v2\x17.arus.stored.CompactionR\n" +
+	"compaction\x12.\n" +
+	"\aerasure\x18\x06 \x01(\v2\x14.arus.stored.ErasureR\aerasure\"\xa6\x01\n" +
+	"\n" +
+	"Compaction\x12\x14\n" +
+	"\x05below\x18\x01 \x01(\x03R\x05below\x12)\n" +
+	"\x10tombstones_below\x18\x02 \x01(\x03R\x0ftombstonesBelow\x12)\n" +
+	"\x10everywhere_below\x18\x03 \x01(\x03R\x0feverywhereBelow\x12,\n" +
+	"\x12everywhere_time_ms\x18\x04 \x01(\x03R\x10everywhereTimeMs\"\x8c\x01\n" +
+	"\aErasure\x12\x19\n" +
+	"\bkey_hash\x18\x01 \x01(\fR\akeyHash\x12\x1f\n" +
+	"\vheader_name\x18\x02 \x01(\tR\n" +
+	"headerName\x12!\n" +
+	"\fheader_value\x18\x03 \x01(\tR\vheaderValue\x12\"\n" +
+	"\x02at\x18\x04 \x01(\v2\x12.arus.stored.PointR\x02at\"S\n" +
 	"\tTimeRange\x12\x14\n" +
 	"\x05start\x18\x01 \x01(\x03R\x05start\x12\x10\n" +
 	"\x03end\x18\x02 \x01(\x03R\x03end\x12\x1e\n" +
@@ -3024,18 +3287,19 @@ const file_stored_proto_rawDesc = "" +
 	"\x06voters\x18\x01 \x03(\x04R\x06voters\x12\x1a\n" +
 	"\blearners\x18\x02 \x03(\x04R\blearners\x12\x18\n" +
 	"\aversion\x18\x03 \x01(\x04R\aversion\x12\x14\n" +
-	"\x05index\x18\x04 \x01(\x04R\x05index\"e\n" +
+	"\x05index\x18\x04 \x01(\x04R\x05index\"}\n" +
 	"\aReplica\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x122\n" +
 	"\n" +
 	"restarting\x18\x02 \x01(\v2\x12.arus.stored.PointR\n" +
 	"restarting\x12\x16\n" +
-	"\x06staged\x18\x03 \x01(\bR\x06staged\"b\n" +
+	"\x06staged\x18\x03 \x01(\bR\x06staged\x12\x16\n" +
+	"\x06copied\x18\x04 \x01(\bR\x06copied\"b\n" +
 	"\x05Point\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\x04R\x05index\x12\x12\n" +
 	"\x04term\x18\x02 \x01(\x04R\x04term\x12\x16\n" +
 	"\x06offset\x18\x03 \x01(\x03R\x06offset\x12\x17\n" +
-	"\atime_ms\x18\x04 \x01(\x03R\x06timeMs\"\xe3\x01\n" +
+	"\atime_ms\x18\x04 \x01(\x03R\x06timeMs\"\xfb\x01\n" +
 	"\bSnapshot\x12(\n" +
 	"\x05start\x18\x01 \x01(\v2\x12.arus.stored.PointR\x05start\x121\n" +
 	"\amembers\x18\x02 \x01(\v2\x17.arus.stored.MembershipR\amembers\x127\n" +
@@ -3043,22 +3307,30 @@ const file_stored_proto_rawDesc = "" +
 	"checkpoint\x18\x03 \x01(\v2\x17.arus.stored.CheckpointR\n" +
 	"checkpoint\x12)\n" +
 	"\x05state\x18\x04 \x03(\v2\x13.arus.stored.ChangeR\x05state\x12\x16\n" +
-	"\x06staged\x18\x05 \x01(\bR\x06staged\"j\n" +
+	"\x06staged\x18\x05 \x01(\bR\x06staged\x12\x16\n" +
+	"\x06copied\x18\x06 \x01(\bR\x06copied\"\xbb\x01\n" +
 	"\tStatePage\x12\x1a\n" +
 	"\btransfer\x18\x01 \x01(\x06R\btransfer\x12\x16\n" +
 	"\x06number\x18\x02 \x01(\rR\x06number\x12)\n" +
-	"\x05state\x18\x03 \x03(\v2\x13.arus.stored.ChangeR\x05state\"r\n" +
+	"\x05state\x18\x03 \x03(\v2\x13.arus.stored.ChangeR\x05state\x12\x16\n" +
+	"\x06frames\x18\x04 \x01(\fR\x06frames\x127\n" +
+	"\rsegment_start\x18\x05 \x01(\v2\x12.arus.stored.PointR\fsegmentStart\"\x9e\x01\n" +
 	"\x05Topic\x12$\n" +
 	"\x05topic\x18\x01 \x01(\v2\x0e.arus.v1.TopicR\x05topic\x12\x18\n" +
 	"\adeleted\x18\x02 \x01(\bR\adeleted\x12)\n" +
-	"\x10default_replicas\x18\x03 \x01(\bR\x0fdefaultReplicas\"\x8d\x01\n" +
+	"\x10default_replicas\x18\x03 \x01(\bR\x0fdefaultReplicas\x12*\n" +
+	"\x06erased\x18\x04 \x03(\v2\x12.arus.stored.PointR\x06erased\"\xfe\x02\n" +
 	"\n" +
 	"Checkpoint\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\x04R\x05index\x12!\n" +
 	"\fstart_offset\x18\x02 \x01(\x03R\vstartOffset\x12\x1d\n" +
 	"\n" +
 	"end_offset\x18\x03 \x01(\x03R\tendOffset\x12'\n" +
-	"\x0fproducers_index\x18\x04 \x01(\x04R\x0eproducersIndex\"\xb4\x01\n" +
+	"\x0fproducers_index\x18\x04 \x01(\x04R\x0eproducersIndex\x12D\n" +
+	"\x11compaction_wanted\x18\x05 \x01(\v2\x17.arus.stored.CompactionR\x10compactionWanted\x12@\n" +
+	"\x0fcompaction_done\x18\x06 \x01(\v2\x17.arus.stored.CompactionR\x0ecompactionDone\x120\n" +
+	"\berasures\x18\a \x03(\v2\x14.arus.stored.ErasureR\berasures\x125\n" +
+	"\flast_erasure\x18\b \x01(\v2\x12.arus.stored.PointR\vlastErasure\"\xb4\x01\n" +
 	"\bProducer\x12#\n" +
 	"\rnext_sequence\x18\x01 \x01(\x04R\fnextSequence\x12 \n" +
 	"\flast_time_ms\x18\x02 \x01(\x03R\n" +
@@ -3215,88 +3487,99 @@ func file_stored_proto_rawDescGZIP() []byte {
 }
 
 var file_stored_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_stored_proto_msgTypes = make([]protoimpl.MessageInfo, 37)
+var file_stored_proto_msgTypes = make([]protoimpl.MessageInfo, 39)
 var file_stored_proto_goTypes = []any{
 	(KafkaGroup_Phase)(0),   // 0: arus.stored.KafkaGroup.Phase
 	(*Changes)(nil),         // 1: arus.stored.Changes
 	(*Change)(nil),          // 2: arus.stored.Change
 	(*Control)(nil),         // 3: arus.stored.Control
-	(*TimeRange)(nil),       // 4: arus.stored.TimeRange
-	(*ClosedProducer)(nil),  // 5: arus.stored.ClosedProducer
-	(*Identity)(nil),        // 6: arus.stored.Identity
-	(*BootChain)(nil),       // 7: arus.stored.BootChain
-	(*Boot)(nil),            // 8: arus.stored.Boot
-	(*Broker)(nil),          // 9: arus.stored.Broker
-	(*FeatureLevel)(nil),    // 10: arus.stored.FeatureLevel
-	(*Placement)(nil),       // 11: arus.stored.Placement
-	(*Membership)(nil),      // 12: arus.stored.Membership
-	(*Replica)(nil),         // 13: arus.stored.Replica
-	(*Point)(nil),           // 14: arus.stored.Point
-	(*Snapshot)(nil),        // 15: arus.stored.Snapshot
-	(*StatePage)(nil),       // 16: arus.stored.StatePage
-	(*Topic)(nil),           // 17: arus.stored.Topic
-	(*Checkpoint)(nil),      // 18: arus.stored.Checkpoint
-	(*Producer)(nil),        // 19: arus.stored.Producer
-	(*Range)(nil),           // 20: arus.stored.Range
-	(*Group)(nil),           // 21: arus.stored.Group
-	(*KafkaGroup)(nil),      // 22: arus.stored.KafkaGroup
-	(*KafkaMember)(nil),     // 23: arus.stored.KafkaMember
-	(*KafkaProtocol)(nil),   // 24: arus.stored.KafkaProtocol
-	(*KafkaPartitions)(nil), // 25: arus.stored.KafkaPartitions
-	(*KafkaCommit)(nil),     // 26: arus.stored.KafkaCommit
-	(*Binding)(nil),         // 27: arus.stored.Binding
-	(*Member)(nil),          // 28: arus.stored.Member
-	(*Progress)(nil),        // 29: arus.stored.Progress
-	(*Losses)(nil),          // 30: arus.stored.Losses
-	(*Page)(nil),            // 31: arus.stored.Page
-	(*FailureState)(nil),    // 32: arus.stored.FailureState
-	(*Floor)(nil),           // 33: arus.stored.Floor
-	(*Intent)(nil),          // 34: arus.stored.Intent
-	(*DeadLetter)(nil),      // 35: arus.stored.DeadLetter
-	(*DeadLetters)(nil),     // 36: arus.stored.DeadLetters
-	(*Redrive)(nil),         // 37: arus.stored.Redrive
-	(*v1.Topic)(nil),        // 38: arus.v1.Topic
-	(v1.GroupMode)(0),       // 39: arus.v1.GroupMode
-	(*v1.GroupConfig)(nil),  // 40: arus.v1.GroupConfig
-	(*v1.Filter)(nil),       // 41: arus.v1.Filter
+	(*Compaction)(nil),      // 4: arus.stored.Compaction
+	(*Erasure)(nil),         // 5: arus.stored.Erasure
+	(*TimeRange)(nil),       // 6: arus.stored.TimeRange
+	(*ClosedProducer)(nil),  // 7: arus.stored.ClosedProducer
+	(*Identity)(nil),        // 8: arus.stored.Identity
+	(*BootChain)(nil),       // 9: arus.stored.BootChain
+	(*Boot)(nil),            // 10: arus.stored.Boot
+	(*Broker)(nil),          // 11: arus.stored.Broker
+	(*FeatureLevel)(nil),    // 12: arus.stored.FeatureLevel
+	(*Placement)(nil),       // 13: arus.stored.Placement
+	(*Membership)(nil),      // 14: arus.stored.Membership
+	(*Replica)(nil),         // 15: arus.stored.Replica
+	(*Point)(nil),           // 16: arus.stored.Point
+	(*Snapshot)(nil),        // 17: arus.stored.Snapshot
+	(*StatePage)(nil),       // 18: arus.stored.StatePage
+	(*Topic)(nil),           // 19: arus.stored.Topic
+	(*Checkpoint)(nil),      // 20: arus.stored.Checkpoint
+	(*Producer)(nil),        // 21: arus.stored.Producer
+	(*Range)(nil),           // 22: arus.stored.Range
+	(*Group)(nil),           // 23: arus.stored.Group
+	(*KafkaGroup)(nil),      // 24: arus.stored.KafkaGroup
+	(*KafkaMember)(nil),     // 25: arus.stored.KafkaMember
+	(*KafkaProtocol)(nil),   // 26: arus.stored.KafkaProtocol
+	(*KafkaPartitions)(nil), // 27: arus.stored.KafkaPartitions
+	(*KafkaCommit)(nil),     // 28: arus.stored.KafkaCommit
+	(*Binding)(nil),         // 29: arus.stored.Binding
+	(*Member)(nil),          // 30: arus.stored.Member
+	(*Progress)(nil),        // 31: arus.stored.Progress
+	(*Losses)(nil),          // 32: arus.stored.Losses
+	(*Page)(nil),            // 33: arus.stored.Page
+	(*FailureState)(nil),    // 34: arus.stored.FailureState
+	(*Floor)(nil),           // 35: arus.stored.Floor
+	(*Intent)(nil),          // 36: arus.stored.Intent
+	(*DeadLetter)(nil),      // 37: arus.stored.DeadLetter
+	(*DeadLetters)(nil),     // 38: arus.stored.DeadLetters
+	(*Redrive)(nil),         // 39: arus.stored.Redrive
+	(*v1.Topic)(nil),        // 40: arus.v1.Topic
+	(v1.GroupMode)(0),       // 41: arus.v1.GroupMode
+	(*v1.GroupConfig)(nil),  // 42: arus.v1.GroupConfig
+	(*v1.Filter)(nil),       // 43: arus.v1.Filter
 }
 var file_stored_proto_depIdxs = []int32{
 	2,  // 0: arus.stored.Changes.changes:type_name -> arus.stored.Change
-	5,  // 1: arus.stored.Control.closed_producers:type_name -> arus.stored.ClosedProducer
-	4,  // 2: arus.stored.Control.time_range:type_name -> arus.stored.TimeRange
-	9,  // 3: arus.stored.Identity.founders:type_name -> arus.stored.Broker
-	8,  // 4: arus.stored.BootChain.boots:type_name -> arus.stored.Boot
-	14, // 5: arus.stored.Replica.restarting:type_name -> arus.stored.Point
-	14, // 6: arus.stored.Snapshot.start:type_name -> arus.stored.Point
-	12, // 7: arus.stored.Snapshot.members:type_name -> arus.stored.Membership
-	18, // 8: arus.stored.Snapshot.checkpoint:type_name -> arus.stored.Checkpoint
-	2,  // 9: arus.stored.Snapshot.state:type_name -> arus.stored.Change
-	2,  // 10: arus.stored.StatePage.state:type_name -> arus.stored.Change
-	38, // 11: arus.stored.Topic.topic:type_name -> arus.v1.Topic
-	20, // 12: arus.stored.Producer.recent:type_name -> arus.stored.Range
-	39, // 13: arus.stored.Group.mode:type_name -> arus.v1.GroupMode
-	40, // 14: arus.stored.Group.config:type_name -> arus.v1.GroupConfig
-	27, // 15: arus.stored.Group.bindings:type_name -> arus.stored.Binding
-	20, // 16: arus.stored.Group.dead_letters:type_name -> arus.stored.Range
-	22, // 17: arus.stored.Group.kafka:type_name -> arus.stored.KafkaGroup
-	0,  // 18: arus.stored.KafkaGroup.phase:type_name -> arus.stored.KafkaGroup.Phase
-	24, // 19: arus.stored.KafkaMember.protocols:type_name -> arus.stored.KafkaProtocol
-	25, // 20: arus.stored.KafkaMember.assigned:type_name -> arus.stored.KafkaPartitions
-	25, // 21: arus.stored.KafkaMember.revoking:type_name -> arus.stored.KafkaPartitions
-	41, // 22: arus.stored.Binding.filters:type_name -> arus.v1.Filter
-	32, // 23: arus.stored.Progress.failure:type_name -> arus.stored.FailureState
-	30, // 24: arus.stored.Progress.losses:type_name -> arus.stored.Losses
-	26, // 25: arus.stored.Progress.kafka_commit:type_name -> arus.stored.KafkaCommit
-	35, // 26: arus.stored.Intent.dead_letter:type_name -> arus.stored.DeadLetter
-	37, // 27: arus.stored.Intent.redrive:type_name -> arus.stored.Redrive
-	36, // 28: arus.stored.Intent.dead_letters:type_name -> arus.stored.DeadLetters
-	35, // 29: arus.stored.DeadLetters.letters:type_name -> arus.stored.DeadLetter
-	20, // 30: arus.stored.Redrive.ranges:type_name -> arus.stored.Range
-	31, // [31:31] is the sub-list for method output_type
-	31, // [31:31] is the sub-list for method input_type
-	31, // [31:31] is the sub-list for extension type_name
-	31, // [31:31] is the sub-list for extension extendee
-	0,  // [0:31] is the sub-list for field type_name
+	7,  // 1: arus.stored.Control.closed_producers:type_name -> arus.stored.ClosedProducer
+	6,  // 2: arus.stored.Control.time_range:type_name -> arus.stored.TimeRange
+	4,  // 3: arus.stored.Control.compaction:type_name -> arus.stored.Compaction
+	5,  // 4: arus.stored.Control.erasure:type_name -> arus.stored.Erasure
+	16, // 5: arus.stored.Erasure.at:type_name -> arus.stored.Point
+	11, // 6: arus.stored.Identity.founders:type_name -> arus.stored.Broker
+	10, // 7: arus.stored.BootChain.boots:type_name -> arus.stored.Boot
+	16, // 8: arus.stored.Replica.restarting:type_name -> arus.stored.Point
+	16, // 9: arus.stored.Snapshot.start:type_name -> arus.stored.Point
+	14, // 10: arus.stored.Snapshot.members:type_name -> arus.stored.Membership
+	20, // 11: arus.stored.Snapshot.checkpoint:type_name -> arus.stored.Checkpoint
+	2,  // 12: arus.stored.Snapshot.state:type_name -> arus.stored.Change
+	2,  // 13: arus.stored.StatePage.state:type_name -> arus.stored.Change
+	16, // 14: arus.stored.StatePage.segment_start:type_name -> arus.stored.Point
+	40, // 15: arus.stored.Topic.topic:type_name -> arus.v1.Topic
+	16, // 16: arus.stored.Topic.erased:type_name -> arus.stored.Point
+	4,  // 17: arus.stored.Checkpoint.compaction_wanted:type_name -> arus.stored.Compaction
+	4,  // 18: arus.stored.Checkpoint.compaction_done:type_name -> arus.stored.Compaction
+	5,  // 19: arus.stored.Checkpoint.erasures:type_name -> arus.stored.Erasure
+	16, // 20: arus.stored.Checkpoint.last_erasure:type_name -> arus.stored.Point
+	22, // 21: arus.stored.Producer.recent:type_name -> arus.stored.Range
+	41, // 22: arus.stored.Group.mode:type_name -> arus.v1.GroupMode
+	42, // 23: arus.stored.Group.config:type_name -> arus.v1.GroupConfig
+	29, // 24: arus.stored.Group.bindings:type_name -> arus.stored.Binding
+	22, // 25: arus.stored.Group.dead_letters:type_name -> arus.stored.Range
+	24, // 26: arus.stored.Group.kafka:type_name -> arus.stored.KafkaGroup
+	0,  // 27: arus.stored.KafkaGroup.phase:type_name -> arus.stored.KafkaGroup.Phase
+	26, // 28: arus.stored.KafkaMember.protocols:type_name -> arus.stored.KafkaProtocol
+	27, // 29: arus.stored.KafkaMember.assigned:type_name -> arus.stored.KafkaPartitions
+	27, // 30: arus.stored.KafkaMember.revoking:type_name -> arus.stored.KafkaPartitions
+	43, // 31: arus.stored.Binding.filters:type_name -> arus.v1.Filter
+	34, // 32: arus.stored.Progress.failure:type_name -> arus.stored.FailureState
+	32, // 33: arus.stored.Progress.losses:type_name -> arus.stored.Losses
+	28, // 34: arus.stored.Progress.kafka_commit:type_name -> arus.stored.KafkaCommit
+	37, // 35: arus.stored.Intent.dead_letter:type_name -> arus.stored.DeadLetter
+	39, // 36: arus.stored.Intent.redrive:type_name -> arus.stored.Redrive
+	38, // 37: arus.stored.Intent.dead_letters:type_name -> arus.stored.DeadLetters
+	37, // 38: arus.stored.DeadLetters.letters:type_name -> arus.stored.DeadLetter
+	22, // 39: arus.stored.Redrive.ranges:type_name -> arus.stored.Range
+	40, // [40:40] is the sub-list for method output_type
+	40, // [40:40] is the sub-list for method input_type
+	40, // [40:40] is the sub-list for extension type_name
+	40, // [40:40] is the sub-list for extension extendee
+	0,  // [0:40] is the sub-list for field type_name
 }
 
 func init() { file_stored_proto_init() }
@@ -3305,7 +3588,7 @@ func file_stored_proto_init() {
 		return
 	}
 	file_stored_proto_msgTypes[1].OneofWrappers = []any{}
-	file_stored_proto_msgTypes[33].OneofWrappers = []any{
+	file_stored_proto_msgTypes[35].OneofWrappers = []any{
 		(*Intent_DeadLetter)(nil),
 		(*Intent_Redrive)(nil),
 		(*Intent_Delete)(nil),
@@ -3317,7 +3600,7 @@ func file_stored_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_stored_proto_rawDesc), len(file_stored_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   37,
+			NumMessages:   39,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

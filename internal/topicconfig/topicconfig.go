@@ -18,3 +18,21 @@ const (
 	// MinRecordBytes is the lowest limit on a record's size.
 	MinRecordBytes = 1 << 10
 )
+
+// DefaultTombstoneAge is the tombstone retention of a compacted topic unless it is set.
+const DefaultTombstoneAge = 24 * time.Hour
+
+// Compaction says when a compacted topic's records are removed. Only Kafka's configs change the fields after the first.
+type Compaction struct {
+	// TombstoneAge is how long a tombstone is kept after every replica has removed its key's older records.
+	TombstoneAge time.Duration
+	// DirtyRatio is the share of the log that must be new for a compaction to begin. The active segment does not count, unless
+	// its first record is older than SegmentAge.
+	DirtyRatio float64
+	SegmentAge time.Duration
+	// No record is compacted until it is MinLag old. Once one is MaxLag old, a compaction begins whatever the share.
+	MinLag, MaxLag time.Duration
+}
+
+// DefaultMaxCompactionLag is Compaction.MaxLag unless it is set.
+const DefaultMaxCompactionLag = 24 * time.Hour

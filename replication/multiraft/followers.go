@@ -10,7 +10,15 @@ type follower struct {
 	catchUp
 	answered time.Time
 	damaged  bool
+	// stalled is its match index, and when that was first seen, while a rewrite of the log waits for it.
+	stalled struct {
+		match uint64
+		since time.Time
+	}
 }
+
+// stalledAfter is how long a follower that makes no progress may hold up a rewrite of the leader's log.
+const stalledAfter = 10 * time.Second
 
 // A followerTracker is what a leader knows of its followers in one term. Its methods need Group.mu
 // to be held.
@@ -75,4 +83,21 @@ func (t *followerTracker) reliable(id uint64) bool {
 		return false
 	}
 	return true
+}
+
+// catchingUpTo reports whether a member that matches the leader's log up to match has yet to get the entry at index, and
+// is likely to.
+func (t *followerTracker) catchingUpTo(id, match, index uint64) bool {
+	f := t.get(id)
+	if f == nil {
+		return false
+	}
+	if match >= index || !t.roster.live(id) {
+		f.stalled.since = time.Time{}
+		return false
+	}
+	if f.stalled.since.IsZero() || f.stalled.match != match {
+		f.stalled.match, f.stalled.since = match, time.Now()
+	}
+	return time.Since(f.stalled.since) < stalledAfter
 }

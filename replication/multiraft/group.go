@@ -75,6 +75,8 @@ type Group struct {
 	roster    roster
 	sender    sender
 
+	sendingSnapshots atomic.Int32
+
 	// workMu is held while the storage is written or the machine is called. The lock order is
 	// workMu, then any lock of the machine's, then mu.
 	workMu sync.Mutex

@@ -54,6 +54,7 @@ type Host struct {
 	transfers  atomic.Int32  // leadership transfers in progress
 	leaving    atomic.Bool   // every leader is to transfer its leadership
 	snapshots  chan struct{} // holds a token for each snapshot that is being sent
+	histories  chan struct{} // likewise, for those that come with a history
 
 	scheduler     *scheduler
 	campaignSlots *campaignSlots
@@ -68,7 +69,7 @@ func NewHost(o Options) *Host {
 	if o.Level == nil {
 		o.Level = func() feature.Level { return feature.Latest }
 	}
-	h := &Host{Options: o, groups: map[string]*Group{}, snapshots: make(chan struct{}, maxSnapshots)}
+	h := &Host{Options: o, groups: map[string]*Group{}, snapshots: make(chan struct{}, maxSnapshots), histories: make(chan struct{}, maxHistories)}
 	h.ctx, h.stop = context.WithCancel(context.Background())
 	h.scheduler = newScheduler(h.ctx)
 	h.campaignSlots = newCampaignSlots()

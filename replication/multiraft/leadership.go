@@ -85,3 +85,19 @@ func (g *Group) trackFollowers() {
 		g.lead.followers.observeMatch(id, p.Match, commit)
 	})
 }
+
+// FollowersNeed reports whether the log should keep its entries up to index as they are for now. That is so while it is
+// being sent in a snapshot, and while a follower that lacks some of them is catching up. Taking them from that follower
+// would cost it a copy of the whole log.
+func (g *Group) FollowersNeed(index uint64) (needed bool) {
+	needed = g.sendingSnapshots.Load() > 0
+	_ = g.locked(func() error { // It fails only if the group has ended.
+		if g.leads() {
+			g.node.WithProgress(func(id uint64, _ raft.ProgressType, p tracker.Progress) {
+				needed = g.lead.followers.catchingUpTo(id, p.Match, index) || needed
+			})
+		}
+		return nil
+	})
+	return needed
+}

@@ -7,11 +7,21 @@ import (
 	"go.etcd.io/raft/v3/raftpb"
 
 	"github.com/arusmq/arus/internal/batch"
+	"github.com/arusmq/arus/internal/errs"
 	"github.com/arusmq/arus/partitions"
 	"github.com/arusmq/arus/replication/peer"
 	"github.com/arusmq/arus/replication/peerpb"
 	"github.com/arusmq/arus/replication/raftlog"
 )
+
+// ReceivePage takes a page of a snapshot from another broker, and returns once it is stored.
+func (h *Host) ReceivePage(e *peerpb.Envelope) error {
+	g := h.Group(e.GetLog())
+	if g == nil || g.id != e.GetTo() {
+		return errs.Unavailable.New("broker %d does not have the replica that a snapshot is for", h.Node)
+	}
+	return g.stage(e.GetPage())
+}
 
 // post adds an event to the inbox and schedules a worker. bytes is the memory that the event holds.
 func (g *Group) post(bytes int, event func()) {
@@ -25,10 +35,6 @@ func (g *Group) post(bytes int, event func()) {
 func (h *Host) Receive(e *peerpb.Envelope) {
 	g, from := h.Group(e.GetLog()), e.GetFrom()
 	if g == nil || g.id != e.GetTo() || g.inbox.full() {
-		return
-	}
-	if len(e.GetMessage()) == 0 && e.GetPage() != nil {
-		g.stage(e.GetPage())
 		return
 	}
 	if len(e.GetMessage()) == 0 { // A request to unquiesce.

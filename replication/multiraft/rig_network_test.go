@@ -78,8 +78,12 @@ func (n *network) carry() {
 		n.mu.Lock()
 		host := n.hosts[stored.NodeOf(m.envelope.GetTo())]
 		n.mu.Unlock()
-		if host != nil {
-			host.Receive(proto.CloneOf(m.envelope)) // The host may change it.
+		switch e := proto.CloneOf(m.envelope); { // The host may change it.
+		case host == nil:
+		case len(e.GetMessage()) == 0 && e.GetPage() != nil:
+			_ = host.ReceivePage(e) // The snapshot that follows a refused page is dropped.
+		default:
+			host.Receive(e)
 		}
 	}
 }

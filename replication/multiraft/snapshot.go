@@ -4,24 +4,35 @@ import (
 	"go.etcd.io/raft/v3"
 	"go.etcd.io/raft/v3/raftpb"
 
+	"github.com/arusmq/arus/internal/errs"
 	"github.com/arusmq/arus/internal/feature"
 	"github.com/arusmq/arus/internal/stored"
 	"github.com/arusmq/arus/replication/peerpb"
 	"github.com/arusmq/arus/replication/raftlog"
 )
 
-// maxSnapshots limits the snapshots that a broker holds in memory for sending.
-const maxSnapshots = 8
+const (
+	// maxSnapshots limits the snapshots that a broker holds in memory for sending.
+	maxSnapshots = 8
+	// maxHistories is a separate limit for those that come with a log's history, which may take hours to send.
+	maxHistories = 4
+)
 
 // sendSnapshot sends a real snapshot in place of the placeholder in m. Raft asks for no other
 // snapshot for that follower until it is told the result.
 func (g *Group) sendSnapshot(m *raftpb.Message, commit uint64) {
+	slots := g.host.snapshots
+	if !g.storage.Log().History().Empty() {
+		slots = g.host.histories
+	}
 	select {
-	case g.host.snapshots <- struct{}{}:
+	case slots <- struct{}{}:
 	case <-g.host.ctx.Done():
 		return
 	}
-	defer func() { <-g.host.snapshots }()
+	defer func() { <-slots }()
+	g.sendingSnapshots.Add(1)
+	defer g.sendingSnapshots.Add(-1)
 
 	status := raft.SnapshotFinish
 	if err := g.transferSnapshot(m, commit); err != nil {
@@ -41,7 +52,7 @@ func (g *Group) transferSnapshot(m *raftpb.Message, commit uint64) error {
 		return err
 	}
 	var lastPage *stored.StatePage
-	if g.config.PagedState && g.host.Level() >= feature.Release2 {
+	if g.config.PagedState && g.host.Level() >= feature.Release2 || captured.HasHistory() {
 		lastPage, err = captured.SendPages(func(page *stored.StatePage) error {
 			return g.host.Network.SendSnapshot(g.host.ctx, &peerpb.Envelope{Log: g.log, From: g.id, To: m.GetTo(), Page: page})
 		})
@@ -59,13 +70,13 @@ func (g *Group) transferSnapshot(m *raftpb.Message, commit uint64) error {
 	return g.host.Network.SendSnapshot(g.host.ctx, e)
 }
 
-// stage stores one page of the keys that a leader sends ahead of a large snapshot. It waits until
-// no worker runs the group, which slows the sender down. If it fails, the snapshot is dropped when
-// it arrives, and the leader sends it again.
-func (g *Group) stage(page *stored.StatePage) {
+// stage stores one of the pages that a leader sends ahead of a large snapshot. It waits until
+// no worker runs the group, which slows the sender down. If it fails, the leader begins again.
+func (g *Group) stage(page *stored.StatePage) error {
 	if err := g.WhileIdle(func() error { return g.storage.Stage(page) }); err != nil {
-		g.logger().Debug("a page of a snapshot was not kept", "error", err)
+		return errs.Unavailable.New("a page of a snapshot of %s was not kept: %v", g.config.Name, err)
 	}
+	return nil
 }
 
 // lacksPages reports whether a message is a snapshot whose pages are not all staged here. The

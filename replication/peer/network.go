@@ -60,9 +60,11 @@ type Boots interface {
 
 // A Handler receives messages and events from the links. Its methods must not block.
 type Handler interface {
-	// Receive takes a message for a replica. As an exception it may block on a page of a snapshot,
-	// because each page arrives in a call of its own.
+	// Receive takes a message for a replica.
 	Receive(*peerpb.Envelope)
+	// ReceivePage takes an envelope that has only a page of a snapshot. As an exception it may block,
+	// because each page arrives in a call of its own. Its error goes to the sender.
+	ReceivePage(*peerpb.Envelope) error
 	// PeerChanged is called when a broker's State has changed, or messages to or from it may have
 	// been lost. Only bulk messages (see Network.Send) can be lost without this call.
 	PeerChanged(node uint64)

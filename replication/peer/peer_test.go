@@ -50,6 +50,7 @@ type end struct {
 }
 
 func (e *end) Receive(m *peerpb.Envelope)            { e.received <- m }
+func (e *end) ReceivePage(*peerpb.Envelope) error    { return errors.New("no test sends a page") }
 func (e *end) OldCopy(cause error)                   { e.Expelled(cause) }
 func (e *end) Own() *stored.BootChain                { return nil }
 func (e *end) Check(uint64, *stored.BootChain) error { return nil }

@@ -236,15 +236,24 @@ func (s linkService) SendSnapshot(_ context.Context, stream peerpbconnect.LinkSe
 	for len(data) <= maxSnapshotBytes {
 		piece, err := stream.Receive()
 		if errors.Is(err, io.EOF) {
-			e := new(peerpb.Envelope)
-			if err = proto.Unmarshal(data, e); err == nil {
-				s.net.membership.Load().Receive(e)
-			}
-			return new(peerpb.Empty), err
+			return new(peerpb.Empty), s.receiveSnapshot(data)
 		} else if err != nil {
 			return nil, err
 		}
 		data = append(data, piece.GetData()...)
 	}
 	return nil, errs.LimitExceeded.New("a snapshot has at most %d bytes", maxSnapshotBytes)
+}
+
+// receiveSnapshot hands over an encoded envelope that has a snapshot, or a page that comes ahead of one.
+func (s linkService) receiveSnapshot(data []byte) error {
+	e, handler := new(peerpb.Envelope), s.net.membership.Load()
+	if err := proto.Unmarshal(data, e); err != nil {
+		return err
+	}
+	if len(e.GetMessage()) == 0 && e.GetPage() != nil {
+		return handler.ReceivePage(e)
+	}
+	handler.Receive(e)
+	return nil
 }

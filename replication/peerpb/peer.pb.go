@@ -418,6 +418,61 @@ func (x *Piece) GetData() []byte {
 	return nil
 }
 
+// An EraseRequest erases a key from one partition.
+type EraseRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The partition's log.
+	Log string `protobuf:"bytes,1,opt,name=log,proto3" json:"log,omitempty"`
+	// Which records.
+	Erasure       *stored.Erasure `protobuf:"bytes,2,opt,name=erasure,proto3" json:"erasure,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *EraseRequest) Reset() {
+	*x = EraseRequest{}
+	mi := &file_peer_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *EraseRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*EraseRequest) ProtoMessage() {}
+
+func (x *EraseRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_peer_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use EraseRequest.ProtoReflect.Descriptor instead.
+func (*EraseRequest) Descriptor() ([]byte, []int) {
+	return file_peer_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *EraseRequest) GetLog() string {
+	if x != nil {
+		return x.Log
+	}
+	return ""
+}
+
+func (x *EraseRequest) GetErasure() *stored.Erasure {
+	if x != nil {
+		return x.Erasure
+	}
+	return nil
+}
+
 // A LookupRequest asks for one offset of a partition. A record's time is its producer's, or else that of its append.
 type LookupRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -441,7 +496,7 @@ type LookupRequest struct {
 
 func (x *LookupRequest) Reset() {
 	*x = LookupRequest{}
-	mi := &file_peer_proto_msgTypes[5]
+	mi := &file_peer_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -453,7 +508,7 @@ func (x *LookupRequest) String() string {
 func (*LookupRequest) ProtoMessage() {}
 
 func (x *LookupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[5]
+	mi := &file_peer_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -466,7 +521,7 @@ func (x *LookupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LookupRequest.ProtoReflect.Descriptor instead.
 func (*LookupRequest) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{5}
+	return file_peer_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *LookupRequest) GetLog() string {
@@ -591,7 +646,7 @@ type LookupResponse struct {
 
 func (x *LookupResponse) Reset() {
 	*x = LookupResponse{}
-	mi := &file_peer_proto_msgTypes[6]
+	mi := &file_peer_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -603,7 +658,7 @@ func (x *LookupResponse) String() string {
 func (*LookupResponse) ProtoMessage() {}
 
 func (x *LookupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[6]
+	mi := &file_peer_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -616,7 +671,7 @@ func (x *LookupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LookupResponse.ProtoReflect.Descriptor instead.
 func (*LookupResponse) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{6}
+	return file_peer_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *LookupResponse) GetOffset() int64 {
@@ -662,7 +717,7 @@ type LogPosition struct {
 
 func (x *LogPosition) Reset() {
 	*x = LogPosition{}
-	mi := &file_peer_proto_msgTypes[7]
+	mi := &file_peer_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -674,7 +729,7 @@ func (x *LogPosition) String() string {
 func (*LogPosition) ProtoMessage() {}
 
 func (x *LogPosition) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[7]
+	mi := &file_peer_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -687,7 +742,7 @@ func (x *LogPosition) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogPosition.ProtoReflect.Descriptor instead.
 func (*LogPosition) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{7}
+	return file_peer_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *LogPosition) GetLog() string {
@@ -724,7 +779,7 @@ type AppendRequest struct {
 
 func (x *AppendRequest) Reset() {
 	*x = AppendRequest{}
-	mi := &file_peer_proto_msgTypes[8]
+	mi := &file_peer_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -736,7 +791,7 @@ func (x *AppendRequest) String() string {
 func (*AppendRequest) ProtoMessage() {}
 
 func (x *AppendRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[8]
+	mi := &file_peer_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -749,7 +804,7 @@ func (x *AppendRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AppendRequest.ProtoReflect.Descriptor instead.
 func (*AppendRequest) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{8}
+	return file_peer_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *AppendRequest) GetLog() string {
@@ -791,7 +846,7 @@ type Write struct {
 
 func (x *Write) Reset() {
 	*x = Write{}
-	mi := &file_peer_proto_msgTypes[9]
+	mi := &file_peer_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -803,7 +858,7 @@ func (x *Write) String() string {
 func (*Write) ProtoMessage() {}
 
 func (x *Write) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[9]
+	mi := &file_peer_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -816,7 +871,7 @@ func (x *Write) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Write.ProtoReflect.Descriptor instead.
 func (*Write) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{9}
+	return file_peer_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Write) GetFrame() []byte {
@@ -880,7 +935,7 @@ type AppendResponse struct {
 
 func (x *AppendResponse) Reset() {
 	*x = AppendResponse{}
-	mi := &file_peer_proto_msgTypes[10]
+	mi := &file_peer_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -892,7 +947,7 @@ func (x *AppendResponse) String() string {
 func (*AppendResponse) ProtoMessage() {}
 
 func (x *AppendResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[10]
+	mi := &file_peer_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -905,7 +960,7 @@ func (x *AppendResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AppendResponse.ProtoReflect.Descriptor instead.
 func (*AppendResponse) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{10}
+	return file_peer_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *AppendResponse) GetResults() []*Written {
@@ -936,7 +991,7 @@ type Written struct {
 
 func (x *Written) Reset() {
 	*x = Written{}
-	mi := &file_peer_proto_msgTypes[11]
+	mi := &file_peer_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -948,7 +1003,7 @@ func (x *Written) String() string {
 func (*Written) ProtoMessage() {}
 
 func (x *Written) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[11]
+	mi := &file_peer_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -961,7 +1016,7 @@ func (x *Written) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Written.ProtoReflect.Descriptor instead.
 func (*Written) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{11}
+	return file_peer_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Written) GetBaseOffset() int64 {
@@ -1019,7 +1074,7 @@ type CloseProducersRequest struct {
 
 func (x *CloseProducersRequest) Reset() {
 	*x = CloseProducersRequest{}
-	mi := &file_peer_proto_msgTypes[12]
+	mi := &file_peer_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1031,7 +1086,7 @@ func (x *CloseProducersRequest) String() string {
 func (*CloseProducersRequest) ProtoMessage() {}
 
 func (x *CloseProducersRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[12]
+	mi := &file_peer_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1044,7 +1099,7 @@ func (x *CloseProducersRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CloseProducersRequest.ProtoReflect.Descriptor instead.
 func (*CloseProducersRequest) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{12}
+	return file_peer_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *CloseProducersRequest) GetLog() string {
@@ -1069,14 +1124,16 @@ type ReadRequest struct {
 	// An offset in the first batch.
 	From int64 `protobuf:"varint,2,opt,name=from,proto3" json:"from,omitempty"`
 	// About how many bytes to give.
-	MaxBytes      int32 `protobuf:"varint,3,opt,name=max_bytes,json=maxBytes,proto3" json:"max_bytes,omitempty"`
+	MaxBytes int32 `protobuf:"varint,3,opt,name=max_bytes,json=maxBytes,proto3" json:"max_bytes,omitempty"`
+	// The latest erasure that the caller knows of. A replica that has yet to do it does not serve earlier records.
+	Erased        *stored.Point `protobuf:"bytes,4,opt,name=erased,proto3" json:"erased,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ReadRequest) Reset() {
 	*x = ReadRequest{}
-	mi := &file_peer_proto_msgTypes[13]
+	mi := &file_peer_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1088,7 +1145,7 @@ func (x *ReadRequest) String() string {
 func (*ReadRequest) ProtoMessage() {}
 
 func (x *ReadRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[13]
+	mi := &file_peer_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1101,7 +1158,7 @@ func (x *ReadRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadRequest.ProtoReflect.Descriptor instead.
 func (*ReadRequest) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{13}
+	return file_peer_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *ReadRequest) GetLog() string {
@@ -1125,6 +1182,13 @@ func (x *ReadRequest) GetMaxBytes() int32 {
 	return 0
 }
 
+func (x *ReadRequest) GetErased() *stored.Point {
+	if x != nil {
+		return x.Erased
+	}
+	return nil
+}
+
 // A ReadResponse has the batches that were read.
 type ReadResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1138,7 +1202,7 @@ type ReadResponse struct {
 
 func (x *ReadResponse) Reset() {
 	*x = ReadResponse{}
-	mi := &file_peer_proto_msgTypes[14]
+	mi := &file_peer_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1150,7 +1214,7 @@ func (x *ReadResponse) String() string {
 func (*ReadResponse) ProtoMessage() {}
 
 func (x *ReadResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[14]
+	mi := &file_peer_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1163,7 +1227,7 @@ func (x *ReadResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadResponse.ProtoReflect.Descriptor instead.
 func (*ReadResponse) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{14}
+	return file_peer_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *ReadResponse) GetFrames() []byte {
@@ -1199,7 +1263,7 @@ type Greeting struct {
 
 func (x *Greeting) Reset() {
 	*x = Greeting{}
-	mi := &file_peer_proto_msgTypes[15]
+	mi := &file_peer_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1211,7 +1275,7 @@ func (x *Greeting) String() string {
 func (*Greeting) ProtoMessage() {}
 
 func (x *Greeting) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[15]
+	mi := &file_peer_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1224,7 +1288,7 @@ func (x *Greeting) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Greeting.ProtoReflect.Descriptor instead.
 func (*Greeting) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{15}
+	return file_peer_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Greeting) GetIdentity() *stored.Identity {
@@ -1279,6 +1343,7 @@ type Decision struct {
 	//	*Decision_Admit
 	//	*Decision_Report
 	//	*Decision_WriteOff
+	//	*Decision_Erased
 	Kind isDecision_Kind `protobuf_oneof:"kind"`
 	// The id that the topic to change or delete must have; empty for any. It needs feature level 2.
 	TopicId string `protobuf:"bytes,10,opt,name=topic_id,json=topicId,proto3" json:"topic_id,omitempty"`
@@ -1294,7 +1359,7 @@ type Decision struct {
 
 func (x *Decision) Reset() {
 	*x = Decision{}
-	mi := &file_peer_proto_msgTypes[16]
+	mi := &file_peer_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1306,7 +1371,7 @@ func (x *Decision) String() string {
 func (*Decision) ProtoMessage() {}
 
 func (x *Decision) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[16]
+	mi := &file_peer_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1319,7 +1384,7 @@ func (x *Decision) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Decision.ProtoReflect.Descriptor instead.
 func (*Decision) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{16}
+	return file_peer_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Decision) GetKind() isDecision_Kind {
@@ -1410,6 +1475,15 @@ func (x *Decision) GetWriteOff() *WriteOff {
 	return nil
 }
 
+func (x *Decision) GetErased() *Erased {
+	if x != nil {
+		if x, ok := x.Kind.(*Decision_Erased); ok {
+			return x.Erased
+		}
+	}
+	return nil
+}
+
 func (x *Decision) GetTopicId() string {
 	if x != nil {
 		return x.TopicId
@@ -1487,6 +1561,11 @@ type Decision_WriteOff struct {
 	WriteOff *WriteOff `protobuf:"bytes,9,opt,name=write_off,json=writeOff,proto3,oneof"`
 }
 
+type Decision_Erased struct {
+	// Record erasures that are done. It needs feature level 2.
+	Erased *Erased `protobuf:"bytes,14,opt,name=erased,proto3,oneof"`
+}
+
 func (*Decision_CreateTopic) isDecision_Kind() {}
 
 func (*Decision_UpdateTopic) isDecision_Kind() {}
@@ -1505,6 +1584,54 @@ func (*Decision_Report) isDecision_Kind() {}
 
 func (*Decision_WriteOff) isDecision_Kind() {}
 
+func (*Decision_Erased) isDecision_Kind() {}
+
+// Erased lists erasures that the replicas on the live brokers have done.
+type Erased struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The point after each erasure's entry, by log.
+	Points        map[string]*stored.Point `protobuf:"bytes,1,rep,name=points,proto3" json:"points,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Erased) Reset() {
+	*x = Erased{}
+	mi := &file_peer_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Erased) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Erased) ProtoMessage() {}
+
+func (x *Erased) ProtoReflect() protoreflect.Message {
+	mi := &file_peer_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Erased.ProtoReflect.Descriptor instead.
+func (*Erased) Descriptor() ([]byte, []int) {
+	return file_peer_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *Erased) GetPoints() map[string]*stored.Point {
+	if x != nil {
+		return x.Points
+	}
+	return nil
+}
+
 // A ConfigEdit changes one of Kafka's topic configs. It is not yet checked, so its text may not be UTF-8.
 type ConfigEdit struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1520,7 +1647,7 @@ type ConfigEdit struct {
 
 func (x *ConfigEdit) Reset() {
 	*x = ConfigEdit{}
-	mi := &file_peer_proto_msgTypes[17]
+	mi := &file_peer_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1532,7 +1659,7 @@ func (x *ConfigEdit) String() string {
 func (*ConfigEdit) ProtoMessage() {}
 
 func (x *ConfigEdit) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[17]
+	mi := &file_peer_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1545,7 +1672,7 @@ func (x *ConfigEdit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConfigEdit.ProtoReflect.Descriptor instead.
 func (*ConfigEdit) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{17}
+	return file_peer_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *ConfigEdit) GetOp() int32 {
@@ -1582,7 +1709,7 @@ type Admit struct {
 
 func (x *Admit) Reset() {
 	*x = Admit{}
-	mi := &file_peer_proto_msgTypes[18]
+	mi := &file_peer_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1594,7 +1721,7 @@ func (x *Admit) String() string {
 func (*Admit) ProtoMessage() {}
 
 func (x *Admit) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[18]
+	mi := &file_peer_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1607,7 +1734,7 @@ func (x *Admit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Admit.ProtoReflect.Descriptor instead.
 func (*Admit) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{18}
+	return file_peer_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Admit) GetBroker() *stored.Broker {
@@ -1639,7 +1766,7 @@ type Report struct {
 
 func (x *Report) Reset() {
 	*x = Report{}
-	mi := &file_peer_proto_msgTypes[19]
+	mi := &file_peer_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1651,7 +1778,7 @@ func (x *Report) String() string {
 func (*Report) ProtoMessage() {}
 
 func (x *Report) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[19]
+	mi := &file_peer_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1664,7 +1791,7 @@ func (x *Report) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Report.ProtoReflect.Descriptor instead.
 func (*Report) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{19}
+	return file_peer_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Report) GetBroker() *stored.Broker {
@@ -1701,7 +1828,7 @@ type Damage struct {
 
 func (x *Damage) Reset() {
 	*x = Damage{}
-	mi := &file_peer_proto_msgTypes[20]
+	mi := &file_peer_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1713,7 +1840,7 @@ func (x *Damage) String() string {
 func (*Damage) ProtoMessage() {}
 
 func (x *Damage) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[20]
+	mi := &file_peer_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1726,7 +1853,7 @@ func (x *Damage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Damage.ProtoReflect.Descriptor instead.
 func (*Damage) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{20}
+	return file_peer_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Damage) GetId() uint64 {
@@ -1756,7 +1883,7 @@ type WriteOff struct {
 
 func (x *WriteOff) Reset() {
 	*x = WriteOff{}
-	mi := &file_peer_proto_msgTypes[21]
+	mi := &file_peer_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1768,7 +1895,7 @@ func (x *WriteOff) String() string {
 func (*WriteOff) ProtoMessage() {}
 
 func (x *WriteOff) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[21]
+	mi := &file_peer_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1781,7 +1908,7 @@ func (x *WriteOff) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WriteOff.ProtoReflect.Descriptor instead.
 func (*WriteOff) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{21}
+	return file_peer_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *WriteOff) GetLost() []uint64 {
@@ -1817,7 +1944,7 @@ type Decided struct {
 
 func (x *Decided) Reset() {
 	*x = Decided{}
-	mi := &file_peer_proto_msgTypes[22]
+	mi := &file_peer_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1829,7 +1956,7 @@ func (x *Decided) String() string {
 func (*Decided) ProtoMessage() {}
 
 func (x *Decided) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[22]
+	mi := &file_peer_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1842,7 +1969,7 @@ func (x *Decided) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Decided.ProtoReflect.Descriptor instead.
 func (*Decided) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{22}
+	return file_peer_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Decided) GetIndex() uint64 {
@@ -1897,7 +2024,7 @@ type SurveyRequest struct {
 
 func (x *SurveyRequest) Reset() {
 	*x = SurveyRequest{}
-	mi := &file_peer_proto_msgTypes[23]
+	mi := &file_peer_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1909,7 +2036,7 @@ func (x *SurveyRequest) String() string {
 func (*SurveyRequest) ProtoMessage() {}
 
 func (x *SurveyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[23]
+	mi := &file_peer_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1922,7 +2049,7 @@ func (x *SurveyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SurveyRequest.ProtoReflect.Descriptor instead.
 func (*SurveyRequest) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{23}
+	return file_peer_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *SurveyRequest) GetTopicId() string {
@@ -1965,7 +2092,7 @@ type SurveyResponse struct {
 
 func (x *SurveyResponse) Reset() {
 	*x = SurveyResponse{}
-	mi := &file_peer_proto_msgTypes[24]
+	mi := &file_peer_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1977,7 +2104,7 @@ func (x *SurveyResponse) String() string {
 func (*SurveyResponse) ProtoMessage() {}
 
 func (x *SurveyResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[24]
+	mi := &file_peer_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1990,7 +2117,7 @@ func (x *SurveyResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SurveyResponse.ProtoReflect.Descriptor instead.
 func (*SurveyResponse) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{24}
+	return file_peer_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *SurveyResponse) GetReplicas() []*ReplicaStatus {
@@ -2052,14 +2179,22 @@ type ReplicaStatus struct {
 	// The size of its segments.
 	Bytes int64 `protobuf:"varint,10,opt,name=bytes,proto3" json:"bytes,omitempty"`
 	// The offset after its last record, committed or not.
-	LogEnd        int64 `protobuf:"varint,11,opt,name=log_end,json=logEnd,proto3" json:"log_end,omitempty"`
+	LogEnd int64 `protobuf:"varint,11,opt,name=log_end,json=logEnd,proto3" json:"log_end,omitempty"`
+	// The offset before which it has compacted its log.
+	CompactedOffset int64 `protobuf:"varint,12,opt,name=compacted_offset,json=compactedOffset,proto3" json:"compacted_offset,omitempty"`
+	// In a compacted topic, how many of its bytes come after that offset.
+	UncompactedBytes int64 `protobuf:"varint,13,opt,name=uncompacted_bytes,json=uncompactedBytes,proto3" json:"uncompacted_bytes,omitempty"`
+	// It has done every erasure up to the entry with this term and index.
+	Erased *stored.Point `protobuf:"bytes,14,opt,name=erased,proto3" json:"erased,omitempty"`
+	// Why its latest attempt to compact or erase failed, if it did.
+	CleaningError *v1.Error `protobuf:"bytes,15,opt,name=cleaning_error,json=cleaningError,proto3" json:"cleaning_error,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ReplicaStatus) Reset() {
 	*x = ReplicaStatus{}
-	mi := &file_peer_proto_msgTypes[25]
+	mi := &file_peer_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2071,7 +2206,7 @@ func (x *ReplicaStatus) String() string {
 func (*ReplicaStatus) ProtoMessage() {}
 
 func (x *ReplicaStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[25]
+	mi := &file_peer_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2084,7 +2219,7 @@ func (x *ReplicaStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReplicaStatus.ProtoReflect.Descriptor instead.
 func (*ReplicaStatus) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{25}
+	return file_peer_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *ReplicaStatus) GetLog() string {
@@ -2164,6 +2299,34 @@ func (x *ReplicaStatus) GetLogEnd() int64 {
 	return 0
 }
 
+func (x *ReplicaStatus) GetCompactedOffset() int64 {
+	if x != nil {
+		return x.CompactedOffset
+	}
+	return 0
+}
+
+func (x *ReplicaStatus) GetUncompactedBytes() int64 {
+	if x != nil {
+		return x.UncompactedBytes
+	}
+	return 0
+}
+
+func (x *ReplicaStatus) GetErased() *stored.Point {
+	if x != nil {
+		return x.Erased
+	}
+	return nil
+}
+
+func (x *ReplicaStatus) GetCleaningError() *v1.Error {
+	if x != nil {
+		return x.CleaningError
+	}
+	return nil
+}
+
 // Logs names some logs.
 type Logs struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2175,7 +2338,7 @@ type Logs struct {
 
 func (x *Logs) Reset() {
 	*x = Logs{}
-	mi := &file_peer_proto_msgTypes[26]
+	mi := &file_peer_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2187,7 +2350,7 @@ func (x *Logs) String() string {
 func (*Logs) ProtoMessage() {}
 
 func (x *Logs) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[26]
+	mi := &file_peer_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2200,7 +2363,7 @@ func (x *Logs) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Logs.ProtoReflect.Descriptor instead.
 func (*Logs) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{26}
+	return file_peer_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Logs) GetLogs() []string {
@@ -2223,7 +2386,7 @@ type Commands struct {
 
 func (x *Commands) Reset() {
 	*x = Commands{}
-	mi := &file_peer_proto_msgTypes[27]
+	mi := &file_peer_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2235,7 +2398,7 @@ func (x *Commands) String() string {
 func (*Commands) ProtoMessage() {}
 
 func (x *Commands) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[27]
+	mi := &file_peer_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2248,7 +2411,7 @@ func (x *Commands) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Commands.ProtoReflect.Descriptor instead.
 func (*Commands) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{27}
+	return file_peer_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Commands) GetRequest() *v1.ControlRequest {
@@ -2286,7 +2449,7 @@ type KafkaRequest struct {
 
 func (x *KafkaRequest) Reset() {
 	*x = KafkaRequest{}
-	mi := &file_peer_proto_msgTypes[28]
+	mi := &file_peer_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2298,7 +2461,7 @@ func (x *KafkaRequest) String() string {
 func (*KafkaRequest) ProtoMessage() {}
 
 func (x *KafkaRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[28]
+	mi := &file_peer_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2311,7 +2474,7 @@ func (x *KafkaRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KafkaRequest.ProtoReflect.Descriptor instead.
 func (*KafkaRequest) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{28}
+	return file_peer_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *KafkaRequest) GetKey() int32 {
@@ -2371,7 +2534,7 @@ type KafkaResponse struct {
 
 func (x *KafkaResponse) Reset() {
 	*x = KafkaResponse{}
-	mi := &file_peer_proto_msgTypes[29]
+	mi := &file_peer_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2383,7 +2546,7 @@ func (x *KafkaResponse) String() string {
 func (*KafkaResponse) ProtoMessage() {}
 
 func (x *KafkaResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[29]
+	mi := &file_peer_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2396,7 +2559,7 @@ func (x *KafkaResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KafkaResponse.ProtoReflect.Descriptor instead.
 func (*KafkaResponse) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{29}
+	return file_peer_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *KafkaResponse) GetBody() []byte {
@@ -2431,7 +2594,7 @@ type RecoveredEnds struct {
 
 func (x *RecoveredEnds) Reset() {
 	*x = RecoveredEnds{}
-	mi := &file_peer_proto_msgTypes[30]
+	mi := &file_peer_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2443,7 +2606,7 @@ func (x *RecoveredEnds) String() string {
 func (*RecoveredEnds) ProtoMessage() {}
 
 func (x *RecoveredEnds) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[30]
+	mi := &file_peer_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2456,7 +2619,7 @@ func (x *RecoveredEnds) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RecoveredEnds.ProtoReflect.Descriptor instead.
 func (*RecoveredEnds) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{30}
+	return file_peer_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *RecoveredEnds) GetOffsets() map[string]int64 {
@@ -2477,7 +2640,7 @@ type Filters struct {
 
 func (x *Filters) Reset() {
 	*x = Filters{}
-	mi := &file_peer_proto_msgTypes[31]
+	mi := &file_peer_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2489,7 +2652,7 @@ func (x *Filters) String() string {
 func (*Filters) ProtoMessage() {}
 
 func (x *Filters) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[31]
+	mi := &file_peer_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2502,7 +2665,7 @@ func (x *Filters) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Filters.ProtoReflect.Descriptor instead.
 func (*Filters) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{31}
+	return file_peer_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *Filters) GetFilters() []*v1.Filter {
@@ -2546,7 +2709,7 @@ type MemberCommand struct {
 
 func (x *MemberCommand) Reset() {
 	*x = MemberCommand{}
-	mi := &file_peer_proto_msgTypes[32]
+	mi := &file_peer_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2558,7 +2721,7 @@ func (x *MemberCommand) String() string {
 func (*MemberCommand) ProtoMessage() {}
 
 func (x *MemberCommand) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[32]
+	mi := &file_peer_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2571,7 +2734,7 @@ func (x *MemberCommand) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MemberCommand.ProtoReflect.Descriptor instead.
 func (*MemberCommand) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{32}
+	return file_peer_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *MemberCommand) GetId() uint64 {
@@ -2842,7 +3005,7 @@ type Fails struct {
 
 func (x *Fails) Reset() {
 	*x = Fails{}
-	mi := &file_peer_proto_msgTypes[33]
+	mi := &file_peer_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2854,7 +3017,7 @@ func (x *Fails) String() string {
 func (*Fails) ProtoMessage() {}
 
 func (x *Fails) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[33]
+	mi := &file_peer_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2867,7 +3030,7 @@ func (x *Fails) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Fails.ProtoReflect.Descriptor instead.
 func (*Fails) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{33}
+	return file_peer_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *Fails) GetFails() []*Settle {
@@ -2892,7 +3055,7 @@ type Uncommitted struct {
 
 func (x *Uncommitted) Reset() {
 	*x = Uncommitted{}
-	mi := &file_peer_proto_msgTypes[34]
+	mi := &file_peer_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2904,7 +3067,7 @@ func (x *Uncommitted) String() string {
 func (*Uncommitted) ProtoMessage() {}
 
 func (x *Uncommitted) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[34]
+	mi := &file_peer_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2917,7 +3080,7 @@ func (x *Uncommitted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Uncommitted.ProtoReflect.Descriptor instead.
 func (*Uncommitted) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{34}
+	return file_peer_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *Uncommitted) GetEpoch() uint64 {
@@ -2979,7 +3142,7 @@ type Join struct {
 
 func (x *Join) Reset() {
 	*x = Join{}
-	mi := &file_peer_proto_msgTypes[35]
+	mi := &file_peer_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2991,7 +3154,7 @@ func (x *Join) String() string {
 func (*Join) ProtoMessage() {}
 
 func (x *Join) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[35]
+	mi := &file_peer_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3004,7 +3167,7 @@ func (x *Join) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Join.ProtoReflect.Descriptor instead.
 func (*Join) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{35}
+	return file_peer_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *Join) GetGroup() string {
@@ -3127,7 +3290,7 @@ type Settle struct {
 
 func (x *Settle) Reset() {
 	*x = Settle{}
-	mi := &file_peer_proto_msgTypes[36]
+	mi := &file_peer_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3139,7 +3302,7 @@ func (x *Settle) String() string {
 func (*Settle) ProtoMessage() {}
 
 func (x *Settle) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[36]
+	mi := &file_peer_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3152,7 +3315,7 @@ func (x *Settle) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Settle.ProtoReflect.Descriptor instead.
 func (*Settle) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{36}
+	return file_peer_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *Settle) GetEpoch() uint64 {
@@ -3214,7 +3377,7 @@ type Seek struct {
 
 func (x *Seek) Reset() {
 	*x = Seek{}
-	mi := &file_peer_proto_msgTypes[37]
+	mi := &file_peer_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3226,7 +3389,7 @@ func (x *Seek) String() string {
 func (*Seek) ProtoMessage() {}
 
 func (x *Seek) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[37]
+	mi := &file_peer_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3239,7 +3402,7 @@ func (x *Seek) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Seek.ProtoReflect.Descriptor instead.
 func (*Seek) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{37}
+	return file_peer_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *Seek) GetTopicId() string {
@@ -3301,7 +3464,7 @@ type MemberEvent struct {
 
 func (x *MemberEvent) Reset() {
 	*x = MemberEvent{}
-	mi := &file_peer_proto_msgTypes[38]
+	mi := &file_peer_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3313,7 +3476,7 @@ func (x *MemberEvent) String() string {
 func (*MemberEvent) ProtoMessage() {}
 
 func (x *MemberEvent) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[38]
+	mi := &file_peer_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3326,7 +3489,7 @@ func (x *MemberEvent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MemberEvent.ProtoReflect.Descriptor instead.
 func (*MemberEvent) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{38}
+	return file_peer_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *MemberEvent) GetKind() isMemberEvent_Kind {
@@ -3551,7 +3714,7 @@ type Assigned struct {
 
 func (x *Assigned) Reset() {
 	*x = Assigned{}
-	mi := &file_peer_proto_msgTypes[39]
+	mi := &file_peer_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3563,7 +3726,7 @@ func (x *Assigned) String() string {
 func (*Assigned) ProtoMessage() {}
 
 func (x *Assigned) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[39]
+	mi := &file_peer_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3576,7 +3739,7 @@ func (x *Assigned) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Assigned.ProtoReflect.Descriptor instead.
 func (*Assigned) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{39}
+	return file_peer_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *Assigned) GetAssignments() []*Assignment {
@@ -3608,7 +3771,7 @@ type Joined struct {
 
 func (x *Joined) Reset() {
 	*x = Joined{}
-	mi := &file_peer_proto_msgTypes[40]
+	mi := &file_peer_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3620,7 +3783,7 @@ func (x *Joined) String() string {
 func (*Joined) ProtoMessage() {}
 
 func (x *Joined) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[40]
+	mi := &file_peer_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3633,7 +3796,7 @@ func (x *Joined) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Joined.ProtoReflect.Descriptor instead.
 func (*Joined) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{40}
+	return file_peer_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *Joined) GetTerm() uint64 {
@@ -3678,7 +3841,7 @@ type Granted struct {
 
 func (x *Granted) Reset() {
 	*x = Granted{}
-	mi := &file_peer_proto_msgTypes[41]
+	mi := &file_peer_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3690,7 +3853,7 @@ func (x *Granted) String() string {
 func (*Granted) ProtoMessage() {}
 
 func (x *Granted) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[41]
+	mi := &file_peer_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3703,7 +3866,7 @@ func (x *Granted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Granted.ProtoReflect.Descriptor instead.
 func (*Granted) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{41}
+	return file_peer_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *Granted) GetEpoch() uint64 {
@@ -3777,7 +3940,7 @@ type Assignment struct {
 
 func (x *Assignment) Reset() {
 	*x = Assignment{}
-	mi := &file_peer_proto_msgTypes[42]
+	mi := &file_peer_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3789,7 +3952,7 @@ func (x *Assignment) String() string {
 func (*Assignment) ProtoMessage() {}
 
 func (x *Assignment) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[42]
+	mi := &file_peer_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3802,7 +3965,7 @@ func (x *Assignment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Assignment.ProtoReflect.Descriptor instead.
 func (*Assignment) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{42}
+	return file_peer_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *Assignment) GetEpoch() uint64 {
@@ -3886,7 +4049,7 @@ type ExpireRequest struct {
 
 func (x *ExpireRequest) Reset() {
 	*x = ExpireRequest{}
-	mi := &file_peer_proto_msgTypes[43]
+	mi := &file_peer_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3898,7 +4061,7 @@ func (x *ExpireRequest) String() string {
 func (*ExpireRequest) ProtoMessage() {}
 
 func (x *ExpireRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[43]
+	mi := &file_peer_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3911,7 +4074,7 @@ func (x *ExpireRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExpireRequest.ProtoReflect.Descriptor instead.
 func (*ExpireRequest) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{43}
+	return file_peer_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *ExpireRequest) GetPartitions() []*Expired {
@@ -3936,7 +4099,7 @@ type Expired struct {
 
 func (x *Expired) Reset() {
 	*x = Expired{}
-	mi := &file_peer_proto_msgTypes[44]
+	mi := &file_peer_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3948,7 +4111,7 @@ func (x *Expired) String() string {
 func (*Expired) ProtoMessage() {}
 
 func (x *Expired) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[44]
+	mi := &file_peer_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3961,7 +4124,7 @@ func (x *Expired) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Expired.ProtoReflect.Descriptor instead.
 func (*Expired) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{44}
+	return file_peer_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *Expired) GetLog() string {
@@ -3996,7 +4159,7 @@ type ExpireResponse struct {
 
 func (x *ExpireResponse) Reset() {
 	*x = ExpireResponse{}
-	mi := &file_peer_proto_msgTypes[45]
+	mi := &file_peer_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4008,7 +4171,7 @@ func (x *ExpireResponse) String() string {
 func (*ExpireResponse) ProtoMessage() {}
 
 func (x *ExpireResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[45]
+	mi := &file_peer_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4021,10 +4184,56 @@ func (x *ExpireResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExpireResponse.ProtoReflect.Descriptor instead.
 func (*ExpireResponse) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{45}
+	return file_peer_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *ExpireResponse) GetOffsets() []int64 {
+	if x != nil {
+		return x.Offsets
+	}
+	return nil
+}
+
+// LogOffsets has an offset in each of some partitions.
+type LogOffsets struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The offsets, by log.
+	Offsets       map[string]int64 `protobuf:"bytes,1,rep,name=offsets,proto3" json:"offsets,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LogOffsets) Reset() {
+	*x = LogOffsets{}
+	mi := &file_peer_proto_msgTypes[48]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LogOffsets) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LogOffsets) ProtoMessage() {}
+
+func (x *LogOffsets) ProtoReflect() protoreflect.Message {
+	mi := &file_peer_proto_msgTypes[48]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LogOffsets.ProtoReflect.Descriptor instead.
+func (*LogOffsets) Descriptor() ([]byte, []int) {
+	return file_peer_proto_rawDescGZIP(), []int{48}
+}
+
+func (x *LogOffsets) GetOffsets() map[string]int64 {
 	if x != nil {
 		return x.Offsets
 	}
@@ -4044,7 +4253,7 @@ type HoldsRequest struct {
 
 func (x *HoldsRequest) Reset() {
 	*x = HoldsRequest{}
-	mi := &file_peer_proto_msgTypes[46]
+	mi := &file_peer_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4056,7 +4265,7 @@ func (x *HoldsRequest) String() string {
 func (*HoldsRequest) ProtoMessage() {}
 
 func (x *HoldsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[46]
+	mi := &file_peer_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4069,7 +4278,7 @@ func (x *HoldsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HoldsRequest.ProtoReflect.Descriptor instead.
 func (*HoldsRequest) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{46}
+	return file_peer_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *HoldsRequest) GetTopicId() string {
@@ -4097,7 +4306,7 @@ type HoldsResponse struct {
 
 func (x *HoldsResponse) Reset() {
 	*x = HoldsResponse{}
-	mi := &file_peer_proto_msgTypes[47]
+	mi := &file_peer_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4109,7 +4318,7 @@ func (x *HoldsResponse) String() string {
 func (*HoldsResponse) ProtoMessage() {}
 
 func (x *HoldsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[47]
+	mi := &file_peer_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4122,7 +4331,7 @@ func (x *HoldsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HoldsResponse.ProtoReflect.Descriptor instead.
 func (*HoldsResponse) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{47}
+	return file_peer_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *HoldsResponse) GetHolds() []*v1.TopicHold {
@@ -4168,7 +4377,10 @@ const file_peer_proto_rawDesc = "" +
 	" \x03(\fR\bpayloads\x12*\n" +
 	"\x04page\x18\v \x01(\v2\x16.arus.stored.StatePageR\x04page\"\x1b\n" +
 	"\x05Piece\x12\x12\n" +
-	"\x04data\x18\x01 \x01(\fR\x04data\"\x9e\x02\n" +
+	"\x04data\x18\x01 \x01(\fR\x04data\"P\n" +
+	"\fEraseRequest\x12\x10\n" +
+	"\x03log\x18\x01 \x01(\tR\x03log\x12.\n" +
+	"\aerasure\x18\x02 \x01(\v2\x14.arus.stored.ErasureR\aerasure\"\x9e\x02\n" +
 	"\rLookupRequest\x12\x10\n" +
 	"\x03log\x18\x01 \x01(\tR\x03log\x12.\n" +
 	"\bearliest\x18\x02 \x01(\v2\x10.arus.peer.EmptyH\x00R\bearliest\x12*\n" +
@@ -4211,11 +4423,12 @@ const file_peer_proto_rawDesc = "" +
 	"\fstart_offset\x18\x06 \x01(\x03R\vstartOffset\"d\n" +
 	"\x15CloseProducersRequest\x12\x10\n" +
 	"\x03log\x18\x01 \x01(\tR\x03log\x129\n" +
-	"\tproducers\x18\x02 \x03(\v2\x1b.arus.stored.ClosedProducerR\tproducers\"P\n" +
+	"\tproducers\x18\x02 \x03(\v2\x1b.arus.stored.ClosedProducerR\tproducers\"|\n" +
 	"\vReadRequest\x12\x10\n" +
 	"\x03log\x18\x01 \x01(\tR\x03log\x12\x12\n" +
 	"\x04from\x18\x02 \x01(\x03R\x04from\x12\x1b\n" +
-	"\tmax_bytes\x18\x03 \x01(\x05R\bmaxBytes\"R\n" +
+	"\tmax_bytes\x18\x03 \x01(\x05R\bmaxBytes\x12*\n" +
+	"\x06erased\x18\x04 \x01(\v2\x12.arus.stored.PointR\x06erased\"R\n" +
 	"\fReadResponse\x12\x16\n" +
 	"\x06frames\x18\x01 \x01(\fR\x06frames\x12*\n" +
 	"\x06bounds\x18\x02 \x01(\v2\x12.arus.stored.RangeR\x06bounds\"\xb5\x01\n" +
@@ -4224,7 +4437,7 @@ const file_peer_proto_rawDesc = "" +
 	"\fpeer_address\x18\x02 \x01(\tR\vpeerAddress\x12\x14\n" +
 	"\x05peers\x18\x03 \x03(\x04R\x05peers\x12\x18\n" +
 	"\aaddress\x18\x04 \x01(\tR\aaddress\x12#\n" +
-	"\rfeature_level\x18\x05 \x01(\rR\ffeatureLevel\"\xee\x04\n" +
+	"\rfeature_level\x18\x05 \x01(\rR\ffeatureLevel\"\x9b\x05\n" +
 	"\bDecision\x123\n" +
 	"\fcreate_topic\x18\x01 \x01(\v2\x0e.arus.v1.TopicH\x00R\vcreateTopic\x123\n" +
 	"\fupdate_topic\x18\x02 \x01(\v2\x0e.arus.v1.TopicH\x00R\vupdateTopic\x12#\n" +
@@ -4234,14 +4447,20 @@ const file_peer_proto_rawDesc = "" +
 	"\areplace\x18\x06 \x01(\v2\x1d.arus.v1.ReplaceBrokerRequestH\x00R\areplace\x12(\n" +
 	"\x05admit\x18\a \x01(\v2\x10.arus.peer.AdmitH\x00R\x05admit\x12+\n" +
 	"\x06report\x18\b \x01(\v2\x11.arus.peer.ReportH\x00R\x06report\x122\n" +
-	"\twrite_off\x18\t \x01(\v2\x13.arus.peer.WriteOffH\x00R\bwriteOff\x12\x19\n" +
+	"\twrite_off\x18\t \x01(\v2\x13.arus.peer.WriteOffH\x00R\bwriteOff\x12+\n" +
+	"\x06erased\x18\x0e \x01(\v2\x11.arus.peer.ErasedH\x00R\x06erased\x12\x19\n" +
 	"\btopic_id\x18\n" +
 	" \x01(\tR\atopicId\x12\x17\n" +
 	"\adry_run\x18\v \x01(\bR\x06dryRun\x126\n" +
 	"\vkafka_edits\x18\f \x03(\v2\x15.arus.peer.ConfigEditR\n" +
 	"kafkaEdits\x122\n" +
 	"\x15replace_kafka_configs\x18\r \x01(\bR\x13replaceKafkaConfigsB\x06\n" +
-	"\x04kind\"F\n" +
+	"\x04kind\"\x8e\x01\n" +
+	"\x06Erased\x125\n" +
+	"\x06points\x18\x01 \x03(\v2\x1d.arus.peer.Erased.PointsEntryR\x06points\x1aM\n" +
+	"\vPointsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12(\n" +
+	"\x05value\x18\x02 \x01(\v2\x12.arus.stored.PointR\x05value:\x028\x01\"F\n" +
 	"\n" +
 	"ConfigEdit\x12\x0e\n" +
 	"\x02op\x18\x01 \x01(\x05R\x02op\x12\x12\n" +
@@ -4287,7 +4506,7 @@ const file_peer_proto_rawDesc = "" +
 	"\n" +
 	"free_bytes\x18\x03 \x01(\x03R\tfreeBytes\x12*\n" +
 	"\atraffic\x18\x04 \x01(\v2\x10.arus.v1.TrafficR\atraffic\x12#\n" +
-	"\rkafka_address\x18\x05 \x01(\tR\fkafkaAddress\"\xb5\x02\n" +
+	"\rkafka_address\x18\x05 \x01(\tR\fkafkaAddress\"\xf0\x03\n" +
 	"\rReplicaStatus\x12\x10\n" +
 	"\x03log\x18\x01 \x01(\tR\x03log\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\x04R\x02id\x12$\n" +
@@ -4301,7 +4520,11 @@ const file_peer_proto_rawDesc = "" +
 	"\x06bounds\x18\t \x01(\v2\x12.arus.stored.RangeR\x06bounds\x12\x14\n" +
 	"\x05bytes\x18\n" +
 	" \x01(\x03R\x05bytes\x12\x17\n" +
-	"\alog_end\x18\v \x01(\x03R\x06logEnd\"\x1a\n" +
+	"\alog_end\x18\v \x01(\x03R\x06logEnd\x12)\n" +
+	"\x10compacted_offset\x18\f \x01(\x03R\x0fcompactedOffset\x12+\n" +
+	"\x11uncompacted_bytes\x18\r \x01(\x03R\x10uncompactedBytes\x12*\n" +
+	"\x06erased\x18\x0e \x01(\v2\x12.arus.stored.PointR\x06erased\x125\n" +
+	"\x0ecleaning_error\x18\x0f \x01(\v2\x0e.arus.v1.ErrorR\rcleaningError\"\x1a\n" +
 	"\x04Logs\x12\x12\n" +
 	"\x04logs\x18\x01 \x03(\tR\x04logs\"[\n" +
 	"\bCommands\x121\n" +
@@ -4451,7 +4674,13 @@ const file_peer_proto_rawDesc = "" +
 	"\x06offset\x18\x02 \x01(\x03R\x06offset\x12\x15\n" +
 	"\x06age_ns\x18\x03 \x01(\x03R\x05ageNs\"*\n" +
 	"\x0eExpireResponse\x12\x18\n" +
-	"\aoffsets\x18\x01 \x03(\x03R\aoffsets\"U\n" +
+	"\aoffsets\x18\x01 \x03(\x03R\aoffsets\"\x86\x01\n" +
+	"\n" +
+	"LogOffsets\x12<\n" +
+	"\aoffsets\x18\x01 \x03(\v2\".arus.peer.LogOffsets.OffsetsEntryR\aoffsets\x1a:\n" +
+	"\fOffsetsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\"U\n" +
 	"\fHoldsRequest\x12\x19\n" +
 	"\btopic_id\x18\x01 \x01(\tR\atopicId\x12*\n" +
 	"\x06bounds\x18\x02 \x03(\v2\x12.arus.stored.RangeR\x06bounds\"9\n" +
@@ -4459,7 +4688,7 @@ const file_peer_proto_rawDesc = "" +
 	"\x05holds\x18\x01 \x03(\v2\x12.arus.v1.TopicHoldR\x05holds2t\n" +
 	"\vLinkService\x12/\n" +
 	"\x04Send\x12\x11.arus.peer.Packet\x1a\x10.arus.peer.Empty(\x010\x01\x124\n" +
-	"\fSendSnapshot\x12\x10.arus.peer.Piece\x1a\x10.arus.peer.Empty(\x012\xa0\x04\n" +
+	"\fSendSnapshot\x12\x10.arus.peer.Piece\x1a\x10.arus.peer.Empty(\x012\x91\x05\n" +
 	"\x0eReplicaService\x12=\n" +
 	"\x06Append\x12\x18.arus.peer.AppendRequest\x1a\x19.arus.peer.AppendResponse\x12D\n" +
 	"\x0eCloseProducers\x12 .arus.peer.CloseProducersRequest\x1a\x10.arus.peer.Empty\x120\n" +
@@ -4469,7 +4698,9 @@ const file_peer_proto_rawDesc = "" +
 	"\x04Read\x12\x16.arus.peer.ReadRequest\x1a\x17.arus.peer.ReadResponse\x12:\n" +
 	"\bOffsetAt\x12\x16.arus.peer.LogPosition\x1a\x16.arus.peer.LogPosition\x128\n" +
 	"\x06TimeAt\x12\x16.arus.peer.LogPosition\x1a\x16.arus.peer.LogPosition\x12=\n" +
-	"\x06Lookup\x12\x18.arus.peer.LookupRequest\x1a\x19.arus.peer.LookupResponse2q\n" +
+	"\x06Lookup\x12\x18.arus.peer.LookupRequest\x1a\x19.arus.peer.LookupResponse\x129\n" +
+	"\aCompact\x12\x16.arus.peer.LogPosition\x1a\x16.arus.peer.LogPosition\x124\n" +
+	"\x05Erase\x12\x17.arus.peer.EraseRequest\x1a\x12.arus.stored.Point2q\n" +
 	"\vDoorService\x12.\n" +
 	"\x05Greet\x12\x10.arus.peer.Empty\x1a\x13.arus.peer.Greeting\x122\n" +
 	"\x04Join\x12\x13.arus.stored.Broker\x1a\x15.arus.stored.Identity2\x87\x02\n" +
@@ -4480,7 +4711,7 @@ const file_peer_proto_rawDesc = "" +
 	"\x05Usurp\x12\x0f.arus.peer.Logs\x1a\x10.arus.peer.Empty\x12*\n" +
 	"\x04Stop\x12\x10.arus.peer.Empty\x1a\x10.arus.peer.Empty2J\n" +
 	"\x0eSessionService\x128\n" +
-	"\aControl\x12\x13.arus.peer.Commands\x1a\x18.arus.v1.ControlResponse2\x84\x04\n" +
+	"\aControl\x12\x13.arus.peer.Commands\x1a\x18.arus.v1.ControlResponse2\xc1\x04\n" +
 	"\fGroupService\x12>\n" +
 	"\x06Attend\x12\x18.arus.peer.MemberCommand\x1a\x16.arus.peer.MemberEvent(\x010\x01\x122\n" +
 	"\fFollowTopics\x12\x10.arus.peer.Empty\x1a\x10.arus.peer.Empty\x12*\n" +
@@ -4488,7 +4719,8 @@ const file_peer_proto_rawDesc = "" +
 	"\tMendAhead\x12\x18.arus.peer.RecoveredEnds\x1a\x10.arus.peer.Empty\x12.\n" +
 	"\bBindings\x12\x0e.arus.v1.Topic\x1a\x12.arus.peer.Filters\x124\n" +
 	"\x0eForgetBindings\x12\x10.arus.peer.Empty\x1a\x10.arus.peer.Empty\x12=\n" +
-	"\x06Expire\x12\x18.arus.peer.ExpireRequest\x1a\x19.arus.peer.ExpireResponse\x12:\n" +
+	"\x06Expire\x12\x18.arus.peer.ExpireRequest\x1a\x19.arus.peer.ExpireResponse\x12;\n" +
+	"\vCompactable\x12\x15.arus.peer.LogOffsets\x1a\x15.arus.peer.LogOffsets\x12:\n" +
 	"\x05Holds\x12\x17.arus.peer.HoldsRequest\x1a\x18.arus.peer.HoldsResponse\x12:\n" +
 	"\x05Kafka\x12\x17.arus.peer.KafkaRequest\x1a\x18.arus.peer.KafkaResponseB+Z)github.com/arusmq/arus/replication/peerpbb\x06proto3"
 
@@ -4504,227 +4736,247 @@ func file_peer_proto_rawDescGZIP() []byte {
 	return file_peer_proto_rawDescData
 }
 
-var file_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 55)
+var file_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 60)
 var file_peer_proto_goTypes = []any{
 	(*Empty)(nil),                   // 0: arus.peer.Empty
 	(*Packet)(nil),                  // 1: arus.peer.Packet
 	(*Heartbeat)(nil),               // 2: arus.peer.Heartbeat
 	(*Envelope)(nil),                // 3: arus.peer.Envelope
 	(*Piece)(nil),                   // 4: arus.peer.Piece
-	(*LookupRequest)(nil),           // 5: arus.peer.LookupRequest
-	(*LookupResponse)(nil),          // 6: arus.peer.LookupResponse
-	(*LogPosition)(nil),             // 7: arus.peer.LogPosition
-	(*AppendRequest)(nil),           // 8: arus.peer.AppendRequest
-	(*Write)(nil),                   // 9: arus.peer.Write
-	(*AppendResponse)(nil),          // 10: arus.peer.AppendResponse
-	(*Written)(nil),                 // 11: arus.peer.Written
-	(*CloseProducersRequest)(nil),   // 12: arus.peer.CloseProducersRequest
-	(*ReadRequest)(nil),             // 13: arus.peer.ReadRequest
-	(*ReadResponse)(nil),            // 14: arus.peer.ReadResponse
-	(*Greeting)(nil),                // 15: arus.peer.Greeting
-	(*Decision)(nil),                // 16: arus.peer.Decision
-	(*ConfigEdit)(nil),              // 17: arus.peer.ConfigEdit
-	(*Admit)(nil),                   // 18: arus.peer.Admit
-	(*Report)(nil),                  // 19: arus.peer.Report
-	(*Damage)(nil),                  // 20: arus.peer.Damage
-	(*WriteOff)(nil),                // 21: arus.peer.WriteOff
-	(*Decided)(nil),                 // 22: arus.peer.Decided
-	(*SurveyRequest)(nil),           // 23: arus.peer.SurveyRequest
-	(*SurveyResponse)(nil),          // 24: arus.peer.SurveyResponse
-	(*ReplicaStatus)(nil),           // 25: arus.peer.ReplicaStatus
-	(*Logs)(nil),                    // 26: arus.peer.Logs
-	(*Commands)(nil),                // 27: arus.peer.Commands
-	(*KafkaRequest)(nil),            // 28: arus.peer.KafkaRequest
-	(*KafkaResponse)(nil),           // 29: arus.peer.KafkaResponse
-	(*RecoveredEnds)(nil),           // 30: arus.peer.RecoveredEnds
-	(*Filters)(nil),                 // 31: arus.peer.Filters
-	(*MemberCommand)(nil),           // 32: arus.peer.MemberCommand
-	(*Fails)(nil),                   // 33: arus.peer.Fails
-	(*Uncommitted)(nil),             // 34: arus.peer.Uncommitted
-	(*Join)(nil),                    // 35: arus.peer.Join
-	(*Settle)(nil),                  // 36: arus.peer.Settle
-	(*Seek)(nil),                    // 37: arus.peer.Seek
-	(*MemberEvent)(nil),             // 38: arus.peer.MemberEvent
-	(*Assigned)(nil),                // 39: arus.peer.Assigned
-	(*Joined)(nil),                  // 40: arus.peer.Joined
-	(*Granted)(nil),                 // 41: arus.peer.Granted
-	(*Assignment)(nil),              // 42: arus.peer.Assignment
-	(*ExpireRequest)(nil),           // 43: arus.peer.ExpireRequest
-	(*Expired)(nil),                 // 44: arus.peer.Expired
-	(*ExpireResponse)(nil),          // 45: arus.peer.ExpireResponse
-	(*HoldsRequest)(nil),            // 46: arus.peer.HoldsRequest
-	(*HoldsResponse)(nil),           // 47: arus.peer.HoldsResponse
-	nil,                             // 48: arus.peer.Report.MembersEntry
-	nil,                             // 49: arus.peer.Report.DamagedEntry
-	nil,                             // 50: arus.peer.WriteOff.EmptyEntry
-	nil,                             // 51: arus.peer.RecoveredEnds.OffsetsEntry
-	nil,                             // 52: arus.peer.Join.ResumeEntry
-	nil,                             // 53: arus.peer.MemberEvent.RefusalsEntry
-	nil,                             // 54: arus.peer.Assigned.FiltersEntry
-	(*stored.BootChain)(nil),        // 55: arus.stored.BootChain
-	(*stored.Point)(nil),            // 56: arus.stored.Point
-	(*stored.StatePage)(nil),        // 57: arus.stored.StatePage
-	(*v1.Filter)(nil),               // 58: arus.v1.Filter
-	(*stored.Range)(nil),            // 59: arus.stored.Range
-	(*v1.Error)(nil),                // 60: arus.v1.Error
-	(*stored.ClosedProducer)(nil),   // 61: arus.stored.ClosedProducer
-	(*stored.Identity)(nil),         // 62: arus.stored.Identity
-	(*v1.Topic)(nil),                // 63: arus.v1.Topic
-	(*v1.AddBrokerRequest)(nil),     // 64: arus.v1.AddBrokerRequest
-	(*v1.RemoveBrokerRequest)(nil),  // 65: arus.v1.RemoveBrokerRequest
-	(*v1.ReplaceBrokerRequest)(nil), // 66: arus.v1.ReplaceBrokerRequest
-	(*stored.Broker)(nil),           // 67: arus.stored.Broker
-	(*v1.Traffic)(nil),              // 68: arus.v1.Traffic
-	(*v1.ControlRequest)(nil),       // 69: arus.v1.ControlRequest
-	(*v1.Offsets)(nil),              // 70: arus.v1.Offsets
-	(v1.GroupMode)(0),               // 71: arus.v1.GroupMode
-	(*v1.Position)(nil),             // 72: arus.v1.Position
-	(*v1.Holding)(nil),              // 73: arus.v1.Holding
-	(*v1.Gap)(nil),                  // 74: arus.v1.Gap
-	(*v1.Stalled)(nil),              // 75: arus.v1.Stalled
-	(*v1.TopicHold)(nil),            // 76: arus.v1.TopicHold
-	(*stored.Membership)(nil),       // 77: arus.stored.Membership
-	(*v1.ControlResponse)(nil),      // 78: arus.v1.ControlResponse
+	(*EraseRequest)(nil),            // 5: arus.peer.EraseRequest
+	(*LookupRequest)(nil),           // 6: arus.peer.LookupRequest
+	(*LookupResponse)(nil),          // 7: arus.peer.LookupResponse
+	(*LogPosition)(nil),             // 8: arus.peer.LogPosition
+	(*AppendRequest)(nil),           // 9: arus.peer.AppendRequest
+	(*Write)(nil),                   // 10: arus.peer.Write
+	(*AppendResponse)(nil),          // 11: arus.peer.AppendResponse
+	(*Written)(nil),                 // 12: arus.peer.Written
+	(*CloseProducersRequest)(nil),   // 13: arus.peer.CloseProducersRequest
+	(*ReadRequest)(nil),             // 14: arus.peer.ReadRequest
+	(*ReadResponse)(nil),            // 15: arus.peer.ReadResponse
+	(*Greeting)(nil),                // 16: arus.peer.Greeting
+	(*Decision)(nil),                // 17: arus.peer.Decision
+	(*Erased)(nil),                  // 18: arus.peer.Erased
+	(*ConfigEdit)(nil),              // 19: arus.peer.ConfigEdit
+	(*Admit)(nil),                   // 20: arus.peer.Admit
+	(*Report)(nil),                  // 21: arus.peer.Report
+	(*Damage)(nil),                  // 22: arus.peer.Damage
+	(*WriteOff)(nil),                // 23: arus.peer.WriteOff
+	(*Decided)(nil),                 // 24: arus.peer.Decided
+	(*SurveyRequest)(nil),           // 25: arus.peer.SurveyRequest
+	(*SurveyResponse)(nil),          // 26: arus.peer.SurveyResponse
+	(*ReplicaStatus)(nil),           // 27: arus.peer.ReplicaStatus
+	(*Logs)(nil),                    // 28: arus.peer.Logs
+	(*Commands)(nil),                // 29: arus.peer.Commands
+	(*KafkaRequest)(nil),            // 30: arus.peer.KafkaRequest
+	(*KafkaResponse)(nil),           // 31: arus.peer.KafkaResponse
+	(*RecoveredEnds)(nil),           // 32: arus.peer.RecoveredEnds
+	(*Filters)(nil),                 // 33: arus.peer.Filters
+	(*MemberCommand)(nil),           // 34: arus.peer.MemberCommand
+	(*Fails)(nil),                   // 35: arus.peer.Fails
+	(*Uncommitted)(nil),             // 36: arus.peer.Uncommitted
+	(*Join)(nil),                    // 37: arus.peer.Join
+	(*Settle)(nil),                  // 38: arus.peer.Settle
+	(*Seek)(nil),                    // 39: arus.peer.Seek
+	(*MemberEvent)(nil),             // 40: arus.peer.MemberEvent
+	(*Assigned)(nil),                // 41: arus.peer.Assigned
+	(*Joined)(nil),                  // 42: arus.peer.Joined
+	(*Granted)(nil),                 // 43: arus.peer.Granted
+	(*Assignment)(nil),              // 44: arus.peer.Assignment
+	(*ExpireRequest)(nil),           // 45: arus.peer.ExpireRequest
+	(*Expired)(nil),                 // 46: arus.peer.Expired
+	(*ExpireResponse)(nil),          // 47: arus.peer.ExpireResponse
+	(*LogOffsets)(nil),              // 48: arus.peer.LogOffsets
+	(*HoldsRequest)(nil),            // 49: arus.peer.HoldsRequest
+	(*HoldsResponse)(nil),           // 50: arus.peer.HoldsResponse
+	nil,                             // 51: arus.peer.Erased.PointsEntry
+	nil,                             // 52: arus.peer.Report.MembersEntry
+	nil,                             // 53: arus.peer.Report.DamagedEntry
+	nil,                             // 54: arus.peer.WriteOff.EmptyEntry
+	nil,                             // 55: arus.peer.RecoveredEnds.OffsetsEntry
+	nil,                             // 56: arus.peer.Join.ResumeEntry
+	nil,                             // 57: arus.peer.MemberEvent.RefusalsEntry
+	nil,                             // 58: arus.peer.Assigned.FiltersEntry
+	nil,                             // 59: arus.peer.LogOffsets.OffsetsEntry
+	(*stored.BootChain)(nil),        // 60: arus.stored.BootChain
+	(*stored.Point)(nil),            // 61: arus.stored.Point
+	(*stored.StatePage)(nil),        // 62: arus.stored.StatePage
+	(*stored.Erasure)(nil),          // 63: arus.stored.Erasure
+	(*v1.Filter)(nil),               // 64: arus.v1.Filter
+	(*stored.Range)(nil),            // 65: arus.stored.Range
+	(*v1.Error)(nil),                // 66: arus.v1.Error
+	(*stored.ClosedProducer)(nil),   // 67: arus.stored.ClosedProducer
+	(*stored.Identity)(nil),         // 68: arus.stored.Identity
+	(*v1.Topic)(nil),                // 69: arus.v1.Topic
+	(*v1.AddBrokerRequest)(nil),     // 70: arus.v1.AddBrokerRequest
+	(*v1.RemoveBrokerRequest)(nil),  // 71: arus.v1.RemoveBrokerRequest
+	(*v1.ReplaceBrokerRequest)(nil), // 72: arus.v1.ReplaceBrokerRequest
+	(*stored.Broker)(nil),           // 73: arus.stored.Broker
+	(*v1.Traffic)(nil),              // 74: arus.v1.Traffic
+	(*v1.ControlRequest)(nil),       // 75: arus.v1.ControlRequest
+	(*v1.Offsets)(nil),              // 76: arus.v1.Offsets
+	(v1.GroupMode)(0),               // 77: arus.v1.GroupMode
+	(*v1.Position)(nil),             // 78: arus.v1.Position
+	(*v1.Holding)(nil),              // 79: arus.v1.Holding
+	(*v1.Gap)(nil),                  // 80: arus.v1.Gap
+	(*v1.Stalled)(nil),              // 81: arus.v1.Stalled
+	(*v1.TopicHold)(nil),            // 82: arus.v1.TopicHold
+	(*stored.Membership)(nil),       // 83: arus.stored.Membership
+	(*v1.ControlResponse)(nil),      // 84: arus.v1.ControlResponse
 }
 var file_peer_proto_depIdxs = []int32{
 	3,   // 0: arus.peer.Packet.envelopes:type_name -> arus.peer.Envelope
 	2,   // 1: arus.peer.Packet.heartbeat:type_name -> arus.peer.Heartbeat
-	55,  // 2: arus.peer.Packet.boot_chain:type_name -> arus.stored.BootChain
-	56,  // 3: arus.peer.Envelope.end:type_name -> arus.stored.Point
-	57,  // 4: arus.peer.Envelope.page:type_name -> arus.stored.StatePage
-	0,   // 5: arus.peer.LookupRequest.earliest:type_name -> arus.peer.Empty
-	0,   // 6: arus.peer.LookupRequest.latest:type_name -> arus.peer.Empty
-	0,   // 7: arus.peer.LookupRequest.max_time:type_name -> arus.peer.Empty
-	58,  // 8: arus.peer.LookupRequest.filters:type_name -> arus.v1.Filter
-	59,  // 9: arus.peer.LookupResponse.bounds:type_name -> arus.stored.Range
-	9,   // 10: arus.peer.AppendRequest.writes:type_name -> arus.peer.Write
-	60,  // 11: arus.peer.Write.refusal:type_name -> arus.v1.Error
-	11,  // 12: arus.peer.AppendResponse.results:type_name -> arus.peer.Written
-	60,  // 13: arus.peer.Written.error:type_name -> arus.v1.Error
-	61,  // 14: arus.peer.CloseProducersRequest.producers:type_name -> arus.stored.ClosedProducer
-	59,  // 15: arus.peer.ReadResponse.bounds:type_name -> arus.stored.Range
-	62,  // 16: arus.peer.Greeting.identity:type_name -> arus.stored.Identity
-	63,  // 17: arus.peer.Decision.create_topic:type_name -> arus.v1.Topic
-	63,  // 18: arus.peer.Decision.update_topic:type_name -> arus.v1.Topic
-	64,  // 19: arus.peer.Decision.add:type_name -> arus.v1.AddBrokerRequest
-	65,  // 20: arus.peer.Decision.remove:type_name -> arus.v1.RemoveBrokerRequest
-	66,  // 21: arus.peer.Decision.replace:type_name -> arus.v1.ReplaceBrokerRequest
-	18,  // 22: arus.peer.Decision.admit:type_name -> arus.peer.Admit
-	19,  // 23: arus.peer.Decision.report:type_name -> arus.peer.Report
-	21,  // 24: arus.peer.Decision.write_off:type_name -> arus.peer.WriteOff
-	17,  // 25: arus.peer.Decision.kafka_edits:type_name -> arus.peer.ConfigEdit
-	67,  // 26: arus.peer.Admit.broker:type_name -> arus.stored.Broker
-	67,  // 27: arus.peer.Report.broker:type_name -> arus.stored.Broker
-	48,  // 28: arus.peer.Report.members:type_name -> arus.peer.Report.MembersEntry
-	49,  // 29: arus.peer.Report.damaged:type_name -> arus.peer.Report.DamagedEntry
-	50,  // 30: arus.peer.WriteOff.empty:type_name -> arus.peer.WriteOff.EmptyEntry
-	63,  // 31: arus.peer.Decided.topic:type_name -> arus.v1.Topic
-	25,  // 32: arus.peer.SurveyResponse.replicas:type_name -> arus.peer.ReplicaStatus
-	68,  // 33: arus.peer.SurveyResponse.traffic:type_name -> arus.v1.Traffic
-	60,  // 34: arus.peer.ReplicaStatus.error:type_name -> arus.v1.Error
-	59,  // 35: arus.peer.ReplicaStatus.bounds:type_name -> arus.stored.Range
-	69,  // 36: arus.peer.Commands.request:type_name -> arus.v1.ControlRequest
-	60,  // 37: arus.peer.KafkaResponse.error:type_name -> arus.v1.Error
-	51,  // 38: arus.peer.RecoveredEnds.offsets:type_name -> arus.peer.RecoveredEnds.OffsetsEntry
-	58,  // 39: arus.peer.Filters.filters:type_name -> arus.v1.Filter
-	35,  // 40: arus.peer.MemberCommand.join:type_name -> arus.peer.Join
-	36,  // 41: arus.peer.MemberCommand.commit:type_name -> arus.peer.Settle
-	36,  // 42: arus.peer.MemberCommand.fail:type_name -> arus.peer.Settle
-	37,  // 43: arus.peer.MemberCommand.seek:type_name -> arus.peer.Seek
-	0,   // 44: arus.peer.MemberCommand.leave:type_name -> arus.peer.Empty
-	70,  // 45: arus.peer.MemberCommand.ack:type_name -> arus.v1.Offsets
-	70,  // 46: arus.peer.MemberCommand.extend:type_name -> arus.v1.Offsets
-	70,  // 47: arus.peer.MemberCommand.return:type_name -> arus.v1.Offsets
-	70,  // 48: arus.peer.MemberCommand.unreadable:type_name -> arus.v1.Offsets
-	0,   // 49: arus.peer.MemberCommand.retire:type_name -> arus.peer.Empty
-	0,   // 50: arus.peer.MemberCommand.client_lost:type_name -> arus.peer.Empty
-	33,  // 51: arus.peer.MemberCommand.fails:type_name -> arus.peer.Fails
-	34,  // 52: arus.peer.MemberCommand.uncommitted:type_name -> arus.peer.Uncommitted
-	36,  // 53: arus.peer.Fails.fails:type_name -> arus.peer.Settle
-	71,  // 54: arus.peer.Join.mode:type_name -> arus.v1.GroupMode
-	72,  // 55: arus.peer.Join.start:type_name -> arus.v1.Position
-	52,  // 56: arus.peer.Join.resume:type_name -> arus.peer.Join.ResumeEntry
-	73,  // 57: arus.peer.Join.holding:type_name -> arus.v1.Holding
-	39,  // 58: arus.peer.MemberEvent.assigned:type_name -> arus.peer.Assigned
-	0,   // 59: arus.peer.MemberEvent.dismissed:type_name -> arus.peer.Empty
-	40,  // 60: arus.peer.MemberEvent.joined:type_name -> arus.peer.Joined
-	41,  // 61: arus.peer.MemberEvent.granted:type_name -> arus.peer.Granted
-	74,  // 62: arus.peer.MemberEvent.gap:type_name -> arus.v1.Gap
-	75,  // 63: arus.peer.MemberEvent.stalled:type_name -> arus.v1.Stalled
-	0,   // 64: arus.peer.MemberEvent.retired:type_name -> arus.peer.Empty
-	60,  // 65: arus.peer.MemberEvent.error:type_name -> arus.v1.Error
-	53,  // 66: arus.peer.MemberEvent.refusals:type_name -> arus.peer.MemberEvent.RefusalsEntry
-	42,  // 67: arus.peer.Assigned.assignments:type_name -> arus.peer.Assignment
-	54,  // 68: arus.peer.Assigned.filters:type_name -> arus.peer.Assigned.FiltersEntry
-	70,  // 69: arus.peer.Joined.held:type_name -> arus.v1.Offsets
-	44,  // 70: arus.peer.ExpireRequest.partitions:type_name -> arus.peer.Expired
-	59,  // 71: arus.peer.HoldsRequest.bounds:type_name -> arus.stored.Range
-	76,  // 72: arus.peer.HoldsResponse.holds:type_name -> arus.v1.TopicHold
-	77,  // 73: arus.peer.Report.MembersEntry.value:type_name -> arus.stored.Membership
-	20,  // 74: arus.peer.Report.DamagedEntry.value:type_name -> arus.peer.Damage
-	60,  // 75: arus.peer.MemberEvent.RefusalsEntry.value:type_name -> arus.v1.Error
-	31,  // 76: arus.peer.Assigned.FiltersEntry.value:type_name -> arus.peer.Filters
-	1,   // 77: arus.peer.LinkService.Send:input_type -> arus.peer.Packet
-	4,   // 78: arus.peer.LinkService.SendSnapshot:input_type -> arus.peer.Piece
-	8,   // 79: arus.peer.ReplicaService.Append:input_type -> arus.peer.AppendRequest
-	12,  // 80: arus.peer.ReplicaService.CloseProducers:input_type -> arus.peer.CloseProducersRequest
-	7,   // 81: arus.peer.ReplicaService.Trim:input_type -> arus.peer.LogPosition
-	7,   // 82: arus.peer.ReplicaService.Bounds:input_type -> arus.peer.LogPosition
-	7,   // 83: arus.peer.ReplicaService.Await:input_type -> arus.peer.LogPosition
-	13,  // 84: arus.peer.ReplicaService.Read:input_type -> arus.peer.ReadRequest
-	7,   // 85: arus.peer.ReplicaService.OffsetAt:input_type -> arus.peer.LogPosition
-	7,   // 86: arus.peer.ReplicaService.TimeAt:input_type -> arus.peer.LogPosition
-	5,   // 87: arus.peer.ReplicaService.Lookup:input_type -> arus.peer.LookupRequest
-	0,   // 88: arus.peer.DoorService.Greet:input_type -> arus.peer.Empty
-	67,  // 89: arus.peer.DoorService.Join:input_type -> arus.stored.Broker
-	16,  // 90: arus.peer.NodeService.Decide:input_type -> arus.peer.Decision
-	22,  // 91: arus.peer.NodeService.Follow:input_type -> arus.peer.Decided
-	23,  // 92: arus.peer.NodeService.Survey:input_type -> arus.peer.SurveyRequest
-	26,  // 93: arus.peer.NodeService.Usurp:input_type -> arus.peer.Logs
-	0,   // 94: arus.peer.NodeService.Stop:input_type -> arus.peer.Empty
-	27,  // 95: arus.peer.SessionService.Control:input_type -> arus.peer.Commands
-	32,  // 96: arus.peer.GroupService.Attend:input_type -> arus.peer.MemberCommand
-	0,   // 97: arus.peer.GroupService.FollowTopics:input_type -> arus.peer.Empty
-	0,   // 98: arus.peer.GroupService.Mend:input_type -> arus.peer.Empty
-	30,  // 99: arus.peer.GroupService.MendAhead:input_type -> arus.peer.RecoveredEnds
-	63,  // 100: arus.peer.GroupService.Bindings:input_type -> arus.v1.Topic
-	0,   // 101: arus.peer.GroupService.ForgetBindings:input_type -> arus.peer.Empty
-	43,  // 102: arus.peer.GroupService.Expire:input_type -> arus.peer.ExpireRequest
-	46,  // 103: arus.peer.GroupService.Holds:input_type -> arus.peer.HoldsRequest
-	28,  // 104: arus.peer.GroupService.Kafka:input_type -> arus.peer.KafkaRequest
-	0,   // 105: arus.peer.LinkService.Send:output_type -> arus.peer.Empty
-	0,   // 106: arus.peer.LinkService.SendSnapshot:output_type -> arus.peer.Empty
-	10,  // 107: arus.peer.ReplicaService.Append:output_type -> arus.peer.AppendResponse
-	0,   // 108: arus.peer.ReplicaService.CloseProducers:output_type -> arus.peer.Empty
-	0,   // 109: arus.peer.ReplicaService.Trim:output_type -> arus.peer.Empty
-	59,  // 110: arus.peer.ReplicaService.Bounds:output_type -> arus.stored.Range
-	59,  // 111: arus.peer.ReplicaService.Await:output_type -> arus.stored.Range
-	14,  // 112: arus.peer.ReplicaService.Read:output_type -> arus.peer.ReadResponse
-	7,   // 113: arus.peer.ReplicaService.OffsetAt:output_type -> arus.peer.LogPosition
-	7,   // 114: arus.peer.ReplicaService.TimeAt:output_type -> arus.peer.LogPosition
-	6,   // 115: arus.peer.ReplicaService.Lookup:output_type -> arus.peer.LookupResponse
-	15,  // 116: arus.peer.DoorService.Greet:output_type -> arus.peer.Greeting
-	62,  // 117: arus.peer.DoorService.Join:output_type -> arus.stored.Identity
-	22,  // 118: arus.peer.NodeService.Decide:output_type -> arus.peer.Decided
-	0,   // 119: arus.peer.NodeService.Follow:output_type -> arus.peer.Empty
-	24,  // 120: arus.peer.NodeService.Survey:output_type -> arus.peer.SurveyResponse
-	0,   // 121: arus.peer.NodeService.Usurp:output_type -> arus.peer.Empty
-	0,   // 122: arus.peer.NodeService.Stop:output_type -> arus.peer.Empty
-	78,  // 123: arus.peer.SessionService.Control:output_type -> arus.v1.ControlResponse
-	38,  // 124: arus.peer.GroupService.Attend:output_type -> arus.peer.MemberEvent
-	0,   // 125: arus.peer.GroupService.FollowTopics:output_type -> arus.peer.Empty
-	0,   // 126: arus.peer.GroupService.Mend:output_type -> arus.peer.Empty
-	0,   // 127: arus.peer.GroupService.MendAhead:output_type -> arus.peer.Empty
-	31,  // 128: arus.peer.GroupService.Bindings:output_type -> arus.peer.Filters
-	0,   // 129: arus.peer.GroupService.ForgetBindings:output_type -> arus.peer.Empty
-	45,  // 130: arus.peer.GroupService.Expire:output_type -> arus.peer.ExpireResponse
-	47,  // 131: arus.peer.GroupService.Holds:output_type -> arus.peer.HoldsResponse
-	29,  // 132: arus.peer.GroupService.Kafka:output_type -> arus.peer.KafkaResponse
-	105, // [105:133] is the sub-list for method output_type
-	77,  // [77:105] is the sub-list for method input_type
-	77,  // [77:77] is the sub-list for extension type_name
-	77,  // [77:77] is the sub-list for extension extendee
-	0,   // [0:77] is the sub-list for field type_name
+	60,  // 2: arus.peer.Packet.boot_chain:type_name -> arus.stored.BootChain
+	61,  // 3: arus.peer.Envelope.end:type_name -> arus.stored.Point
+	62,  // 4: arus.peer.Envelope.page:type_name -> arus.stored.StatePage
+	63,  // 5: arus.peer.EraseRequest.erasure:type_name -> arus.stored.Erasure
+	0,   // 6: arus.peer.LookupRequest.earliest:type_name -> arus.peer.Empty
+	0,   // 7: arus.peer.LookupRequest.latest:type_name -> arus.peer.Empty
+	0,   // 8: arus.peer.LookupRequest.max_time:type_name -> arus.peer.Empty
+	64,  // 9: arus.peer.LookupRequest.filters:type_name -> arus.v1.Filter
+	65,  // 10: arus.peer.LookupResponse.bounds:type_name -> arus.stored.Range
+	10,  // 11: arus.peer.AppendRequest.writes:type_name -> arus.peer.Write
+	66,  // 12: arus.peer.Write.refusal:type_name -> arus.v1.Error
+	12,  // 13: arus.peer.AppendResponse.results:type_name -> arus.peer.Written
+	66,  // 14: arus.peer.Written.error:type_name -> arus.v1.Error
+	67,  // 15: arus.peer.CloseProducersRequest.producers:type_name -> arus.stored.ClosedProducer
+	61,  // 16: arus.peer.ReadRequest.erased:type_name -> arus.stored.Point
+	65,  // 17: arus.peer.ReadResponse.bounds:type_name -> arus.stored.Range
+	68,  // 18: arus.peer.Greeting.identity:type_name -> arus.stored.Identity
+	69,  // 19: arus.peer.Decision.create_topic:type_name -> arus.v1.Topic
+	69,  // 20: arus.peer.Decision.update_topic:type_name -> arus.v1.Topic
+	70,  // 21: arus.peer.Decision.add:type_name -> arus.v1.AddBrokerRequest
+	71,  // 22: arus.peer.Decision.remove:type_name -> arus.v1.RemoveBrokerRequest
+	72,  // 23: arus.peer.Decision.replace:type_name -> arus.v1.ReplaceBrokerRequest
+	20,  // 24: arus.peer.Decision.admit:type_name -> arus.peer.Admit
+	21,  // 25: arus.peer.Decision.report:type_name -> arus.peer.Report
+	23,  // 26: arus.peer.Decision.write_off:type_name -> arus.peer.WriteOff
+	18,  // 27: arus.peer.Decision.erased:type_name -> arus.peer.Erased
+	19,  // 28: arus.peer.Decision.kafka_edits:type_name -> arus.peer.ConfigEdit
+	51,  // 29: arus.peer.Erased.points:type_name -> arus.peer.Erased.PointsEntry
+	73,  // 30: arus.peer.Admit.broker:type_name -> arus.stored.Broker
+	73,  // 31: arus.peer.Report.broker:type_name -> arus.stored.Broker
+	52,  // 32: arus.peer.Report.members:type_name -> arus.peer.Report.MembersEntry
+	53,  // 33: arus.peer.Report.damaged:type_name -> arus.peer.Report.DamagedEntry
+	54,  // 34: arus.peer.WriteOff.empty:type_name -> arus.peer.WriteOff.EmptyEntry
+	69,  // 35: arus.peer.Decided.topic:type_name -> arus.v1.Topic
+	27,  // 36: arus.peer.SurveyResponse.replicas:type_name -> arus.peer.ReplicaStatus
+	74,  // 37: arus.peer.SurveyResponse.traffic:type_name -> arus.v1.Traffic
+	66,  // 38: arus.peer.ReplicaStatus.error:type_name -> arus.v1.Error
+	65,  // 39: arus.peer.ReplicaStatus.bounds:type_name -> arus.stored.Range
+	61,  // 40: arus.peer.ReplicaStatus.erased:type_name -> arus.stored.Point
+	66,  // 41: arus.peer.ReplicaStatus.cleaning_error:type_name -> arus.v1.Error
+	75,  // 42: arus.peer.Commands.request:type_name -> arus.v1.ControlRequest
+	66,  // 43: arus.peer.KafkaResponse.error:type_name -> arus.v1.Error
+	55,  // 44: arus.peer.RecoveredEnds.offsets:type_name -> arus.peer.RecoveredEnds.OffsetsEntry
+	64,  // 45: arus.peer.Filters.filters:type_name -> arus.v1.Filter
+	37,  // 46: arus.peer.MemberCommand.join:type_name -> arus.peer.Join
+	38,  // 47: arus.peer.MemberCommand.commit:type_name -> arus.peer.Settle
+	38,  // 48: arus.peer.MemberCommand.fail:type_name -> arus.peer.Settle
+	39,  // 49: arus.peer.MemberCommand.seek:type_name -> arus.peer.Seek
+	0,   // 50: arus.peer.MemberCommand.leave:type_name -> arus.peer.Empty
+	76,  // 51: arus.peer.MemberCommand.ack:type_name -> arus.v1.Offsets
+	76,  // 52: arus.peer.MemberCommand.extend:type_name -> arus.v1.Offsets
+	76,  // 53: arus.peer.MemberCommand.return:type_name -> arus.v1.Offsets
+	76,  // 54: arus.peer.MemberCommand.unreadable:type_name -> arus.v1.Offsets
+	0,   // 55: arus.peer.MemberCommand.retire:type_name -> arus.peer.Empty
+	0,   // 56: arus.peer.MemberCommand.client_lost:type_name -> arus.peer.Empty
+	35,  // 57: arus.peer.MemberCommand.fails:type_name -> arus.peer.Fails
+	36,  // 58: arus.peer.MemberCommand.uncommitted:type_name -> arus.peer.Uncommitted
+	38,  // 59: arus.peer.Fails.fails:type_name -> arus.peer.Settle
+	77,  // 60: arus.peer.Join.mode:type_name -> arus.v1.GroupMode
+	78,  // 61: arus.peer.Join.start:type_name -> arus.v1.Position
+	56,  // 62: arus.peer.Join.resume:type_name -> arus.peer.Join.ResumeEntry
+	79,  // 63: arus.peer.Join.holding:type_name -> arus.v1.Holding
+	41,  // 64: arus.peer.MemberEvent.assigned:type_name -> arus.peer.Assigned
+	0,   // 65: arus.peer.MemberEvent.dismissed:type_name -> arus.peer.Empty
+	42,  // 66: arus.peer.MemberEvent.joined:type_name -> arus.peer.Joined
+	43,  // 67: arus.peer.MemberEvent.granted:type_name -> arus.peer.Granted
+	80,  // 68: arus.peer.MemberEvent.gap:type_name -> arus.v1.Gap
+	81,  // 69: arus.peer.MemberEvent.stalled:type_name -> arus.v1.Stalled
+	0,   // 70: arus.peer.MemberEvent.retired:type_name -> arus.peer.Empty
+	66,  // 71: arus.peer.MemberEvent.error:type_name -> arus.v1.Error
+	57,  // 72: arus.peer.MemberEvent.refusals:type_name -> arus.peer.MemberEvent.RefusalsEntry
+	44,  // 73: arus.peer.Assigned.assignments:type_name -> arus.peer.Assignment
+	58,  // 74: arus.peer.Assigned.filters:type_name -> arus.peer.Assigned.FiltersEntry
+	76,  // 75: arus.peer.Joined.held:type_name -> arus.v1.Offsets
+	46,  // 76: arus.peer.ExpireRequest.partitions:type_name -> arus.peer.Expired
+	59,  // 77: arus.peer.LogOffsets.offsets:type_name -> arus.peer.LogOffsets.OffsetsEntry
+	65,  // 78: arus.peer.HoldsRequest.bounds:type_name -> arus.stored.Range
+	82,  // 79: arus.peer.HoldsResponse.holds:type_name -> arus.v1.TopicHold
+	61,  // 80: arus.peer.Erased.PointsEntry.value:type_name -> arus.stored.Point
+	83,  // 81: arus.peer.Report.MembersEntry.value:type_name -> arus.stored.Membership
+	22,  // 82: arus.peer.Report.DamagedEntry.value:type_name -> arus.peer.Damage
+	66,  // 83: arus.peer.MemberEvent.RefusalsEntry.value:type_name -> arus.v1.Error
+	33,  // 84: arus.peer.Assigned.FiltersEntry.value:type_name -> arus.peer.Filters
+	1,   // 85: arus.peer.LinkService.Send:input_type -> arus.peer.Packet
+	4,   // 86: arus.peer.LinkService.SendSnapshot:input_type -> arus.peer.Piece
+	9,   // 87: arus.peer.ReplicaService.Append:input_type -> arus.peer.AppendRequest
+	13,  // 88: arus.peer.ReplicaService.CloseProducers:input_type -> arus.peer.CloseProducersRequest
+	8,   // 89: arus.peer.ReplicaService.Trim:input_type -> arus.peer.LogPosition
+	8,   // 90: arus.peer.ReplicaService.Bounds:input_type -> arus.peer.LogPosition
+	8,   // 91: arus.peer.ReplicaService.Await:input_type -> arus.peer.LogPosition
+	14,  // 92: arus.peer.ReplicaService.Read:input_type -> arus.peer.ReadRequest
+	8,   // 93: arus.peer.ReplicaService.OffsetAt:input_type -> arus.peer.LogPosition
+	8,   // 94: arus.peer.ReplicaService.TimeAt:input_type -> arus.peer.LogPosition
+	6,   // 95: arus.peer.ReplicaService.Lookup:input_type -> arus.peer.LookupRequest
+	8,   // 96: arus.peer.ReplicaService.Compact:input_type -> arus.peer.LogPosition
+	5,   // 97: arus.peer.ReplicaService.Erase:input_type -> arus.peer.EraseRequest
+	0,   // 98: arus.peer.DoorService.Greet:input_type -> arus.peer.Empty
+	73,  // 99: arus.peer.DoorService.Join:input_type -> arus.stored.Broker
+	17,  // 100: arus.peer.NodeService.Decide:input_type -> arus.peer.Decision
+	24,  // 101: arus.peer.NodeService.Follow:input_type -> arus.peer.Decided
+	25,  // 102: arus.peer.NodeService.Survey:input_type -> arus.peer.SurveyRequest
+	28,  // 103: arus.peer.NodeService.Usurp:input_type -> arus.peer.Logs
+	0,   // 104: arus.peer.NodeService.Stop:input_type -> arus.peer.Empty
+	29,  // 105: arus.peer.SessionService.Control:input_type -> arus.peer.Commands
+	34,  // 106: arus.peer.GroupService.Attend:input_type -> arus.peer.MemberCommand
+	0,   // 107: arus.peer.GroupService.FollowTopics:input_type -> arus.peer.Empty
+	0,   // 108: arus.peer.GroupService.Mend:input_type -> arus.peer.Empty
+	32,  // 109: arus.peer.GroupService.MendAhead:input_type -> arus.peer.RecoveredEnds
+	69,  // 110: arus.peer.GroupService.Bindings:input_type -> arus.v1.Topic
+	0,   // 111: arus.peer.GroupService.ForgetBindings:input_type -> arus.peer.Empty
+	45,  // 112: arus.peer.GroupService.Expire:input_type -> arus.peer.ExpireRequest
+	48,  // 113: arus.peer.GroupService.Compactable:input_type -> arus.peer.LogOffsets
+	49,  // 114: arus.peer.GroupService.Holds:input_type -> arus.peer.HoldsRequest
+	30,  // 115: arus.peer.GroupService.Kafka:input_type -> arus.peer.KafkaRequest
+	0,   // 116: arus.peer.LinkService.Send:output_type -> arus.peer.Empty
+	0,   // 117: arus.peer.LinkService.SendSnapshot:output_type -> arus.peer.Empty
+	11,  // 118: arus.peer.ReplicaService.Append:output_type -> arus.peer.AppendResponse
+	0,   // 119: arus.peer.ReplicaService.CloseProducers:output_type -> arus.peer.Empty
+	0,   // 120: arus.peer.ReplicaService.Trim:output_type -> arus.peer.Empty
+	65,  // 121: arus.peer.ReplicaService.Bounds:output_type -> arus.stored.Range
+	65,  // 122: arus.peer.ReplicaService.Await:output_type -> arus.stored.Range
+	15,  // 123: arus.peer.ReplicaService.Read:output_type -> arus.peer.ReadResponse
+	8,   // 124: arus.peer.ReplicaService.OffsetAt:output_type -> arus.peer.LogPosition
+	8,   // 125: arus.peer.ReplicaService.TimeAt:output_type -> arus.peer.LogPosition
+	7,   // 126: arus.peer.ReplicaService.Lookup:output_type -> arus.peer.LookupResponse
+	8,   // 127: arus.peer.ReplicaService.Compact:output_type -> arus.peer.LogPosition
+	61,  // 128: arus.peer.ReplicaService.Erase:output_type -> arus.stored.Point
+	16,  // 129: arus.peer.DoorService.Greet:output_type -> arus.peer.Greeting
+	68,  // 130: arus.peer.DoorService.Join:output_type -> arus.stored.Identity
+	24,  // 131: arus.peer.NodeService.Decide:output_type -> arus.peer.Decided
+	0,   // 132: arus.peer.NodeService.Follow:output_type -> arus.peer.Empty
+	26,  // 133: arus.peer.NodeService.Survey:output_type -> arus.peer.SurveyResponse
+	0,   // 134: arus.peer.NodeService.Usurp:output_type -> arus.peer.Empty
+	0,   // 135: arus.peer.NodeService.Stop:output_type -> arus.peer.Empty
+	84,  // 136: arus.peer.SessionService.Control:output_type -> arus.v1.ControlResponse
+	40,  // 137: arus.peer.GroupService.Attend:output_type -> arus.peer.MemberEvent
+	0,   // 138: arus.peer.GroupService.FollowTopics:output_type -> arus.peer.Empty
+	0,   // 139: arus.peer.GroupService.Mend:output_type -> arus.peer.Empty
+	0,   // 140: arus.peer.GroupService.MendAhead:output_type -> arus.peer.Empty
+	33,  // 141: arus.peer.GroupService.Bindings:output_type -> arus.peer.Filters
+	0,   // 142: arus.peer.GroupService.ForgetBindings:output_type -> arus.peer.Empty
+	47,  // 143: arus.peer.GroupService.Expire:output_type -> arus.peer.ExpireResponse
+	48,  // 144: arus.peer.GroupService.Compactable:output_type -> arus.peer.LogOffsets
+	50,  // 145: arus.peer.GroupService.Holds:output_type -> arus.peer.HoldsResponse
+	31,  // 146: arus.peer.GroupService.Kafka:output_type -> arus.peer.KafkaResponse
+	116, // [116:147] is the sub-list for method output_type
+	85,  // [85:116] is the sub-list for method input_type
+	85,  // [85:85] is the sub-list for extension type_name
+	85,  // [85:85] is the sub-list for extension extendee
+	0,   // [0:85] is the sub-list for field type_name
 }
 
 func init() { file_peer_proto_init() }
@@ -4732,15 +4984,15 @@ func file_peer_proto_init() {
 	if File_peer_proto != nil {
 		return
 	}
-	file_peer_proto_msgTypes[5].OneofWrappers = []any{
+	file_peer_proto_msgTypes[6].OneofWrappers = []any{
 		(*LookupRequest_Earliest)(nil),
 		(*LookupRequest_Latest)(nil),
 		(*LookupRequest_EndOfTerm)(nil),
 		(*LookupRequest_TimeMs)(nil),
 		(*LookupRequest_MaxTime)(nil),
 	}
-	file_peer_proto_msgTypes[9].OneofWrappers = []any{}
-	file_peer_proto_msgTypes[16].OneofWrappers = []any{
+	file_peer_proto_msgTypes[10].OneofWrappers = []any{}
+	file_peer_proto_msgTypes[17].OneofWrappers = []any{
 		(*Decision_CreateTopic)(nil),
 		(*Decision_UpdateTopic)(nil),
 		(*Decision_DeleteTopic)(nil),
@@ -4750,8 +5002,9 @@ func file_peer_proto_init() {
 		(*Decision_Admit)(nil),
 		(*Decision_Report)(nil),
 		(*Decision_WriteOff)(nil),
+		(*Decision_Erased)(nil),
 	}
-	file_peer_proto_msgTypes[32].OneofWrappers = []any{
+	file_peer_proto_msgTypes[34].OneofWrappers = []any{
 		(*MemberCommand_Join)(nil),
 		(*MemberCommand_Commit)(nil),
 		(*MemberCommand_Fail)(nil),
@@ -4767,8 +5020,8 @@ func file_peer_proto_init() {
 		(*MemberCommand_ClientLost)(nil),
 		(*MemberCommand_Fails)(nil),
 	}
-	file_peer_proto_msgTypes[36].OneofWrappers = []any{}
-	file_peer_proto_msgTypes[38].OneofWrappers = []any{
+	file_peer_proto_msgTypes[38].OneofWrappers = []any{}
+	file_peer_proto_msgTypes[40].OneofWrappers = []any{
 		(*MemberEvent_Reply)(nil),
 		(*MemberEvent_Assigned)(nil),
 		(*MemberEvent_Revoking)(nil),
@@ -4787,7 +5040,7 @@ func file_peer_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_peer_proto_rawDesc), len(file_peer_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   55,
+			NumMessages:   60,
 			NumExtensions: 0,
 			NumServices:   6,
 		},

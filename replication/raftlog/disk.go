@@ -81,7 +81,7 @@ func (d Disk) Open(spec Spec) (*Storage, error) {
 			err = s.load()
 		}
 	default:
-		err = s.load()
+		err = errors.Join(d.Store.DiscardCopy(spec.Folder), s.load())
 	}
 	s.released.Store(s.checkpoint.GetIndex())
 	return s, err
@@ -133,7 +133,7 @@ func (s *Storage) load() error {
 	}
 	s.log.Store(log)
 	s.members.Store(members)
-	applied, start, end := s.checkpoint.GetIndex(), log.Start(), log.End()
+	applied, start, end := s.checkpoint.GetIndex(), log.TailStart(), log.End()
 	if applied < start.Index || applied > end.Index || end.Term > s.hard.GetTerm() {
 		return Lossf("the folder %s (entries %d to %d) does not match the broker's state (entry %d); "+
 			"restore the whole data folder from one backup", s.folderName(), start.Index, end.Index, applied)
@@ -144,7 +144,7 @@ func (s *Storage) load() error {
 // Remove deletes a replica's files and then its state. A crash in between leaves a replica that
 // fails to open, so it is never mistaken for a new one.
 func (d Disk) Remove(folder partitions.ID) error {
-	if err := d.Store.Remove(folder); err != nil {
+	if err := errors.Join(d.Store.DiscardCopy(folder), d.Store.Remove(folder)); err != nil {
 		return err
 	}
 	return stored.Replace(d.DB, pebble.Sync, Key(folder))

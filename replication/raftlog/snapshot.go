@@ -15,7 +15,7 @@ import (
 
 // Snapshot implements raft.Storage. Raft calls it under the group's lock, so it returns only a
 // placeholder. Capture makes the snapshot that is sent.
-func (s *Storage) Snapshot() (*raftpb.Snapshot, error) { return s.describe(s.Log().Start()), nil }
+func (s *Storage) Snapshot() (*raftpb.Snapshot, error) { return s.describe(s.Log().TailStart()), nil }
 
 // describe returns a snapshot's metadata. The metadata has the current membership, and not the one
 // as of start, because a replica refuses a snapshot in which it is not a member.
@@ -32,6 +32,8 @@ type Capture struct {
 	content  *stored.Snapshot
 	state    *pebble.Snapshot
 	prefix   []byte
+	history  *partitions.History // nil unless the state machine has added one
+	note     func(error) error   // Storage.Note
 }
 
 // Capture begins a snapshot that replaces the entries up to start. It has the state machine's keys
@@ -40,12 +42,13 @@ func (s *Storage) Capture(start partitions.Point, c *stored.Checkpoint) *Capture
 	return &Capture{
 		snapshot: s.describe(start),
 		content: &stored.Snapshot{
-			Start:      &stored.Point{Index: start.Index, Term: start.Term, Offset: start.Offset, TimeMs: start.Time},
+			Start:      toStored(start),
 			Members:    s.Members(),
 			Checkpoint: c,
 		},
 		state:  s.disk.DB.NewSnapshot(),
 		prefix: s.state,
+		note:   s.Note,
 	}
 }
 
@@ -76,7 +79,15 @@ func (s *Storage) Install(snapshot *raftpb.Snapshot) error {
 	if err := s.Flush(); err != nil { // No sync may be left waiting on the old log.
 		return err
 	}
-	restarting := &stored.Replica{Id: s.id, Restarting: content.GetStart(), Staged: content.GetStaged()}
+	if content.GetCopied() {
+		err = s.finishCopy(content.GetStart())
+	} else {
+		err = s.discardCopy()
+	}
+	if err != nil {
+		return err
+	}
+	restarting := &stored.Replica{Id: s.id, Restarting: content.GetStart(), Staged: content.GetStaged(), Copied: content.GetCopied()}
 	changes := slices.Concat(content.GetState(), []*stored.Change{
 		stored.Put(s.key("applied"), content.GetCheckpoint()),
 		stored.Put(s.key("members"), content.GetMembers()),
@@ -119,13 +130,7 @@ func (s *Storage) finishInstall(replica *stored.Replica) error {
 			return err
 		}
 	}
-	start := replica.GetRestarting()
-	if err := s.disk.Store.Remove(s.folder); err != nil {
-		return err
-	}
-	log, err := s.disk.Store.Create(s.folder, partitions.Point{
-		Index: start.GetIndex(), Term: start.GetTerm(), Offset: start.GetOffset(), Time: start.GetTimeMs(),
-	})
+	log, err := s.replaceLog(replica)
 	if err != nil {
 		return err
 	}
@@ -133,4 +138,14 @@ func (s *Storage) finishInstall(replica *stored.Replica) error {
 	s.damage.Store(nil)
 	s.staged = transfer{}
 	return stored.Replace(s.disk.DB, pebble.Sync, s.key("staged"), stored.Put(s.key("replica"), &stored.Replica{Id: s.id}))
+}
+
+func (s *Storage) replaceLog(replica *stored.Replica) (*partitions.Log, error) {
+	if replica.GetCopied() {
+		return s.disk.Store.AdoptCopy(s.folder)
+	}
+	if err := s.disk.Store.Remove(s.folder); err != nil {
+		return nil, err
+	}
+	return s.disk.Store.Create(s.folder, fromStored(replica.GetRestarting()))
 }

@@ -2,6 +2,7 @@ package raftlog
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -27,28 +28,36 @@ type transfer struct {
 	pages uint32
 }
 
-// SendPages calls send with each page of the keys, if there is more than one page. Encode then
-// leaves the keys out. It returns the empty last page that must go with the snapshot, or nil if it
-// sent no pages.
+// SendPages calls send with each page of the history, and with each page of the keys if they take more than one. Encode then
+// leaves the keys out. It returns the empty last page that must go with the snapshot, or nil if it sent no pages.
 func (c *Capture) SendPages(send func(*stored.StatePage) error) (last *stored.StatePage, err error) {
-	page := &stored.StatePage{Transfer: rand.Uint64()}
+	next := transfer{id: rand.Uint64()}
+	numbered := func(page *stored.StatePage) error {
+		page.Transfer, page.Number = next.id, next.pages
+		next.pages++
+		return send(page)
+	}
+	if err := c.sendHistory(numbered); err != nil {
+		return nil, err
+	}
+	if err := c.sendKeys(numbered); err != nil || next.pages == 0 {
+		return nil, err
+	}
+	return &stored.StatePage{Transfer: next.id, Number: next.pages}, nil
+}
+
+func (c *Capture) sendKeys(send func(*stored.StatePage) error) error {
 	var from []byte
 	for {
-		page.State, from, err = stored.DumpPage(c.state, c.prefix, from, pageKeys)
-		if err != nil {
-			return nil, err
+		keys, next, err := stored.DumpPage(c.state, c.prefix, from, pageKeys)
+		if err != nil || from == nil && next == nil {
+			return err
 		}
-		if from == nil && page.GetNumber() == 0 {
-			return nil, nil
+		c.content.Staged = true
+		if err := send(&stored.StatePage{State: keys}); err != nil || next == nil {
+			return err
 		}
-		if err := send(page); err != nil {
-			return nil, err
-		}
-		page = &stored.StatePage{Transfer: page.GetTransfer(), Number: page.GetNumber() + 1}
-		if from == nil {
-			c.content.Staged = true
-			return page, nil
-		}
+		from = next
 	}
 }
 
@@ -58,6 +67,14 @@ func (s *Storage) Stage(page *stored.StatePage) error {
 	if page.GetNumber() > 0 && !s.HasStagedUpTo(page) {
 		return fmt.Errorf("page %d of a snapshot came without those before it", page.GetNumber())
 	}
+	if err := s.stage(page); err != nil {
+		return errors.Join(err, s.discardCopy())
+	}
+	s.staged = transfer{id: page.GetTransfer(), pages: page.GetNumber() + 1}
+	return nil
+}
+
+func (s *Storage) stage(page *stored.StatePage) error {
 	if err := s.CheckSpace(partitions.Replicated, proto.Size(page)); err != nil {
 		return err
 	}
@@ -67,15 +84,14 @@ func (s *Storage) Stage(page *stored.StatePage) error {
 	}
 	// Install syncs Pebble, and the pages with it.
 	if page.GetNumber() == 0 {
-		err = stored.Replace(s.disk.DB, pebble.NoSync, s.key("staged"), changes...)
+		err = errors.Join(s.discardCopy(), stored.Replace(s.disk.DB, pebble.NoSync, s.key("staged"), changes...))
 	} else {
 		err = stored.Write(s.disk.DB, pebble.NoSync, changes...)
 	}
-	if err != nil {
+	if err != nil || len(page.GetFrames()) == 0 {
 		return err
 	}
-	s.staged = transfer{id: page.GetTransfer(), pages: page.GetNumber() + 1}
-	return nil
+	return s.stageFrames(page)
 }
 
 // HasStagedUpTo reports whether the staged pages are exactly those that come before page. Only the

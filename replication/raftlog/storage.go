@@ -34,7 +34,8 @@ type Storage struct {
 	hard        *raftpb.HardState // its commit index is only a lower bound
 	checkpoint  *stored.Checkpoint
 	staged      transfer
-	commitSaved time.Time // by NoteApplied
+	copy        *partitions.Copy // has the frames of the staged transfer, or nil
+	commitSaved time.Time        // by NoteApplied
 }
 
 var _ raft.Storage = (*Storage)(nil)
@@ -136,6 +137,9 @@ func (s *Storage) SaveMembers(m *stored.Membership) error {
 func (s *Storage) Append(entries []*raftpb.Entry) error {
 	if len(entries) == 0 {
 		return nil
+	}
+	if err := s.discardCopy(); err != nil { // A leader has entries that follow on, so no snapshot is needed.
+		return err
 	}
 	log := s.Log()
 	if first := entries[0].GetIndex(); first <= log.End().Index {
@@ -246,7 +250,7 @@ func (s *Storage) Term(index uint64) (uint64, error) {
 }
 
 // FirstIndex implements raft.Storage.
-func (s *Storage) FirstIndex() (uint64, error) { return s.Log().Start().Index + 1, nil }
+func (s *Storage) FirstIndex() (uint64, error) { return s.Log().TailStart().Index + 1, nil }
 
 // LastIndex implements raft.Storage.
 func (s *Storage) LastIndex() (uint64, error) { return s.Log().End().Index, nil }

@@ -7,6 +7,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/arusmq/arus/internal/batch"
+	"github.com/arusmq/arus/internal/names"
 	"github.com/arusmq/arus/internal/stored"
 	"github.com/arusmq/arus/partitions"
 	"github.com/arusmq/arus/replication/raftlog"
@@ -28,7 +29,7 @@ func (m *machine) Apply(entries []partitions.Entry) error {
 	if err != nil {
 		return err
 	}
-	if after != before {
+	if after != before || m.hasWork.Load() {
 		m.changed()
 	}
 	if err := m.updateTimeIndex(ranges, before, after); err != nil {
@@ -39,6 +40,9 @@ func (m *machine) Apply(entries []partitions.Entry) error {
 		// The trim deletes entries, so the state that they built must be durable first.
 		if err := m.checkpoint(pebble.Sync); err != nil {
 			return err
+		}
+		if _, hasDeadLetters := names.DeadLetterOwner(m.topic); hasDeadLetters { // A purge is a request to delete.
+			defer m.disk.Store.WipeJournalLater()
 		}
 		return m.storage.Log().Trim(after.Start, m.applied)
 	case m.unsavedEntries >= checkpointEntries || m.unsavedBytes >= checkpointBytes || len(m.producers.unsaved) >= checkpointEntries:
@@ -63,11 +67,15 @@ func (m *machine) advance(entries []partitions.Entry) (before, after Bounds, ran
 			if err := m.applyToProducers(e.Index, h, &control); err != nil {
 				return before, m.bounds, nil, err
 			}
+			if control.GetCompaction() != nil || control.GetErasure() != nil {
+				m.cleaning.apply(e, h, &control)
+				m.hasWork.Store(true)
+			}
 			if control.GetTimeRange() != nil {
 				ranges = append(ranges, timeindex.Decode(control.GetTimeRange()))
 			}
 		}
-		m.applied = e.Index
+		m.applied, m.appliedTerm = e.Index, e.Term
 		m.unsavedEntries++
 		m.unsavedBytes += len(e.Frame)
 	}
@@ -95,7 +103,9 @@ func (m *machine) applyToProducers(index uint64, h batch.Header, control *stored
 
 func (m *machine) checkpoint(o *pebble.WriteOptions) error {
 	m.mu.Lock()
-	checkpoint := &stored.Checkpoint{Index: m.applied, StartOffset: m.bounds.Start, EndOffset: m.bounds.End, ProducersIndex: m.producers.index}
+	checkpoint := m.cleaning.saveTo(&stored.Checkpoint{
+		Index: m.applied, StartOffset: m.bounds.Start, EndOffset: m.bounds.End, ProducersIndex: m.producers.index,
+	})
 	changes := m.producers.changes()
 	m.mu.Unlock()
 	m.unsavedEntries, m.unsavedBytes = 0, 0
@@ -108,8 +118,8 @@ func (m *machine) checkpoint(o *pebble.WriteOptions) error {
 	return nil
 }
 
-// Snapshot covers only the entries that have been trimmed. The records themselves are the state, so
-// the follower must copy the rest of the log before it can vote.
+// Snapshot covers only the entries before the log's tail, which have been trimmed or are history. The
+// records themselves are the state, so the follower must copy the tail too before it can vote.
 func (m *machine) Snapshot() (*raftlog.Capture, error) {
 	if err := m.storage.Damage(); err != nil { // The follower could not copy the rest of the log.
 		return nil, err
@@ -117,10 +127,14 @@ func (m *machine) Snapshot() (*raftlog.Capture, error) {
 	if err := m.checkpoint(pebble.NoSync); err != nil {
 		return nil, err
 	}
-	start := m.storage.Log().Start()
-	return m.storage.Capture(start, &stored.Checkpoint{
-		Index: start.Index, StartOffset: start.Offset, EndOffset: start.Offset, ProducersIndex: max(m.applied, m.producers.index),
-	}), nil
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	history := m.storage.Log().History()
+	end := history.End
+	start := max(m.storage.Log().Start().Offset, min(m.bounds.Start, end.Offset))
+	return m.storage.Capture(end, m.cleaning.saveTo(&stored.Checkpoint{
+		Index: end.Index, StartOffset: start, EndOffset: end.Offset, ProducersIndex: max(m.applied, m.producers.index),
+	})).WithHistory(history), nil
 }
 
 func (m *machine) Restore() error {
@@ -138,6 +152,7 @@ func (m *machine) Lead(term uint64) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.bounds.End = end.Offset // This moves the end only if a repair left a hole at the end.
+	m.cleaning.limitTo(end.Offset)
 	m.leader = &leader{term: term, nextOffset: end.Offset, lastTime: end.Time, pending: map[uint64]*producer{}, tail: timeindex.Begin(end.Offset)}
 	return nil
 }

@@ -83,10 +83,7 @@ func (r *Replica) Locate(from int64, maxBytes int) (span *partitions.Span, err e
 // the log or at the damage.
 func (r *Replica) Scrub(dst []byte, from int64, maxBytes int) (run []byte, next int64) {
 	run, _, _ = r.Read(dst, max(from, r.Committed().Start), maxBytes)
-	for f := range batch.Frames(run) {
-		next = f.Header().NextOffset()
-	}
-	return run, next
+	return run, batch.End(run)
 }
 
 // whileKept calls read with the current bounds. It calls it again if a concurrent trim deleted what

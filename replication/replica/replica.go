@@ -2,15 +2,16 @@
 // segments.
 //
 // It owns the partition's state machine, which is the range of offsets that may be read, the
-// producers' table that detects duplicate batches, and the index of record times. As leader it assigns
-// offsets and times. It calls multiraft, raftlog, timeindex and partitions, and never another broker:
-// its callers find the leader.
+// producers' table that detects duplicate batches, the index of record times, and what is to be compacted
+// or erased. As leader it assigns offsets and times. It calls multiraft, raftlog, timeindex, cleaner and
+// partitions, and never another broker: its callers find the leader.
 package replica
 
 import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 
 	"github.com/cockroachdb/pebble/v2"
 
@@ -38,22 +39,26 @@ type Replica struct {
 	times   timeindex.Store
 	level   func() feature.Level
 	changed func()
+	hasWork atomic.Bool // see TakeNewWork
 
 	// Used only by the state machine.
-	applied                      uint64
 	unsavedEntries, unsavedBytes int
 
-	expiry producerExpiry // used only by ExpireProducers
+	expiry  producerExpiry // used only by ExpireProducers
+	planner compactionPlanner
 
-	mu        sync.Mutex
-	bounds    Bounds     // as of the last entry applied
-	producers *producers // likewise
-	leader    *leader    // nil unless this broker leads
-	retention Retention
+	mu                   sync.Mutex
+	applied, appliedTerm uint64          // the state machine reads these without the lock, since only it changes them
+	bounds               Bounds          // as of the last entry applied
+	producers            *producers      // likewise
+	cleaning             cleaning        // likewise
+	loaded               *partitions.Log // the log that this state is of, while a snapshot replaces both
+	leader               *leader         // nil unless this broker leads
+	retention            Retention
 }
 
 // Open opens the replica with a Raft id, or creates it, and starts it. It calls changed, which must
-// not block, whenever the bounds or the multiraft.ReplicaState change.
+// not block, whenever the bounds or the multiraft.ReplicaState change, and when there is new Work.
 func Open(
 	host *multiraft.Host, disk raftlog.Disk, folder partitions.ID, id uint64, placement *stored.Placement, policy Retention, changed func(),
 ) (*Replica, error) {
@@ -88,8 +93,14 @@ func Name(folder partitions.ID) string {
 func (r *Replica) load() error {
 	checkpoint, log := r.storage.Checkpoint(), r.storage.Log()
 	table := newProducers(r.disk.DB, r.producers.prefix, checkpoint.GetProducersIndex())
+	term, err := log.Term(checkpoint.GetIndex())
+	if err != nil {
+		return err
+	}
 	r.mu.Lock()
 	r.applied, r.bounds, r.producers = checkpoint.GetIndex(), Bounds{checkpoint.GetStartOffset(), checkpoint.GetEndOffset()}, table
+	r.appliedTerm, r.cleaning, r.loaded = term, loadCleaning(checkpoint), log
+	r.hasWork.Store(r.cleaning.pending())
 	r.retention.applyTo(log)
 	r.mu.Unlock()
 	if err := r.cutTimeIndex(r.Committed()); err != nil {
@@ -117,8 +128,16 @@ func (r *Replica) Damage() error { return r.storage.Damage() }
 
 // Status returns the replica's state.
 func (r *Replica) Status() *peerpb.ReplicaStatus {
-	status, bounds := r.Group.Status(), r.Committed()
-	status.Bounds, status.Error = &stored.Range{Start: bounds.Start, End: bounds.End}, errs.ToProto(r.Err())
+	status := r.Group.Status()
+	r.mu.Lock()
+	status.Bounds, status.Error = &stored.Range{Start: r.bounds.Start, End: r.bounds.End}, errs.ToProto(r.Err())
+	status.CompactedOffset, status.Erased, status.CleaningError = r.cleaning.done.GetBelow(), r.erased(), errs.ToProto(r.cleaning.failure)
+	compacted := r.retention.Compaction != nil
+	r.mu.Unlock()
+	if compacted {
+		before, _ := r.storage.Log().SizeBefore(status.CompactedOffset) // After an error, more of the log counts as uncompacted.
+		status.UncompactedBytes = max(0, status.Bytes-before)
+	}
 	return status
 }
 

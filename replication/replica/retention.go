@@ -6,14 +6,16 @@ import (
 
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/errs"
+	"github.com/arusmq/arus/internal/kafkaconfig"
+	"github.com/arusmq/arus/internal/topicconfig"
 	"github.com/arusmq/arus/partitions"
 	"github.com/arusmq/arus/replication/peerpb"
 	"github.com/arusmq/arus/replication/timeindex"
 )
 
-// ackedSegmentBytes limits the segment size of an until-acked topic, because disk space is freed
-// only a whole segment at a time.
-const ackedSegmentBytes = 64 << 20
+// smallSegmentBytes limits the segment size of until-acked and compacted topics, because disk space
+// is freed only a whole segment at a time.
+const smallSegmentBytes = 64 << 20
 
 // Retention is how much of a partition is kept. Records are deleted a whole segment at a time.
 type Retention struct {
@@ -23,6 +25,8 @@ type Retention struct {
 	UntilAcked   bool
 	Bytes        int64 // 0 is no limit
 	SegmentBytes int64
+	// Compaction is nil unless the topic is compacted.
+	Compaction *topicconfig.Compaction
 	// TimeRangeBytes is how much of the log one range of the time index covers. 0 is the default.
 	TimeRangeBytes int
 }
@@ -33,11 +37,11 @@ func (p Retention) timeRangeBytes() int { return cmp.Or(p.TimeRangeBytes, timein
 // a record is kept at most that much longer than the age.
 func (p Retention) applyTo(log *partitions.Log) { log.SetRollLimits(p.SegmentLimit(), p.Age/4) }
 
-// SegmentLimit returns the size at which a segment is sealed, which for an until-acked topic may be below SegmentBytes.
+// SegmentLimit returns the size at which a segment is sealed, which may be below SegmentBytes.
 func (p Retention) SegmentLimit() int64 {
 	size := p.SegmentBytes
-	if p.UntilAcked {
-		size = min(size, ackedSegmentBytes)
+	if p.UntilAcked || p.Compaction != nil {
+		size = min(size, smallSegmentBytes)
 	}
 	if p.UntilAcked && p.Bytes > 0 { // With four segments, a full partition frees space before all of it is acked.
 		size = min(size, max(p.Bytes/4, 1))
@@ -46,10 +50,11 @@ func (p Retention) SegmentLimit() int64 {
 }
 
 // RetentionOf returns the policy in a topic's settings.
-func RetentionOf(c *arusv1.TopicConfig) Retention {
+func RetentionOf(topic *arusv1.Topic) Retention {
+	c := topic.GetConfig()
 	return Retention{
 		Age: c.GetRetention().GetAge().AsDuration(), UntilAcked: c.GetRetention().GetUntilAcked(),
-		Bytes: c.GetRetentionBytes(), SegmentBytes: c.GetSegmentBytes(),
+		Bytes: c.GetRetentionBytes(), SegmentBytes: c.GetSegmentBytes(), Compaction: kafkaconfig.Compaction(topic),
 	}
 }
 
@@ -63,9 +68,8 @@ func (r *Replica) SetRetention(policy Retention) {
 
 // Expire enforces retention on a leader. It begins to trim what is over the size limit. It returns
 // the offset below which records are past the retention age, or nil if none are. It leaves those
-// for the caller to trim, because a queue might still need them. expiryTime returns the time that
-// counts as now for a given retention age.
-func (r *Replica) Expire(expiryTime func(age time.Duration) time.Time) *peerpb.Expired {
+// for the caller to trim, because a queue might still need them.
+func (r *Replica) Expire(now Clock) *peerpb.Expired {
 	r.mu.Lock()
 	policy, bounds, leads := r.retention, r.bounds, r.leader != nil
 	r.mu.Unlock()
@@ -79,8 +83,7 @@ func (r *Replica) Expire(expiryTime func(age time.Duration) time.Time) *peerpb.E
 	if policy.Age == 0 {
 		return nil
 	}
-	cutoff := expiryTime(policy.Age).Add(-policy.Age)
-	offset := min(log.Expired(cutoff.UnixMilli(), 0), bounds.End)
+	offset := min(log.Expired(now.cutoff(policy.Age).UnixMilli(), 0), bounds.End)
 	if offset <= bounds.Start {
 		return nil
 	}

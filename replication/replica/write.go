@@ -188,9 +188,18 @@ func (r *Replica) proposeTrim(offset int64, done func(error)) (proposed bool, er
 	if offset <= r.bounds.Start {
 		return false, nil
 	}
-	control, err := proto.Marshal(&stored.Control{TrimOffset: offset})
-	if err == nil {
-		err = r.propose(batch.NewControl(batch.Header{}, control), partitions.Reclaiming, done)
-	}
+	err = r.proposeControl(&stored.Control{TrimOffset: offset}, done)
 	return err == nil, err
+}
+
+// proposeControl proposes an instruction that leads to records being removed. mu must be held.
+func (r *Replica) proposeControl(control *stored.Control, done func(error)) error {
+	if r.leader == nil {
+		return r.NotLeader()
+	}
+	data, err := proto.Marshal(control)
+	if err != nil {
+		return err
+	}
+	return r.propose(batch.NewControl(batch.Header{}, data), partitions.Reclaiming, done)
 }

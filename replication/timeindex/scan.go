@@ -34,7 +34,7 @@ func NewLimiter() *Limiter {
 
 // scan waits for a turn, and then visits the batches that have records from start up to end, until visit returns false.
 // plain is the batch's records, and is valid only during the visit. Batches that are trimmed meanwhile are left out.
-func (s *Search) scan(ctx context.Context, start, end int64, visit func(h batch.Header, plain []byte) (more bool)) error {
+func (s *Search) scan(ctx context.Context, start, end int64, visit func(f batch.Frame, plain []byte) (more bool)) error {
 	if s.Limiter.turns.Acquire(ctx, 1) != nil {
 		return context.Cause(ctx)
 	}
@@ -57,39 +57,28 @@ func (s *Search) scan(ctx context.Context, start, end int64, visit func(h batch.
 			if h.Count == 0 {
 				continue
 			}
-			plain, err := buf.recordsOf(frame)
-			if err != nil || !visit(h, plain) {
-				return err
+			plain, err := frame.PlainIn(&buf.plain)
+			if err != nil {
+				return errs.StorageFailed.New("offset %d cannot be read: %v", h.BaseOffset, err)
+			}
+			if !visit(frame, plain) {
+				return nil
 			}
 		}
 	}
 	return nil
 }
 
-func (b *buffers) recordsOf(frame batch.Frame) ([]byte, error) {
-	h := frame.Header()
-	if h.Compression == batch.None {
-		return frame.Payload(), nil
-	}
-	var err error
-	b.plain, err = frame.Decompress(b.plain[:0])
-	if err != nil {
-		return nil, errs.StorageFailed.New("offset %d cannot be read: %v", h.BaseOffset, err)
-	}
-	return b.plain, nil
-}
-
 // eachRecord visits the records of a batch that are within r, until visit returns false. It reports whether visit never did.
-func eachRecord(h batch.Header, plain []byte, r Range, visit func(Record, batch.Encoded) (more bool)) bool {
+func eachRecord(f batch.Frame, plain []byte, r Range, visit func(Record, batch.Encoded) (more bool)) bool {
+	term := f.Header().Term
 	var fields batch.View
-	for offset := h.BaseOffset; offset < min(h.NextOffset(), r.End); offset++ {
-		var encoded batch.Encoded
-		encoded, plain = batch.NextRecord(plain)
-		if offset < r.Start {
+	for item := range f.Items(plain) {
+		if item.Offset < r.Start || item.Offset >= r.End {
 			continue
 		}
-		fields.Parse(encoded, nil)
-		if !visit(Record{Offset: offset, Term: h.Term, Time: fields.Time(h.AppendTime)}, encoded) {
+		fields.Parse(item.Encoded, nil)
+		if !visit(Record{Offset: item.Offset, Term: term, Time: fields.Time(item.AppendTime)}, item.Encoded) {
 			return false
 		}
 	}

@@ -54,8 +54,8 @@ func (s *Search) First(ctx context.Context, t int64) (Record, error) {
 		if r.MaxTime < t {
 			return true, nil
 		}
-		err = s.scan(ctx, r.Start, r.End, func(h batch.Header, plain []byte) bool {
-			return eachRecord(h, plain, r, func(record Record, encoded batch.Encoded) bool {
+		err = s.scan(ctx, r.Start, r.End, func(f batch.Frame, plain []byte) bool {
+			return eachRecord(f, plain, r, func(record Record, encoded batch.Encoded) bool {
 				if record.Time >= t && s.Filter.Matches(encoded) {
 					found = record
 				}
@@ -69,7 +69,7 @@ func (s *Search) First(ctx context.Context, t int64) (Record, error) {
 
 // Max returns the first record with the highest time, or None. It ignores times before 1970, as Kafka does.
 //
-// The record that gave a range its MaxTime may be trimmed or filtered out, so the highest range need not have the answer.
+// The record that gave a range its MaxTime may be removed or filtered out, so the highest range need not have the answer.
 // Max reads the few highest first. That usually leaves no other range that could have a better record.
 func (s *Search) Max(ctx context.Context) (Record, error) {
 	likely, err := s.highestRanges(ctx)
@@ -109,8 +109,8 @@ func (s *Search) improve(ctx context.Context, best Record, r Range) (Record, err
 	if !beats(r.MaxTime, r.Start) {
 		return best, nil
 	}
-	err := s.scan(ctx, r.Start, r.End, func(h batch.Header, plain []byte) bool {
-		return eachRecord(h, plain, r, func(record Record, encoded batch.Encoded) bool {
+	err := s.scan(ctx, r.Start, r.End, func(f batch.Frame, plain []byte) bool {
+		return eachRecord(f, plain, r, func(record Record, encoded batch.Encoded) bool {
 			if beats(record.Time, record.Offset) && s.Filter.Matches(encoded) {
 				best = record
 			}
@@ -147,13 +147,13 @@ func (s *Search) eachRange(ctx context.Context, visit func(Range) (more bool, er
 // further when it is repeated.
 func (s *Search) learn(ctx context.Context, start, end int64) (Range, error) {
 	gap, learned := Range{Start: start, End: end}, Begin(start)
-	err := s.scan(ctx, start, end, func(h batch.Header, plain []byte) bool {
+	err := s.scan(ctx, start, end, func(f batch.Frame, plain []byte) bool {
 		maxTime := int64(math.MinInt64)
-		eachRecord(h, plain, gap, func(record Record, _ batch.Encoded) bool {
+		eachRecord(f, plain, gap, func(record Record, _ batch.Encoded) bool {
 			maxTime = max(maxTime, record.Time)
 			return true
 		})
-		learned.Add(h, maxTime)
+		learned.Add(f.Header(), maxTime)
 		return !learned.Full(s.RangeBytes)
 	})
 	if err != nil {

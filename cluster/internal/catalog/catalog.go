@@ -104,6 +104,24 @@ func (c *Catalog) ByID(id string) *arusv1.Topic {
 	return c.view.Topics[id].GetTopic()
 }
 
+// Erased returns the point of a log's latest erasure that was reported as done, or nil.
+func (c *Catalog) Erased(log string) *stored.Point {
+	topicID, partition := stored.SplitLog(log)
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	if erased := c.view.Topics[topicID].GetErased(); int(partition) < len(erased) {
+		return erased[partition]
+	}
+	return nil
+}
+
+// MayHaveHoles is stored.Topic.MayHaveHoles for the topic with this id.
+func (c *Catalog) MayHaveHoles(id string) bool {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	return c.view.Topics[id].MayHaveHoles()
+}
+
 // Deleted reports whether the topic with this id was deleted. Remove a topic's data only if this is true, never
 // because the topic is missing: the catalog may be behind.
 func (c *Catalog) Deleted(id string) bool {

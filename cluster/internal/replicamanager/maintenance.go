@@ -25,7 +25,7 @@ const (
 func (m *Manager) EnforceRetention(ctx context.Context) (expired []*peerpb.Expired) {
 	// Enforce nothing from a catalog that is behind, because it may have a shorter retention than the topic now has.
 	current := m.CatalogCurrent()
-	m.Reconcile(ctx)
+	m.Reconcile(ctx) // It also wipes the journal if a purge has asked for that.
 
 	for _, local := range m.list() {
 		switch {

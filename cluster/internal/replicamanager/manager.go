@@ -1,5 +1,5 @@
 // Package replicamanager owns a broker's replicas of partitions. It opens and removes them to match the catalog,
-// enforces retention, and scrubs them for damage.
+// enforces retention, compacts them, erases records from them, and scrubs them for damage.
 //
 // It reads the catalog and calls replication. It makes no call to another broker: its caller passes its findings to
 // the controller.
@@ -20,6 +20,7 @@ import (
 	"github.com/arusmq/arus/cluster/internal/catalog"
 	"github.com/arusmq/arus/internal/errs"
 	"github.com/arusmq/arus/internal/stored"
+	"github.com/arusmq/arus/replication/cleaner"
 	"github.com/arusmq/arus/replication/multiraft"
 	"github.com/arusmq/arus/replication/raftlog"
 	"github.com/arusmq/arus/replication/replica"
@@ -39,12 +40,16 @@ type Options struct {
 	ExpiryTime func(age time.Duration) time.Time
 	// Changed is called when the local replica of a log is opened, removed or changed. It must not block.
 	Changed func(log string)
-	Logger  *slog.Logger
+	// KeyMapBytes bounds the memory for the keys of a compaction.
+	KeyMapBytes int64
+	Logger      *slog.Logger
 }
 
 // A Manager opens, closes and maintains the replicas. It is safe for concurrent use.
 type Manager struct {
 	Options
+	cleaner *cleaner.Cleaner
+	toClean *cleaningQueue
 
 	reconciling sync.Mutex // held while replicas are opened or removed
 	self        uint64     // the broker's Raft id; 0 before Start and after Close
@@ -67,7 +72,10 @@ type localReplica struct {
 
 // New returns a manager with no replicas.
 func New(o Options) *Manager {
-	return &Manager{Options: o, replicas: map[string]*localReplica{}, watched: map[string]bool{}}
+	return &Manager{
+		Options: o, cleaner: &cleaner.Cleaner{MapBytes: o.KeyMapBytes}, toClean: newCleaningQueue(),
+		replicas: map[string]*localReplica{}, watched: map[string]bool{},
+	}
 }
 
 // Start finishes the deletions that a crash interrupted, and opens the replicas of the broker with this Raft id. A
@@ -117,6 +125,13 @@ func (m *Manager) set(log string, local *localReplica) {
 		delete(m.replicas, log)
 	}
 	m.mu.Unlock()
+	m.noteChanged(log)
+}
+
+func (m *Manager) noteChanged(log string) {
+	if local := m.lookup(log); local != nil && local.Replica != nil && local.TakeNewWork() {
+		m.toClean.add(log, 0)
+	}
 	m.Changed(log)
 }
 
@@ -142,6 +157,9 @@ func (m *Manager) Reconcile(ctx context.Context) {
 			m.Logger.Error("a replica's files could not be made to match the catalog; the next start tries again", "error", err)
 		}
 	}
+	if err := m.Disk.Store.WipeJournalIfAsked(); err != nil {
+		m.Logger.Error("the journal may keep copies of deleted records until the broker is restarted", "error", err)
+	}
 }
 
 // localRaftID returns the Raft id of the broker's replica of a log, open or not, or 0.
@@ -166,6 +184,9 @@ func (m *Manager) dropIfUnwanted(log string) error {
 	m.set(log, nil)
 	if local != nil && local.Replica != nil {
 		local.Stop(errs.Unavailable.New("%s has left broker %d; try again", replica.Name(folder), m.Host.Node))
+	}
+	if id != 0 {
+		m.Disk.Store.WipeJournalLater()
 	}
 	return m.Disk.Remove(folder)
 }
@@ -199,7 +220,7 @@ func (m *Manager) openIfWanted(log string) error {
 
 func (m *Manager) open(log string, id uint64, placement *stored.Placement) *localReplica {
 	folder := m.Catalog.Folder(log)
-	r, err := replica.Open(m.Host, m.Disk, folder, id, placement, m.retention(log), func() { m.Changed(log) })
+	r, err := replica.Open(m.Host, m.Disk, folder, id, placement, m.retention(log), func() { m.noteChanged(log) })
 	if err == nil {
 		return &localReplica{Replica: r, log: log, id: id}
 	}
@@ -210,7 +231,7 @@ func (m *Manager) open(log string, id uint64, placement *stored.Placement) *loca
 
 func (m *Manager) retention(log string) replica.Retention {
 	topicID, _ := stored.SplitLog(log)
-	return replica.RetentionOf(m.Catalog.ByID(topicID).GetConfig())
+	return replica.RetentionOf(m.Catalog.ByID(topicID))
 }
 
 // Close stops every replica. Calls then fail with cause.

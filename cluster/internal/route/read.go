@@ -23,6 +23,9 @@ func (p *Partition) Read(ctx context.Context, dst []byte, from int64, maxBytes i
 	known, polling := p.known, p.polling
 	p.mu.Unlock()
 	if r, err := p.router.Replicas.Replica(p.log); err == nil {
+		if r.CheckErased(p.Erased(), from) != nil {
+			return p.readRemote(ctx, dst, from, maxBytes)
+		}
 		switch run, bounds, err := r.Read(dst, from, maxBytes); {
 		case err != nil:
 			// Try another replica. If there is none, the same error comes back.
@@ -58,7 +61,7 @@ func (p *Partition) KnownBounds() Bounds {
 }
 
 func (p *Partition) readRemote(ctx context.Context, dst []byte, from int64, maxBytes int) ([]byte, Bounds, error) {
-	res, err := Query(ctx, p.leader, replicaAPI.Read, &peerpb.ReadRequest{Log: p.log, From: from, MaxBytes: int32(maxBytes)})
+	res, err := Query(ctx, p.leader, replicaAPI.Read, &peerpb.ReadRequest{Log: p.log, From: from, MaxBytes: int32(maxBytes), Erased: p.Erased()})
 	if err != nil {
 		return dst, Bounds{}, err
 	}
@@ -74,7 +77,7 @@ func (p *Partition) readRemote(ctx context.Context, dst []byte, from int64, maxB
 // caller must use Read.
 func (p *Partition) Locate(from int64, maxBytes int) *partitions.Span {
 	r, err := p.router.Replicas.Replica(p.log)
-	if err != nil || r.Damage() != nil {
+	if err != nil || r.Damage() != nil || r.CheckErased(p.Erased(), from) != nil {
 		return nil
 	}
 	span, _ := r.Locate(from, maxBytes) // After an error the caller uses Read, which reports it.

@@ -131,6 +131,9 @@ func (s service) Await(ctx context.Context, after *peerpb.LogPosition) (*stored.
 
 func (s service) Read(ctx context.Context, req *peerpb.ReadRequest) (*peerpb.ReadResponse, error) {
 	return withReplica(s, req.GetLog(), func(r *replica.Replica) (*peerpb.ReadResponse, error) {
+		if err := r.CheckErased(req.GetErased(), req.GetFrom()); err != nil {
+			return nil, err
+		}
 		if err := confirmIfAtEnd(ctx, r, req.GetFrom()); err != nil {
 			return nil, err
 		}

@@ -11,8 +11,11 @@ import (
 	"github.com/arusmq/arus/internal/errs"
 )
 
+// SourceTopicHeader names the topic that a dead letter's record was first sent to.
+const SourceTopicHeader = "arus-source-topic"
+
 // The added headers are identified by their position at the end, so a record's own headers may have the same names.
-var headerNames = [...]string{"arus-source-topic", "arus-source-partition", "arus-source-offset", "arus-attempts", "arus-error"}
+var headerNames = [...]string{SourceTopicHeader, "arus-source-partition", "arus-source-offset", "arus-attempts", "arus-error"}
 
 // A Letter is a record that a group gave up on.
 type Letter struct {

@@ -248,14 +248,18 @@ type TopicTotals struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The size of one copy of its segments.
 	Bytes int64 `protobuf:"varint,1,opt,name=bytes,proto3" json:"bytes,omitempty"`
-	// How many records it keeps.
+	// How many offsets it keeps. Each has a record, unless records_at_most is set.
 	Records int64 `protobuf:"varint,2,opt,name=records,proto3" json:"records,omitempty"`
 	// How many it has ever stored.
 	Appended int64 `protobuf:"varint,3,opt,name=appended,proto3" json:"appended,omitempty"`
 	// How many partitions are left out because they have no leader.
-	Offline       int32 `protobuf:"varint,4,opt,name=offline,proto3" json:"offline,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Offline int32 `protobuf:"varint,4,opt,name=offline,proto3" json:"offline,omitempty"`
+	// Compaction or erasure may have removed some of the records, so their count is an upper bound.
+	RecordsAtMost bool `protobuf:"varint,5,opt,name=records_at_most,json=recordsAtMost,proto3" json:"records_at_most,omitempty"`
+	// In a compacted topic, how many of its bytes have yet to be compacted.
+	UncompactedBytes int64 `protobuf:"varint,6,opt,name=uncompacted_bytes,json=uncompactedBytes,proto3" json:"uncompacted_bytes,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *TopicTotals) Reset() {
@@ -312,6 +316,20 @@ func (x *TopicTotals) GetAppended() int64 {
 func (x *TopicTotals) GetOffline() int32 {
 	if x != nil {
 		return x.Offline
+	}
+	return 0
+}
+
+func (x *TopicTotals) GetRecordsAtMost() bool {
+	if x != nil {
+		return x.RecordsAtMost
+	}
+	return false
+}
+
+func (x *TopicTotals) GetUncompactedBytes() int64 {
+	if x != nil {
+		return x.UncompactedBytes
 	}
 	return 0
 }
@@ -997,6 +1015,493 @@ func (x *Unprocessed) GetAtMost() bool {
 	return false
 }
 
+// A CompactTopicRequest compacts all that a topic has now. The call returns once every replica on a
+// broker that is up has finished, which can take as long as reading the topic. If the caller gives up
+// sooner, the work goes on.
+type CompactTopicRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The name. The topic must be compacted, except in a dry run.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// If set, the call fails with TOPIC_NOT_FOUND unless the topic has this id.
+	TopicId string `protobuf:"bytes,2,opt,name=topic_id,json=topicId,proto3" json:"topic_id,omitempty"`
+	// Only count what compaction would remove. It reads for at most 10 seconds.
+	DryRun        bool `protobuf:"varint,3,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CompactTopicRequest) Reset() {
+	*x = CompactTopicRequest{}
+	mi := &file_arus_v1_admin_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CompactTopicRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CompactTopicRequest) ProtoMessage() {}
+
+func (x *CompactTopicRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_arus_v1_admin_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CompactTopicRequest.ProtoReflect.Descriptor instead.
+func (*CompactTopicRequest) Descriptor() ([]byte, []int) {
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *CompactTopicRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *CompactTopicRequest) GetTopicId() string {
+	if x != nil {
+		return x.TopicId
+	}
+	return ""
+}
+
+func (x *CompactTopicRequest) GetDryRun() bool {
+	if x != nil {
+		return x.DryRun
+	}
+	return false
+}
+
+// A CompactTopicResponse has either partitions or, in a dry run, a preview.
+type CompactTopicResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The topic's id.
+	TopicId string `protobuf:"bytes,1,opt,name=topic_id,json=topicId,proto3" json:"topic_id,omitempty"`
+	// One for each partition.
+	Partitions []*PartitionCompaction `protobuf:"bytes,2,rep,name=partitions,proto3" json:"partitions,omitempty"`
+	// What compaction would remove.
+	Preview       *CompactionPreview `protobuf:"bytes,3,opt,name=preview,proto3" json:"preview,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CompactTopicResponse) Reset() {
+	*x = CompactTopicResponse{}
+	mi := &file_arus_v1_admin_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CompactTopicResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CompactTopicResponse) ProtoMessage() {}
+
+func (x *CompactTopicResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_arus_v1_admin_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CompactTopicResponse.ProtoReflect.Descriptor instead.
+func (*CompactTopicResponse) Descriptor() ([]byte, []int) {
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *CompactTopicResponse) GetTopicId() string {
+	if x != nil {
+		return x.TopicId
+	}
+	return ""
+}
+
+func (x *CompactTopicResponse) GetPartitions() []*PartitionCompaction {
+	if x != nil {
+		return x.Partitions
+	}
+	return nil
+}
+
+func (x *CompactTopicResponse) GetPreview() *CompactionPreview {
+	if x != nil {
+		return x.Preview
+	}
+	return nil
+}
+
+// A PartitionCompaction is the result of compacting one partition.
+type PartitionCompaction struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The partition.
+	Partition int32 `protobuf:"varint,1,opt,name=partition,proto3" json:"partition,omitempty"`
+	// Its end when the call began.
+	EndOffset int64 `protobuf:"varint,2,opt,name=end_offset,json=endOffset,proto3" json:"end_offset,omitempty"`
+	// The offset before which it is compacted. That is short of end_offset if a retaining queue has yet
+	// to settle later records, a group has yet to dead-letter one, or they are newer than Kafka's
+	// min.compaction.lag.ms.
+	CompactedOffset int64 `protobuf:"varint,3,opt,name=compacted_offset,json=compactedOffset,proto3" json:"compacted_offset,omitempty"`
+	// The size of the leader's segments before the call.
+	BytesBefore int64 `protobuf:"varint,4,opt,name=bytes_before,json=bytesBefore,proto3" json:"bytes_before,omitempty"`
+	// Their size after it.
+	BytesAfter    int64 `protobuf:"varint,5,opt,name=bytes_after,json=bytesAfter,proto3" json:"bytes_after,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PartitionCompaction) Reset() {
+	*x = PartitionCompaction{}
+	mi := &file_arus_v1_admin_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PartitionCompaction) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PartitionCompaction) ProtoMessage() {}
+
+func (x *PartitionCompaction) ProtoReflect() protoreflect.Message {
+	mi := &file_arus_v1_admin_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PartitionCompaction.ProtoReflect.Descriptor instead.
+func (*PartitionCompaction) Descriptor() ([]byte, []int) {
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *PartitionCompaction) GetPartition() int32 {
+	if x != nil {
+		return x.Partition
+	}
+	return 0
+}
+
+func (x *PartitionCompaction) GetEndOffset() int64 {
+	if x != nil {
+		return x.EndOffset
+	}
+	return 0
+}
+
+func (x *PartitionCompaction) GetCompactedOffset() int64 {
+	if x != nil {
+		return x.CompactedOffset
+	}
+	return 0
+}
+
+func (x *PartitionCompaction) GetBytesBefore() int64 {
+	if x != nil {
+		return x.BytesBefore
+	}
+	return 0
+}
+
+func (x *PartitionCompaction) GetBytesAfter() int64 {
+	if x != nil {
+		return x.BytesAfter
+	}
+	return 0
+}
+
+// A CompactionPreview counts a topic's records by what compaction would do with them.
+type CompactionPreview struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The records that were read.
+	Records int64 `protobuf:"varint,1,opt,name=records,proto3" json:"records,omitempty"`
+	// Those that a later record of the same key replaces. Compaction removes them.
+	Replaced int64 `protobuf:"varint,2,opt,name=replaced,proto3" json:"replaced,omitempty"`
+	// Those with a key and no value. Compaction removes them once their retention has passed.
+	Tombstones int64 `protobuf:"varint,3,opt,name=tombstones,proto3" json:"tombstones,omitempty"`
+	// Those with no key. Compaction keeps them, but the topic refuses new ones.
+	Keyless int64 `protobuf:"varint,4,opt,name=keyless,proto3" json:"keyless,omitempty"`
+	// The topic has too many records or keys to count in one call, so each count is a lower bound.
+	AtLeast       bool `protobuf:"varint,5,opt,name=at_least,json=atLeast,proto3" json:"at_least,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CompactionPreview) Reset() {
+	*x = CompactionPreview{}
+	mi := &file_arus_v1_admin_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CompactionPreview) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CompactionPreview) ProtoMessage() {}
+
+func (x *CompactionPreview) ProtoReflect() protoreflect.Message {
+	mi := &file_arus_v1_admin_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CompactionPreview.ProtoReflect.Descriptor instead.
+func (*CompactionPreview) Descriptor() ([]byte, []int) {
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{19}
+}
+
+func (x *CompactionPreview) GetRecords() int64 {
+	if x != nil {
+		return x.Records
+	}
+	return 0
+}
+
+func (x *CompactionPreview) GetReplaced() int64 {
+	if x != nil {
+		return x.Replaced
+	}
+	return 0
+}
+
+func (x *CompactionPreview) GetTombstones() int64 {
+	if x != nil {
+		return x.Tombstones
+	}
+	return 0
+}
+
+func (x *CompactionPreview) GetKeyless() int64 {
+	if x != nil {
+		return x.Keyless
+	}
+	return 0
+}
+
+func (x *CompactionPreview) GetAtLeast() bool {
+	if x != nil {
+		return x.AtLeast
+	}
+	return false
+}
+
+// An EraseKeyRequest removes the records of one key that a topic has now. Other records keep their
+// offsets, and groups keep their positions. The call returns once no replica on a broker that is up
+// has the records in any file, which can take as long as reading the topic twice. If it fails or the
+// caller gives up, some copies may be left: make the call again.
+type EraseKeyRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The name.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// The key. One form is required.
+	//
+	// Types that are valid to be assigned to KeyForm:
+	//
+	//	*EraseKeyRequest_Key
+	//	*EraseKeyRequest_KeyBase64
+	KeyForm isEraseKeyRequest_KeyForm `protobuf_oneof:"key_form"`
+	// If set, the call fails with TOPIC_NOT_FOUND unless the topic has this id.
+	TopicId string `protobuf:"bytes,4,opt,name=topic_id,json=topicId,proto3" json:"topic_id,omitempty"`
+	// Only count the records.
+	DryRun        bool `protobuf:"varint,5,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *EraseKeyRequest) Reset() {
+	*x = EraseKeyRequest{}
+	mi := &file_arus_v1_admin_proto_msgTypes[20]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *EraseKeyRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*EraseKeyRequest) ProtoMessage() {}
+
+func (x *EraseKeyRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_arus_v1_admin_proto_msgTypes[20]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use EraseKeyRequest.ProtoReflect.Descriptor instead.
+func (*EraseKeyRequest) Descriptor() ([]byte, []int) {
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{20}
+}
+
+func (x *EraseKeyRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *EraseKeyRequest) GetKeyForm() isEraseKeyRequest_KeyForm {
+	if x != nil {
+		return x.KeyForm
+	}
+	return nil
+}
+
+func (x *EraseKeyRequest) GetKey() string {
+	if x != nil {
+		if x, ok := x.KeyForm.(*EraseKeyRequest_Key); ok {
+			return x.Key
+		}
+	}
+	return ""
+}
+
+func (x *EraseKeyRequest) GetKeyBase64() []byte {
+	if x != nil {
+		if x, ok := x.KeyForm.(*EraseKeyRequest_KeyBase64); ok {
+			return x.KeyBase64
+		}
+	}
+	return nil
+}
+
+func (x *EraseKeyRequest) GetTopicId() string {
+	if x != nil {
+		return x.TopicId
+	}
+	return ""
+}
+
+func (x *EraseKeyRequest) GetDryRun() bool {
+	if x != nil {
+		return x.DryRun
+	}
+	return false
+}
+
+type isEraseKeyRequest_KeyForm interface {
+	isEraseKeyRequest_KeyForm()
+}
+
+type EraseKeyRequest_Key struct {
+	// The key as text.
+	Key string `protobuf:"bytes,2,opt,name=key,proto3,oneof"`
+}
+
+type EraseKeyRequest_KeyBase64 struct {
+	// The key as bytes.
+	KeyBase64 []byte `protobuf:"bytes,3,opt,name=key_base64,json=keyBase64,proto3,oneof"`
+}
+
+func (*EraseKeyRequest_Key) isEraseKeyRequest_KeyForm() {}
+
+func (*EraseKeyRequest_KeyBase64) isEraseKeyRequest_KeyForm() {}
+
+// An EraseKeyResponse reports what was erased, or in a dry run what would be.
+type EraseKeyResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The topic's id.
+	TopicId string `protobuf:"bytes,1,opt,name=topic_id,json=topicId,proto3" json:"topic_id,omitempty"`
+	// The topic's records that have the key.
+	Records int64 `protobuf:"varint,2,opt,name=records,proto3" json:"records,omitempty"`
+	// Their copies in groups' dead-letter and retry topics.
+	Copies int64 `protobuf:"varint,3,opt,name=copies,proto3" json:"copies,omitempty"`
+	// The node ids of the brokers that are down and have a replica. Each erases the records when it is
+	// back, and serves none of them meanwhile. It is empty in a dry run.
+	BrokersDown   []uint64 `protobuf:"varint,4,rep,packed,name=brokers_down,json=brokersDown,proto3" json:"brokers_down,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *EraseKeyResponse) Reset() {
+	*x = EraseKeyResponse{}
+	mi := &file_arus_v1_admin_proto_msgTypes[21]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *EraseKeyResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*EraseKeyResponse) ProtoMessage() {}
+
+func (x *EraseKeyResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_arus_v1_admin_proto_msgTypes[21]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use EraseKeyResponse.ProtoReflect.Descriptor instead.
+func (*EraseKeyResponse) Descriptor() ([]byte, []int) {
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{21}
+}
+
+func (x *EraseKeyResponse) GetTopicId() string {
+	if x != nil {
+		return x.TopicId
+	}
+	return ""
+}
+
+func (x *EraseKeyResponse) GetRecords() int64 {
+	if x != nil {
+		return x.Records
+	}
+	return 0
+}
+
+func (x *EraseKeyResponse) GetCopies() int64 {
+	if x != nil {
+		return x.Copies
+	}
+	return 0
+}
+
+func (x *EraseKeyResponse) GetBrokersDown() []uint64 {
+	if x != nil {
+		return x.BrokersDown
+	}
+	return nil
+}
+
 // A Group is a named set of consumers that share offsets.
 type Group struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1020,7 +1525,7 @@ type Group struct {
 
 func (x *Group) Reset() {
 	*x = Group{}
-	mi := &file_arus_v1_admin_proto_msgTypes[16]
+	mi := &file_arus_v1_admin_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1032,7 +1537,7 @@ func (x *Group) String() string {
 func (*Group) ProtoMessage() {}
 
 func (x *Group) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[16]
+	mi := &file_arus_v1_admin_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1045,7 +1550,7 @@ func (x *Group) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Group.ProtoReflect.Descriptor instead.
 func (*Group) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{16}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Group) GetName() string {
@@ -1110,7 +1615,7 @@ type Binding struct {
 
 func (x *Binding) Reset() {
 	*x = Binding{}
-	mi := &file_arus_v1_admin_proto_msgTypes[17]
+	mi := &file_arus_v1_admin_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1122,7 +1627,7 @@ func (x *Binding) String() string {
 func (*Binding) ProtoMessage() {}
 
 func (x *Binding) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[17]
+	mi := &file_arus_v1_admin_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1135,7 +1640,7 @@ func (x *Binding) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Binding.ProtoReflect.Descriptor instead.
 func (*Binding) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{17}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Binding) GetTopic() string {
@@ -1183,7 +1688,7 @@ type CreateGroupRequest struct {
 
 func (x *CreateGroupRequest) Reset() {
 	*x = CreateGroupRequest{}
-	mi := &file_arus_v1_admin_proto_msgTypes[18]
+	mi := &file_arus_v1_admin_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1195,7 +1700,7 @@ func (x *CreateGroupRequest) String() string {
 func (*CreateGroupRequest) ProtoMessage() {}
 
 func (x *CreateGroupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[18]
+	mi := &file_arus_v1_admin_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1208,7 +1713,7 @@ func (x *CreateGroupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateGroupRequest.ProtoReflect.Descriptor instead.
 func (*CreateGroupRequest) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{18}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *CreateGroupRequest) GetName() string {
@@ -1253,7 +1758,7 @@ type CreateGroupResponse struct {
 
 func (x *CreateGroupResponse) Reset() {
 	*x = CreateGroupResponse{}
-	mi := &file_arus_v1_admin_proto_msgTypes[19]
+	mi := &file_arus_v1_admin_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1265,7 +1770,7 @@ func (x *CreateGroupResponse) String() string {
 func (*CreateGroupResponse) ProtoMessage() {}
 
 func (x *CreateGroupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[19]
+	mi := &file_arus_v1_admin_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1278,7 +1783,7 @@ func (x *CreateGroupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateGroupResponse.ProtoReflect.Descriptor instead.
 func (*CreateGroupResponse) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{19}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *CreateGroupResponse) GetGroup() *Group {
@@ -1306,7 +1811,7 @@ type ListGroupsRequest struct {
 
 func (x *ListGroupsRequest) Reset() {
 	*x = ListGroupsRequest{}
-	mi := &file_arus_v1_admin_proto_msgTypes[20]
+	mi := &file_arus_v1_admin_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1318,7 +1823,7 @@ func (x *ListGroupsRequest) String() string {
 func (*ListGroupsRequest) ProtoMessage() {}
 
 func (x *ListGroupsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[20]
+	mi := &file_arus_v1_admin_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1331,7 +1836,7 @@ func (x *ListGroupsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListGroupsRequest.ProtoReflect.Descriptor instead.
 func (*ListGroupsRequest) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{20}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *ListGroupsRequest) GetPageToken() string {
@@ -1354,7 +1859,7 @@ type ListGroupsResponse struct {
 
 func (x *ListGroupsResponse) Reset() {
 	*x = ListGroupsResponse{}
-	mi := &file_arus_v1_admin_proto_msgTypes[21]
+	mi := &file_arus_v1_admin_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1366,7 +1871,7 @@ func (x *ListGroupsResponse) String() string {
 func (*ListGroupsResponse) ProtoMessage() {}
 
 func (x *ListGroupsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[21]
+	mi := &file_arus_v1_admin_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1379,7 +1884,7 @@ func (x *ListGroupsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListGroupsResponse.ProtoReflect.Descriptor instead.
 func (*ListGroupsResponse) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{21}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *ListGroupsResponse) GetGroups() []*GroupSummary {
@@ -1422,7 +1927,7 @@ type GroupSummary struct {
 
 func (x *GroupSummary) Reset() {
 	*x = GroupSummary{}
-	mi := &file_arus_v1_admin_proto_msgTypes[22]
+	mi := &file_arus_v1_admin_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1434,7 +1939,7 @@ func (x *GroupSummary) String() string {
 func (*GroupSummary) ProtoMessage() {}
 
 func (x *GroupSummary) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[22]
+	mi := &file_arus_v1_admin_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1447,7 +1952,7 @@ func (x *GroupSummary) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GroupSummary.ProtoReflect.Descriptor instead.
 func (*GroupSummary) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{22}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *GroupSummary) GetGroup() *Group {
@@ -1524,7 +2029,7 @@ type Backlog struct {
 
 func (x *Backlog) Reset() {
 	*x = Backlog{}
-	mi := &file_arus_v1_admin_proto_msgTypes[23]
+	mi := &file_arus_v1_admin_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1536,7 +2041,7 @@ func (x *Backlog) String() string {
 func (*Backlog) ProtoMessage() {}
 
 func (x *Backlog) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[23]
+	mi := &file_arus_v1_admin_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1549,7 +2054,7 @@ func (x *Backlog) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Backlog.ProtoReflect.Descriptor instead.
 func (*Backlog) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{23}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Backlog) GetReady() int64 {
@@ -1605,7 +2110,7 @@ type Blocker struct {
 
 func (x *Blocker) Reset() {
 	*x = Blocker{}
-	mi := &file_arus_v1_admin_proto_msgTypes[24]
+	mi := &file_arus_v1_admin_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1617,7 +2122,7 @@ func (x *Blocker) String() string {
 func (*Blocker) ProtoMessage() {}
 
 func (x *Blocker) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[24]
+	mi := &file_arus_v1_admin_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1630,7 +2135,7 @@ func (x *Blocker) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Blocker.ProtoReflect.Descriptor instead.
 func (*Blocker) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{24}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *Blocker) GetOffset() int64 {
@@ -1693,7 +2198,7 @@ type DescribeGroupRequest struct {
 
 func (x *DescribeGroupRequest) Reset() {
 	*x = DescribeGroupRequest{}
-	mi := &file_arus_v1_admin_proto_msgTypes[25]
+	mi := &file_arus_v1_admin_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1705,7 +2210,7 @@ func (x *DescribeGroupRequest) String() string {
 func (*DescribeGroupRequest) ProtoMessage() {}
 
 func (x *DescribeGroupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[25]
+	mi := &file_arus_v1_admin_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1718,7 +2223,7 @@ func (x *DescribeGroupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DescribeGroupRequest.ProtoReflect.Descriptor instead.
 func (*DescribeGroupRequest) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{25}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *DescribeGroupRequest) GetName() string {
@@ -1743,7 +2248,7 @@ type DescribeGroupResponse struct {
 
 func (x *DescribeGroupResponse) Reset() {
 	*x = DescribeGroupResponse{}
-	mi := &file_arus_v1_admin_proto_msgTypes[26]
+	mi := &file_arus_v1_admin_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1755,7 +2260,7 @@ func (x *DescribeGroupResponse) String() string {
 func (*DescribeGroupResponse) ProtoMessage() {}
 
 func (x *DescribeGroupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[26]
+	mi := &file_arus_v1_admin_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1768,7 +2273,7 @@ func (x *DescribeGroupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DescribeGroupResponse.ProtoReflect.Descriptor instead.
 func (*DescribeGroupResponse) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{26}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *DescribeGroupResponse) GetSummary() *GroupSummary {
@@ -1825,7 +2330,7 @@ type MemberStatus struct {
 
 func (x *MemberStatus) Reset() {
 	*x = MemberStatus{}
-	mi := &file_arus_v1_admin_proto_msgTypes[27]
+	mi := &file_arus_v1_admin_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1837,7 +2342,7 @@ func (x *MemberStatus) String() string {
 func (*MemberStatus) ProtoMessage() {}
 
 func (x *MemberStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[27]
+	mi := &file_arus_v1_admin_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1850,7 +2355,7 @@ func (x *MemberStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MemberStatus.ProtoReflect.Descriptor instead.
 func (*MemberStatus) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{27}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *MemberStatus) GetId() string {
@@ -1980,7 +2485,7 @@ type GroupPartitionStatus struct {
 
 func (x *GroupPartitionStatus) Reset() {
 	*x = GroupPartitionStatus{}
-	mi := &file_arus_v1_admin_proto_msgTypes[28]
+	mi := &file_arus_v1_admin_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1992,7 +2497,7 @@ func (x *GroupPartitionStatus) String() string {
 func (*GroupPartitionStatus) ProtoMessage() {}
 
 func (x *GroupPartitionStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[28]
+	mi := &file_arus_v1_admin_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2005,7 +2510,7 @@ func (x *GroupPartitionStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GroupPartitionStatus.ProtoReflect.Descriptor instead.
 func (*GroupPartitionStatus) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{28}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *GroupPartitionStatus) GetTopic() string {
@@ -2147,7 +2652,7 @@ type UpdateGroupRequest struct {
 
 func (x *UpdateGroupRequest) Reset() {
 	*x = UpdateGroupRequest{}
-	mi := &file_arus_v1_admin_proto_msgTypes[29]
+	mi := &file_arus_v1_admin_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2159,7 +2664,7 @@ func (x *UpdateGroupRequest) String() string {
 func (*UpdateGroupRequest) ProtoMessage() {}
 
 func (x *UpdateGroupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[29]
+	mi := &file_arus_v1_admin_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2172,7 +2677,7 @@ func (x *UpdateGroupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateGroupRequest.ProtoReflect.Descriptor instead.
 func (*UpdateGroupRequest) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{29}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *UpdateGroupRequest) GetName() string {
@@ -2216,7 +2721,7 @@ type UpdateGroupResponse struct {
 
 func (x *UpdateGroupResponse) Reset() {
 	*x = UpdateGroupResponse{}
-	mi := &file_arus_v1_admin_proto_msgTypes[30]
+	mi := &file_arus_v1_admin_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2228,7 +2733,7 @@ func (x *UpdateGroupResponse) String() string {
 func (*UpdateGroupResponse) ProtoMessage() {}
 
 func (x *UpdateGroupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[30]
+	mi := &file_arus_v1_admin_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2241,7 +2746,7 @@ func (x *UpdateGroupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateGroupResponse.ProtoReflect.Descriptor instead.
 func (*UpdateGroupResponse) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{30}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *UpdateGroupResponse) GetGroup() *Group {
@@ -2269,7 +2774,7 @@ type DeleteGroupRequest struct {
 
 func (x *DeleteGroupRequest) Reset() {
 	*x = DeleteGroupRequest{}
-	mi := &file_arus_v1_admin_proto_msgTypes[31]
+	mi := &file_arus_v1_admin_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2281,7 +2786,7 @@ func (x *DeleteGroupRequest) String() string {
 func (*DeleteGroupRequest) ProtoMessage() {}
 
 func (x *DeleteGroupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[31]
+	mi := &file_arus_v1_admin_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2294,7 +2799,7 @@ func (x *DeleteGroupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteGroupRequest.ProtoReflect.Descriptor instead.
 func (*DeleteGroupRequest) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{31}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *DeleteGroupRequest) GetName() string {
@@ -2313,7 +2818,7 @@ type DeleteGroupResponse struct {
 
 func (x *DeleteGroupResponse) Reset() {
 	*x = DeleteGroupResponse{}
-	mi := &file_arus_v1_admin_proto_msgTypes[32]
+	mi := &file_arus_v1_admin_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2325,7 +2830,7 @@ func (x *DeleteGroupResponse) String() string {
 func (*DeleteGroupResponse) ProtoMessage() {}
 
 func (x *DeleteGroupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[32]
+	mi := &file_arus_v1_admin_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2338,7 +2843,7 @@ func (x *DeleteGroupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteGroupResponse.ProtoReflect.Descriptor instead.
 func (*DeleteGroupResponse) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{32}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{38}
 }
 
 // A SeekGroupRequest moves a group to a position, or applies the moves that a dry run returned. The
@@ -2368,7 +2873,7 @@ type SeekGroupRequest struct {
 
 func (x *SeekGroupRequest) Reset() {
 	*x = SeekGroupRequest{}
-	mi := &file_arus_v1_admin_proto_msgTypes[33]
+	mi := &file_arus_v1_admin_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2380,7 +2885,7 @@ func (x *SeekGroupRequest) String() string {
 func (*SeekGroupRequest) ProtoMessage() {}
 
 func (x *SeekGroupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[33]
+	mi := &file_arus_v1_admin_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2393,7 +2898,7 @@ func (x *SeekGroupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SeekGroupRequest.ProtoReflect.Descriptor instead.
 func (*SeekGroupRequest) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{33}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *SeekGroupRequest) GetName() string {
@@ -2462,7 +2967,7 @@ type SeekGroupResponse struct {
 
 func (x *SeekGroupResponse) Reset() {
 	*x = SeekGroupResponse{}
-	mi := &file_arus_v1_admin_proto_msgTypes[34]
+	mi := &file_arus_v1_admin_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2474,7 +2979,7 @@ func (x *SeekGroupResponse) String() string {
 func (*SeekGroupResponse) ProtoMessage() {}
 
 func (x *SeekGroupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[34]
+	mi := &file_arus_v1_admin_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2487,7 +2992,7 @@ func (x *SeekGroupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SeekGroupResponse.ProtoReflect.Descriptor instead.
 func (*SeekGroupResponse) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{34}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *SeekGroupResponse) GetMoves() []*Move {
@@ -2537,7 +3042,7 @@ type Move struct {
 
 func (x *Move) Reset() {
 	*x = Move{}
-	mi := &file_arus_v1_admin_proto_msgTypes[35]
+	mi := &file_arus_v1_admin_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2549,7 +3054,7 @@ func (x *Move) String() string {
 func (*Move) ProtoMessage() {}
 
 func (x *Move) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[35]
+	mi := &file_arus_v1_admin_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2562,7 +3067,7 @@ func (x *Move) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Move.ProtoReflect.Descriptor instead.
 func (*Move) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{35}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *Move) GetTopic() string {
@@ -2636,7 +3141,7 @@ type MoveEffect struct {
 
 func (x *MoveEffect) Reset() {
 	*x = MoveEffect{}
-	mi := &file_arus_v1_admin_proto_msgTypes[36]
+	mi := &file_arus_v1_admin_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2648,7 +3153,7 @@ func (x *MoveEffect) String() string {
 func (*MoveEffect) ProtoMessage() {}
 
 func (x *MoveEffect) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[36]
+	mi := &file_arus_v1_admin_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2661,7 +3166,7 @@ func (x *MoveEffect) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MoveEffect.ProtoReflect.Descriptor instead.
 func (*MoveEffect) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{36}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *MoveEffect) GetRepeated() int64 {
@@ -2723,7 +3228,7 @@ type RejectRecordRequest struct {
 
 func (x *RejectRecordRequest) Reset() {
 	*x = RejectRecordRequest{}
-	mi := &file_arus_v1_admin_proto_msgTypes[37]
+	mi := &file_arus_v1_admin_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2735,7 +3240,7 @@ func (x *RejectRecordRequest) String() string {
 func (*RejectRecordRequest) ProtoMessage() {}
 
 func (x *RejectRecordRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[37]
+	mi := &file_arus_v1_admin_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2748,7 +3253,7 @@ func (x *RejectRecordRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RejectRecordRequest.ProtoReflect.Descriptor instead.
 func (*RejectRecordRequest) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{37}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *RejectRecordRequest) GetGroup() string {
@@ -2805,7 +3310,7 @@ type RejectRecordResponse struct {
 
 func (x *RejectRecordResponse) Reset() {
 	*x = RejectRecordResponse{}
-	mi := &file_arus_v1_admin_proto_msgTypes[38]
+	mi := &file_arus_v1_admin_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2817,7 +3322,7 @@ func (x *RejectRecordResponse) String() string {
 func (*RejectRecordResponse) ProtoMessage() {}
 
 func (x *RejectRecordResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[38]
+	mi := &file_arus_v1_admin_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2830,7 +3335,7 @@ func (x *RejectRecordResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RejectRecordResponse.ProtoReflect.Descriptor instead.
 func (*RejectRecordResponse) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{38}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *RejectRecordResponse) GetMember() string {
@@ -2870,7 +3375,7 @@ type DeadLetterFilter struct {
 
 func (x *DeadLetterFilter) Reset() {
 	*x = DeadLetterFilter{}
-	mi := &file_arus_v1_admin_proto_msgTypes[39]
+	mi := &file_arus_v1_admin_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2882,7 +3387,7 @@ func (x *DeadLetterFilter) String() string {
 func (*DeadLetterFilter) ProtoMessage() {}
 
 func (x *DeadLetterFilter) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[39]
+	mi := &file_arus_v1_admin_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2895,7 +3400,7 @@ func (x *DeadLetterFilter) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeadLetterFilter.ProtoReflect.Descriptor instead.
 func (*DeadLetterFilter) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{39}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *DeadLetterFilter) GetErrorForm() isDeadLetterFilter_ErrorForm {
@@ -3016,7 +3521,7 @@ type DeadLetterSelection struct {
 
 func (x *DeadLetterSelection) Reset() {
 	*x = DeadLetterSelection{}
-	mi := &file_arus_v1_admin_proto_msgTypes[40]
+	mi := &file_arus_v1_admin_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3028,7 +3533,7 @@ func (x *DeadLetterSelection) String() string {
 func (*DeadLetterSelection) ProtoMessage() {}
 
 func (x *DeadLetterSelection) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[40]
+	mi := &file_arus_v1_admin_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3041,7 +3546,7 @@ func (x *DeadLetterSelection) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeadLetterSelection.ProtoReflect.Descriptor instead.
 func (*DeadLetterSelection) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{40}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *DeadLetterSelection) GetFilter() *DeadLetterFilter {
@@ -3091,7 +3596,7 @@ type ListDeadLettersRequest struct {
 
 func (x *ListDeadLettersRequest) Reset() {
 	*x = ListDeadLettersRequest{}
-	mi := &file_arus_v1_admin_proto_msgTypes[41]
+	mi := &file_arus_v1_admin_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3103,7 +3608,7 @@ func (x *ListDeadLettersRequest) String() string {
 func (*ListDeadLettersRequest) ProtoMessage() {}
 
 func (x *ListDeadLettersRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[41]
+	mi := &file_arus_v1_admin_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3116,7 +3621,7 @@ func (x *ListDeadLettersRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListDeadLettersRequest.ProtoReflect.Descriptor instead.
 func (*ListDeadLettersRequest) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{41}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *ListDeadLettersRequest) GetGroup() string {
@@ -3184,7 +3689,7 @@ type ListDeadLettersResponse struct {
 
 func (x *ListDeadLettersResponse) Reset() {
 	*x = ListDeadLettersResponse{}
-	mi := &file_arus_v1_admin_proto_msgTypes[42]
+	mi := &file_arus_v1_admin_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3196,7 +3701,7 @@ func (x *ListDeadLettersResponse) String() string {
 func (*ListDeadLettersResponse) ProtoMessage() {}
 
 func (x *ListDeadLettersResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[42]
+	mi := &file_arus_v1_admin_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3209,7 +3714,7 @@ func (x *ListDeadLettersResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListDeadLettersResponse.ProtoReflect.Descriptor instead.
 func (*ListDeadLettersResponse) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{42}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *ListDeadLettersResponse) GetDeadLetters() []*DeadLetter {
@@ -3252,7 +3757,7 @@ type CountDeadLettersRequest struct {
 
 func (x *CountDeadLettersRequest) Reset() {
 	*x = CountDeadLettersRequest{}
-	mi := &file_arus_v1_admin_proto_msgTypes[43]
+	mi := &file_arus_v1_admin_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3264,7 +3769,7 @@ func (x *CountDeadLettersRequest) String() string {
 func (*CountDeadLettersRequest) ProtoMessage() {}
 
 func (x *CountDeadLettersRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[43]
+	mi := &file_arus_v1_admin_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3277,7 +3782,7 @@ func (x *CountDeadLettersRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CountDeadLettersRequest.ProtoReflect.Descriptor instead.
 func (*CountDeadLettersRequest) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{43}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *CountDeadLettersRequest) GetGroup() string {
@@ -3330,7 +3835,7 @@ type CountDeadLettersResponse struct {
 
 func (x *CountDeadLettersResponse) Reset() {
 	*x = CountDeadLettersResponse{}
-	mi := &file_arus_v1_admin_proto_msgTypes[44]
+	mi := &file_arus_v1_admin_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3342,7 +3847,7 @@ func (x *CountDeadLettersResponse) String() string {
 func (*CountDeadLettersResponse) ProtoMessage() {}
 
 func (x *CountDeadLettersResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[44]
+	mi := &file_arus_v1_admin_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3355,7 +3860,7 @@ func (x *CountDeadLettersResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CountDeadLettersResponse.ProtoReflect.Descriptor instead.
 func (*CountDeadLettersResponse) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{44}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *CountDeadLettersResponse) GetCount() int64 {
@@ -3416,7 +3921,7 @@ type ErrorCount struct {
 
 func (x *ErrorCount) Reset() {
 	*x = ErrorCount{}
-	mi := &file_arus_v1_admin_proto_msgTypes[45]
+	mi := &file_arus_v1_admin_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3428,7 +3933,7 @@ func (x *ErrorCount) String() string {
 func (*ErrorCount) ProtoMessage() {}
 
 func (x *ErrorCount) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[45]
+	mi := &file_arus_v1_admin_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3441,7 +3946,7 @@ func (x *ErrorCount) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ErrorCount.ProtoReflect.Descriptor instead.
 func (*ErrorCount) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{45}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *ErrorCount) GetError() string {
@@ -3490,7 +3995,7 @@ type DeadLetter struct {
 
 func (x *DeadLetter) Reset() {
 	*x = DeadLetter{}
-	mi := &file_arus_v1_admin_proto_msgTypes[46]
+	mi := &file_arus_v1_admin_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3502,7 +4007,7 @@ func (x *DeadLetter) String() string {
 func (*DeadLetter) ProtoMessage() {}
 
 func (x *DeadLetter) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[46]
+	mi := &file_arus_v1_admin_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3515,7 +4020,7 @@ func (x *DeadLetter) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeadLetter.ProtoReflect.Descriptor instead.
 func (*DeadLetter) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{46}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *DeadLetter) GetOffset() int64 {
@@ -3596,7 +4101,7 @@ type RedriveDeadLettersRequest struct {
 
 func (x *RedriveDeadLettersRequest) Reset() {
 	*x = RedriveDeadLettersRequest{}
-	mi := &file_arus_v1_admin_proto_msgTypes[47]
+	mi := &file_arus_v1_admin_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3608,7 +4113,7 @@ func (x *RedriveDeadLettersRequest) String() string {
 func (*RedriveDeadLettersRequest) ProtoMessage() {}
 
 func (x *RedriveDeadLettersRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[47]
+	mi := &file_arus_v1_admin_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3621,7 +4126,7 @@ func (x *RedriveDeadLettersRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RedriveDeadLettersRequest.ProtoReflect.Descriptor instead.
 func (*RedriveDeadLettersRequest) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{47}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{53}
 }
 
 func (x *RedriveDeadLettersRequest) GetGroup() string {
@@ -3671,7 +4176,7 @@ type RedriveDeadLettersResponse struct {
 
 func (x *RedriveDeadLettersResponse) Reset() {
 	*x = RedriveDeadLettersResponse{}
-	mi := &file_arus_v1_admin_proto_msgTypes[48]
+	mi := &file_arus_v1_admin_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3683,7 +4188,7 @@ func (x *RedriveDeadLettersResponse) String() string {
 func (*RedriveDeadLettersResponse) ProtoMessage() {}
 
 func (x *RedriveDeadLettersResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[48]
+	mi := &file_arus_v1_admin_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3696,7 +4201,7 @@ func (x *RedriveDeadLettersResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RedriveDeadLettersResponse.ProtoReflect.Descriptor instead.
 func (*RedriveDeadLettersResponse) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{48}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{54}
 }
 
 func (x *RedriveDeadLettersResponse) GetCount() int64 {
@@ -3728,7 +4233,7 @@ type PurgeDeadLettersRequest struct {
 
 func (x *PurgeDeadLettersRequest) Reset() {
 	*x = PurgeDeadLettersRequest{}
-	mi := &file_arus_v1_admin_proto_msgTypes[49]
+	mi := &file_arus_v1_admin_proto_msgTypes[55]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3740,7 +4245,7 @@ func (x *PurgeDeadLettersRequest) String() string {
 func (*PurgeDeadLettersRequest) ProtoMessage() {}
 
 func (x *PurgeDeadLettersRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[49]
+	mi := &file_arus_v1_admin_proto_msgTypes[55]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3753,7 +4258,7 @@ func (x *PurgeDeadLettersRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PurgeDeadLettersRequest.ProtoReflect.Descriptor instead.
 func (*PurgeDeadLettersRequest) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{49}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{55}
 }
 
 func (x *PurgeDeadLettersRequest) GetGroup() string {
@@ -3802,7 +4307,7 @@ type PurgeDeadLettersResponse struct {
 
 func (x *PurgeDeadLettersResponse) Reset() {
 	*x = PurgeDeadLettersResponse{}
-	mi := &file_arus_v1_admin_proto_msgTypes[50]
+	mi := &file_arus_v1_admin_proto_msgTypes[56]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3814,7 +4319,7 @@ func (x *PurgeDeadLettersResponse) String() string {
 func (*PurgeDeadLettersResponse) ProtoMessage() {}
 
 func (x *PurgeDeadLettersResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[50]
+	mi := &file_arus_v1_admin_proto_msgTypes[56]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3827,7 +4332,7 @@ func (x *PurgeDeadLettersResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PurgeDeadLettersResponse.ProtoReflect.Descriptor instead.
 func (*PurgeDeadLettersResponse) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{50}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{56}
 }
 
 func (x *PurgeDeadLettersResponse) GetCount() int64 {
@@ -3855,12 +4360,14 @@ const file_arus_v1_admin_proto_rawDesc = "" +
 	"\x12ListTopicsResponse\x12&\n" +
 	"\x06topics\x18\x01 \x03(\v2\x0e.arus.v1.TopicR\x06topics\x12&\n" +
 	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\x12,\n" +
-	"\x06totals\x18\x03 \x03(\v2\x14.arus.v1.TopicTotalsR\x06totals\"s\n" +
+	"\x06totals\x18\x03 \x03(\v2\x14.arus.v1.TopicTotalsR\x06totals\"\xc8\x01\n" +
 	"\vTopicTotals\x12\x14\n" +
 	"\x05bytes\x18\x01 \x01(\x03R\x05bytes\x12\x18\n" +
 	"\arecords\x18\x02 \x01(\x03R\arecords\x12\x1a\n" +
 	"\bappended\x18\x03 \x01(\x03R\bappended\x12\x18\n" +
-	"\aoffline\x18\x04 \x01(\x05R\aoffline\"*\n" +
+	"\aoffline\x18\x04 \x01(\x05R\aoffline\x12&\n" +
+	"\x0frecords_at_most\x18\x05 \x01(\bR\rrecordsAtMost\x12+\n" +
+	"\x11uncompacted_bytes\x18\x06 \x01(\x03R\x10uncompactedBytes\"*\n" +
 	"\x14DescribeTopicRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\"\xd2\x01\n" +
 	"\x15DescribeTopicResponse\x12$\n" +
@@ -3906,7 +4413,47 @@ const file_arus_v1_admin_proto_rawDesc = "" +
 	"\vUnprocessed\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x18\n" +
 	"\arecords\x18\x02 \x01(\x03R\arecords\x12\x17\n" +
-	"\aat_most\x18\x03 \x01(\bR\x06atMost\"\xf2\x01\n" +
+	"\aat_most\x18\x03 \x01(\bR\x06atMost\"]\n" +
+	"\x13CompactTopicRequest\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x19\n" +
+	"\btopic_id\x18\x02 \x01(\tR\atopicId\x12\x17\n" +
+	"\adry_run\x18\x03 \x01(\bR\x06dryRun\"\xa5\x01\n" +
+	"\x14CompactTopicResponse\x12\x19\n" +
+	"\btopic_id\x18\x01 \x01(\tR\atopicId\x12<\n" +
+	"\n" +
+	"partitions\x18\x02 \x03(\v2\x1c.arus.v1.PartitionCompactionR\n" +
+	"partitions\x124\n" +
+	"\apreview\x18\x03 \x01(\v2\x1a.arus.v1.CompactionPreviewR\apreview\"\xc1\x01\n" +
+	"\x13PartitionCompaction\x12\x1c\n" +
+	"\tpartition\x18\x01 \x01(\x05R\tpartition\x12\x1d\n" +
+	"\n" +
+	"end_offset\x18\x02 \x01(\x03R\tendOffset\x12)\n" +
+	"\x10compacted_offset\x18\x03 \x01(\x03R\x0fcompactedOffset\x12!\n" +
+	"\fbytes_before\x18\x04 \x01(\x03R\vbytesBefore\x12\x1f\n" +
+	"\vbytes_after\x18\x05 \x01(\x03R\n" +
+	"bytesAfter\"\x9e\x01\n" +
+	"\x11CompactionPreview\x12\x18\n" +
+	"\arecords\x18\x01 \x01(\x03R\arecords\x12\x1a\n" +
+	"\breplaced\x18\x02 \x01(\x03R\breplaced\x12\x1e\n" +
+	"\n" +
+	"tombstones\x18\x03 \x01(\x03R\n" +
+	"tombstones\x12\x18\n" +
+	"\akeyless\x18\x04 \x01(\x03R\akeyless\x12\x19\n" +
+	"\bat_least\x18\x05 \x01(\bR\aatLeast\"\x9a\x01\n" +
+	"\x0fEraseKeyRequest\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
+	"\x03key\x18\x02 \x01(\tH\x00R\x03key\x12\x1f\n" +
+	"\n" +
+	"key_base64\x18\x03 \x01(\fH\x00R\tkeyBase64\x12\x19\n" +
+	"\btopic_id\x18\x04 \x01(\tR\atopicId\x12\x17\n" +
+	"\adry_run\x18\x05 \x01(\bR\x06dryRunB\n" +
+	"\n" +
+	"\bkey_form\"\x82\x01\n" +
+	"\x10EraseKeyResponse\x12\x19\n" +
+	"\btopic_id\x18\x01 \x01(\tR\atopicId\x12\x18\n" +
+	"\arecords\x18\x02 \x01(\x03R\arecords\x12\x16\n" +
+	"\x06copies\x18\x03 \x01(\x03R\x06copies\x12!\n" +
+	"\fbrokers_down\x18\x04 \x03(\x04R\vbrokersDown\"\xf2\x01\n" +
 	"\x05Group\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12&\n" +
 	"\x04mode\x18\x02 \x01(\x0e2\x12.arus.v1.GroupModeR\x04mode\x12,\n" +
@@ -4128,7 +4675,7 @@ const file_arus_v1_admin_proto_rawDesc = "" +
 	"\tselection\x18\x04 \x01(\v2\x1c.arus.v1.DeadLetterSelectionR\tselection\x12\x19\n" +
 	"\btopic_id\x18\x05 \x01(\tR\atopicId\"0\n" +
 	"\x18PurgeDeadLettersResponse\x12\x14\n" +
-	"\x05count\x18\x01 \x01(\x03R\x05count2\x85\x0e\n" +
+	"\x05count\x18\x01 \x01(\x03R\x05count2\x93\x0f\n" +
 	"\fAdminService\x12H\n" +
 	"\vCreateTopic\x12\x1b.arus.v1.CreateTopicRequest\x1a\x1c.arus.v1.CreateTopicResponse\x12E\n" +
 	"\n" +
@@ -4136,7 +4683,9 @@ const file_arus_v1_admin_proto_rawDesc = "" +
 	"\rDescribeTopic\x12\x1d.arus.v1.DescribeTopicRequest\x1a\x1e.arus.v1.DescribeTopicResponse\x12H\n" +
 	"\vUpdateTopic\x12\x1b.arus.v1.UpdateTopicRequest\x1a\x1c.arus.v1.UpdateTopicResponse\x12H\n" +
 	"\vDeleteTopic\x12\x1b.arus.v1.DeleteTopicRequest\x1a\x1c.arus.v1.DeleteTopicResponse\x12B\n" +
-	"\tTrimTopic\x12\x19.arus.v1.TrimTopicRequest\x1a\x1a.arus.v1.TrimTopicResponse\x12H\n" +
+	"\tTrimTopic\x12\x19.arus.v1.TrimTopicRequest\x1a\x1a.arus.v1.TrimTopicResponse\x12K\n" +
+	"\fCompactTopic\x12\x1c.arus.v1.CompactTopicRequest\x1a\x1d.arus.v1.CompactTopicResponse\x12?\n" +
+	"\bEraseKey\x12\x18.arus.v1.EraseKeyRequest\x1a\x19.arus.v1.EraseKeyResponse\x12H\n" +
 	"\vCreateGroup\x12\x1b.arus.v1.CreateGroupRequest\x1a\x1c.arus.v1.CreateGroupResponse\x12E\n" +
 	"\n" +
 	"ListGroups\x12\x1a.arus.v1.ListGroupsRequest\x1a\x1b.arus.v1.ListGroupsResponse\x12N\n" +
@@ -4171,7 +4720,7 @@ func file_arus_v1_admin_proto_rawDescGZIP() []byte {
 	return file_arus_v1_admin_proto_rawDescData
 }
 
-var file_arus_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 51)
+var file_arus_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 57)
 var file_arus_v1_admin_proto_goTypes = []any{
 	(*CreateTopicRequest)(nil),         // 0: arus.v1.CreateTopicRequest
 	(*CreateTopicResponse)(nil),        // 1: arus.v1.CreateTopicResponse
@@ -4189,172 +4738,184 @@ var file_arus_v1_admin_proto_goTypes = []any{
 	(*TrimTopicResponse)(nil),          // 13: arus.v1.TrimTopicResponse
 	(*PartitionTrim)(nil),              // 14: arus.v1.PartitionTrim
 	(*Unprocessed)(nil),                // 15: arus.v1.Unprocessed
-	(*Group)(nil),                      // 16: arus.v1.Group
-	(*Binding)(nil),                    // 17: arus.v1.Binding
-	(*CreateGroupRequest)(nil),         // 18: arus.v1.CreateGroupRequest
-	(*CreateGroupResponse)(nil),        // 19: arus.v1.CreateGroupResponse
-	(*ListGroupsRequest)(nil),          // 20: arus.v1.ListGroupsRequest
-	(*ListGroupsResponse)(nil),         // 21: arus.v1.ListGroupsResponse
-	(*GroupSummary)(nil),               // 22: arus.v1.GroupSummary
-	(*Backlog)(nil),                    // 23: arus.v1.Backlog
-	(*Blocker)(nil),                    // 24: arus.v1.Blocker
-	(*DescribeGroupRequest)(nil),       // 25: arus.v1.DescribeGroupRequest
-	(*DescribeGroupResponse)(nil),      // 26: arus.v1.DescribeGroupResponse
-	(*MemberStatus)(nil),               // 27: arus.v1.MemberStatus
-	(*GroupPartitionStatus)(nil),       // 28: arus.v1.GroupPartitionStatus
-	(*UpdateGroupRequest)(nil),         // 29: arus.v1.UpdateGroupRequest
-	(*UpdateGroupResponse)(nil),        // 30: arus.v1.UpdateGroupResponse
-	(*DeleteGroupRequest)(nil),         // 31: arus.v1.DeleteGroupRequest
-	(*DeleteGroupResponse)(nil),        // 32: arus.v1.DeleteGroupResponse
-	(*SeekGroupRequest)(nil),           // 33: arus.v1.SeekGroupRequest
-	(*SeekGroupResponse)(nil),          // 34: arus.v1.SeekGroupResponse
-	(*Move)(nil),                       // 35: arus.v1.Move
-	(*MoveEffect)(nil),                 // 36: arus.v1.MoveEffect
-	(*RejectRecordRequest)(nil),        // 37: arus.v1.RejectRecordRequest
-	(*RejectRecordResponse)(nil),       // 38: arus.v1.RejectRecordResponse
-	(*DeadLetterFilter)(nil),           // 39: arus.v1.DeadLetterFilter
-	(*DeadLetterSelection)(nil),        // 40: arus.v1.DeadLetterSelection
-	(*ListDeadLettersRequest)(nil),     // 41: arus.v1.ListDeadLettersRequest
-	(*ListDeadLettersResponse)(nil),    // 42: arus.v1.ListDeadLettersResponse
-	(*CountDeadLettersRequest)(nil),    // 43: arus.v1.CountDeadLettersRequest
-	(*CountDeadLettersResponse)(nil),   // 44: arus.v1.CountDeadLettersResponse
-	(*ErrorCount)(nil),                 // 45: arus.v1.ErrorCount
-	(*DeadLetter)(nil),                 // 46: arus.v1.DeadLetter
-	(*RedriveDeadLettersRequest)(nil),  // 47: arus.v1.RedriveDeadLettersRequest
-	(*RedriveDeadLettersResponse)(nil), // 48: arus.v1.RedriveDeadLettersResponse
-	(*PurgeDeadLettersRequest)(nil),    // 49: arus.v1.PurgeDeadLettersRequest
-	(*PurgeDeadLettersResponse)(nil),   // 50: arus.v1.PurgeDeadLettersResponse
-	(*TopicConfig)(nil),                // 51: arus.v1.TopicConfig
-	(*Topic)(nil),                      // 52: arus.v1.Topic
-	(*PartitionStatus)(nil),            // 53: arus.v1.PartitionStatus
-	(*Error)(nil),                      // 54: arus.v1.Error
-	(*Position)(nil),                   // 55: arus.v1.Position
-	(GroupMode)(0),                     // 56: arus.v1.GroupMode
-	(*GroupConfig)(nil),                // 57: arus.v1.GroupConfig
-	(*Filter)(nil),                     // 58: arus.v1.Filter
-	(*durationpb.Duration)(nil),        // 59: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil),      // 60: google.protobuf.Timestamp
-	(*Record)(nil),                     // 61: arus.v1.Record
-	(*DescribeClusterRequest)(nil),     // 62: arus.v1.DescribeClusterRequest
-	(*AddBrokerRequest)(nil),           // 63: arus.v1.AddBrokerRequest
-	(*RemoveBrokerRequest)(nil),        // 64: arus.v1.RemoveBrokerRequest
-	(*ReplaceBrokerRequest)(nil),       // 65: arus.v1.ReplaceBrokerRequest
-	(*StopBrokerRequest)(nil),          // 66: arus.v1.StopBrokerRequest
-	(*RecoverClusterRequest)(nil),      // 67: arus.v1.RecoverClusterRequest
-	(*DescribeClusterResponse)(nil),    // 68: arus.v1.DescribeClusterResponse
-	(*AddBrokerResponse)(nil),          // 69: arus.v1.AddBrokerResponse
-	(*RemoveBrokerResponse)(nil),       // 70: arus.v1.RemoveBrokerResponse
-	(*ReplaceBrokerResponse)(nil),      // 71: arus.v1.ReplaceBrokerResponse
-	(*StopBrokerResponse)(nil),         // 72: arus.v1.StopBrokerResponse
-	(*RecoverClusterResponse)(nil),     // 73: arus.v1.RecoverClusterResponse
+	(*CompactTopicRequest)(nil),        // 16: arus.v1.CompactTopicRequest
+	(*CompactTopicResponse)(nil),       // 17: arus.v1.CompactTopicResponse
+	(*PartitionCompaction)(nil),        // 18: arus.v1.PartitionCompaction
+	(*CompactionPreview)(nil),          // 19: arus.v1.CompactionPreview
+	(*EraseKeyRequest)(nil),            // 20: arus.v1.EraseKeyRequest
+	(*EraseKeyResponse)(nil),           // 21: arus.v1.EraseKeyResponse
+	(*Group)(nil),                      // 22: arus.v1.Group
+	(*Binding)(nil),                    // 23: arus.v1.Binding
+	(*CreateGroupRequest)(nil),         // 24: arus.v1.CreateGroupRequest
+	(*CreateGroupResponse)(nil),        // 25: arus.v1.CreateGroupResponse
+	(*ListGroupsRequest)(nil),          // 26: arus.v1.ListGroupsRequest
+	(*ListGroupsResponse)(nil),         // 27: arus.v1.ListGroupsResponse
+	(*GroupSummary)(nil),               // 28: arus.v1.GroupSummary
+	(*Backlog)(nil),                    // 29: arus.v1.Backlog
+	(*Blocker)(nil),                    // 30: arus.v1.Blocker
+	(*DescribeGroupRequest)(nil),       // 31: arus.v1.DescribeGroupRequest
+	(*DescribeGroupResponse)(nil),      // 32: arus.v1.DescribeGroupResponse
+	(*MemberStatus)(nil),               // 33: arus.v1.MemberStatus
+	(*GroupPartitionStatus)(nil),       // 34: arus.v1.GroupPartitionStatus
+	(*UpdateGroupRequest)(nil),         // 35: arus.v1.UpdateGroupRequest
+	(*UpdateGroupResponse)(nil),        // 36: arus.v1.UpdateGroupResponse
+	(*DeleteGroupRequest)(nil),         // 37: arus.v1.DeleteGroupRequest
+	(*DeleteGroupResponse)(nil),        // 38: arus.v1.DeleteGroupResponse
+	(*SeekGroupRequest)(nil),           // 39: arus.v1.SeekGroupRequest
+	(*SeekGroupResponse)(nil),          // 40: arus.v1.SeekGroupResponse
+	(*Move)(nil),                       // 41: arus.v1.Move
+	(*MoveEffect)(nil),                 // 42: arus.v1.MoveEffect
+	(*RejectRecordRequest)(nil),        // 43: arus.v1.RejectRecordRequest
+	(*RejectRecordResponse)(nil),       // 44: arus.v1.RejectRecordResponse
+	(*DeadLetterFilter)(nil),           // 45: arus.v1.DeadLetterFilter
+	(*DeadLetterSelection)(nil),        // 46: arus.v1.DeadLetterSelection
+	(*ListDeadLettersRequest)(nil),     // 47: arus.v1.ListDeadLettersRequest
+	(*ListDeadLettersResponse)(nil),    // 48: arus.v1.ListDeadLettersResponse
+	(*CountDeadLettersRequest)(nil),    // 49: arus.v1.CountDeadLettersRequest
+	(*CountDeadLettersResponse)(nil),   // 50: arus.v1.CountDeadLettersResponse
+	(*ErrorCount)(nil),                 // 51: arus.v1.ErrorCount
+	(*DeadLetter)(nil),                 // 52: arus.v1.DeadLetter
+	(*RedriveDeadLettersRequest)(nil),  // 53: arus.v1.RedriveDeadLettersRequest
+	(*RedriveDeadLettersResponse)(nil), // 54: arus.v1.RedriveDeadLettersResponse
+	(*PurgeDeadLettersRequest)(nil),    // 55: arus.v1.PurgeDeadLettersRequest
+	(*PurgeDeadLettersResponse)(nil),   // 56: arus.v1.PurgeDeadLettersResponse
+	(*TopicConfig)(nil),                // 57: arus.v1.TopicConfig
+	(*Topic)(nil),                      // 58: arus.v1.Topic
+	(*PartitionStatus)(nil),            // 59: arus.v1.PartitionStatus
+	(*Error)(nil),                      // 60: arus.v1.Error
+	(*Position)(nil),                   // 61: arus.v1.Position
+	(GroupMode)(0),                     // 62: arus.v1.GroupMode
+	(*GroupConfig)(nil),                // 63: arus.v1.GroupConfig
+	(*Filter)(nil),                     // 64: arus.v1.Filter
+	(*durationpb.Duration)(nil),        // 65: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil),      // 66: google.protobuf.Timestamp
+	(*Record)(nil),                     // 67: arus.v1.Record
+	(*DescribeClusterRequest)(nil),     // 68: arus.v1.DescribeClusterRequest
+	(*AddBrokerRequest)(nil),           // 69: arus.v1.AddBrokerRequest
+	(*RemoveBrokerRequest)(nil),        // 70: arus.v1.RemoveBrokerRequest
+	(*ReplaceBrokerRequest)(nil),       // 71: arus.v1.ReplaceBrokerRequest
+	(*StopBrokerRequest)(nil),          // 72: arus.v1.StopBrokerRequest
+	(*RecoverClusterRequest)(nil),      // 73: arus.v1.RecoverClusterRequest
+	(*DescribeClusterResponse)(nil),    // 74: arus.v1.DescribeClusterResponse
+	(*AddBrokerResponse)(nil),          // 75: arus.v1.AddBrokerResponse
+	(*RemoveBrokerResponse)(nil),       // 76: arus.v1.RemoveBrokerResponse
+	(*ReplaceBrokerResponse)(nil),      // 77: arus.v1.ReplaceBrokerResponse
+	(*StopBrokerResponse)(nil),         // 78: arus.v1.StopBrokerResponse
+	(*RecoverClusterResponse)(nil),     // 79: arus.v1.RecoverClusterResponse
 }
 var file_arus_v1_admin_proto_depIdxs = []int32{
-	51, // 0: arus.v1.CreateTopicRequest.config:type_name -> arus.v1.TopicConfig
-	52, // 1: arus.v1.CreateTopicResponse.topic:type_name -> arus.v1.Topic
-	52, // 2: arus.v1.ListTopicsResponse.topics:type_name -> arus.v1.Topic
+	57, // 0: arus.v1.CreateTopicRequest.config:type_name -> arus.v1.TopicConfig
+	58, // 1: arus.v1.CreateTopicResponse.topic:type_name -> arus.v1.Topic
+	58, // 2: arus.v1.ListTopicsResponse.topics:type_name -> arus.v1.Topic
 	4,  // 3: arus.v1.ListTopicsResponse.totals:type_name -> arus.v1.TopicTotals
-	52, // 4: arus.v1.DescribeTopicResponse.topic:type_name -> arus.v1.Topic
-	53, // 5: arus.v1.DescribeTopicResponse.partitions:type_name -> arus.v1.PartitionStatus
+	58, // 4: arus.v1.DescribeTopicResponse.topic:type_name -> arus.v1.Topic
+	59, // 5: arus.v1.DescribeTopicResponse.partitions:type_name -> arus.v1.PartitionStatus
 	7,  // 6: arus.v1.DescribeTopicResponse.holds:type_name -> arus.v1.TopicHold
-	54, // 7: arus.v1.DescribeTopicResponse.holds_error:type_name -> arus.v1.Error
-	51, // 8: arus.v1.UpdateTopicRequest.config:type_name -> arus.v1.TopicConfig
-	52, // 9: arus.v1.UpdateTopicResponse.topic:type_name -> arus.v1.Topic
-	55, // 10: arus.v1.TrimTopicRequest.before:type_name -> arus.v1.Position
+	60, // 7: arus.v1.DescribeTopicResponse.holds_error:type_name -> arus.v1.Error
+	57, // 8: arus.v1.UpdateTopicRequest.config:type_name -> arus.v1.TopicConfig
+	58, // 9: arus.v1.UpdateTopicResponse.topic:type_name -> arus.v1.Topic
+	61, // 10: arus.v1.TrimTopicRequest.before:type_name -> arus.v1.Position
 	14, // 11: arus.v1.TrimTopicRequest.trims:type_name -> arus.v1.PartitionTrim
 	14, // 12: arus.v1.TrimTopicResponse.trims:type_name -> arus.v1.PartitionTrim
 	15, // 13: arus.v1.TrimTopicResponse.unprocessed:type_name -> arus.v1.Unprocessed
-	56, // 14: arus.v1.Group.mode:type_name -> arus.v1.GroupMode
-	57, // 15: arus.v1.Group.config:type_name -> arus.v1.GroupConfig
-	17, // 16: arus.v1.Group.bindings:type_name -> arus.v1.Binding
-	55, // 17: arus.v1.Binding.start:type_name -> arus.v1.Position
-	58, // 18: arus.v1.Binding.filter:type_name -> arus.v1.Filter
-	56, // 19: arus.v1.CreateGroupRequest.mode:type_name -> arus.v1.GroupMode
-	57, // 20: arus.v1.CreateGroupRequest.config:type_name -> arus.v1.GroupConfig
-	17, // 21: arus.v1.CreateGroupRequest.bindings:type_name -> arus.v1.Binding
-	16, // 22: arus.v1.CreateGroupResponse.group:type_name -> arus.v1.Group
-	22, // 23: arus.v1.ListGroupsResponse.groups:type_name -> arus.v1.GroupSummary
-	16, // 24: arus.v1.GroupSummary.group:type_name -> arus.v1.Group
-	59, // 25: arus.v1.GroupSummary.lag_time:type_name -> google.protobuf.Duration
-	23, // 26: arus.v1.GroupSummary.backlog:type_name -> arus.v1.Backlog
-	59, // 27: arus.v1.Blocker.retry_in:type_name -> google.protobuf.Duration
-	22, // 28: arus.v1.DescribeGroupResponse.summary:type_name -> arus.v1.GroupSummary
-	27, // 29: arus.v1.DescribeGroupResponse.members:type_name -> arus.v1.MemberStatus
-	28, // 30: arus.v1.DescribeGroupResponse.partitions:type_name -> arus.v1.GroupPartitionStatus
-	59, // 31: arus.v1.GroupPartitionStatus.lag_time:type_name -> google.protobuf.Duration
-	54, // 32: arus.v1.GroupPartitionStatus.error:type_name -> arus.v1.Error
-	23, // 33: arus.v1.GroupPartitionStatus.backlog:type_name -> arus.v1.Backlog
-	24, // 34: arus.v1.GroupPartitionStatus.blocker:type_name -> arus.v1.Blocker
-	57, // 35: arus.v1.UpdateGroupRequest.config:type_name -> arus.v1.GroupConfig
-	17, // 36: arus.v1.UpdateGroupRequest.bind:type_name -> arus.v1.Binding
-	17, // 37: arus.v1.UpdateGroupRequest.unbind:type_name -> arus.v1.Binding
-	16, // 38: arus.v1.UpdateGroupResponse.group:type_name -> arus.v1.Group
-	55, // 39: arus.v1.SeekGroupRequest.to:type_name -> arus.v1.Position
-	35, // 40: arus.v1.SeekGroupRequest.moves:type_name -> arus.v1.Move
-	35, // 41: arus.v1.SeekGroupResponse.moves:type_name -> arus.v1.Move
-	36, // 42: arus.v1.Move.effect:type_name -> arus.v1.MoveEffect
-	55, // 43: arus.v1.DeadLetterFilter.since:type_name -> arus.v1.Position
-	55, // 44: arus.v1.DeadLetterFilter.until:type_name -> arus.v1.Position
-	39, // 45: arus.v1.DeadLetterSelection.filter:type_name -> arus.v1.DeadLetterFilter
-	39, // 46: arus.v1.ListDeadLettersRequest.filter:type_name -> arus.v1.DeadLetterFilter
-	46, // 47: arus.v1.ListDeadLettersResponse.dead_letters:type_name -> arus.v1.DeadLetter
-	39, // 48: arus.v1.CountDeadLettersRequest.filter:type_name -> arus.v1.DeadLetterFilter
-	45, // 49: arus.v1.CountDeadLettersResponse.errors:type_name -> arus.v1.ErrorCount
-	40, // 50: arus.v1.CountDeadLettersResponse.selection:type_name -> arus.v1.DeadLetterSelection
-	60, // 51: arus.v1.DeadLetter.time:type_name -> google.protobuf.Timestamp
-	61, // 52: arus.v1.DeadLetter.record:type_name -> arus.v1.Record
-	40, // 53: arus.v1.RedriveDeadLettersRequest.selection:type_name -> arus.v1.DeadLetterSelection
-	40, // 54: arus.v1.PurgeDeadLettersRequest.selection:type_name -> arus.v1.DeadLetterSelection
-	0,  // 55: arus.v1.AdminService.CreateTopic:input_type -> arus.v1.CreateTopicRequest
-	2,  // 56: arus.v1.AdminService.ListTopics:input_type -> arus.v1.ListTopicsRequest
-	5,  // 57: arus.v1.AdminService.DescribeTopic:input_type -> arus.v1.DescribeTopicRequest
-	8,  // 58: arus.v1.AdminService.UpdateTopic:input_type -> arus.v1.UpdateTopicRequest
-	10, // 59: arus.v1.AdminService.DeleteTopic:input_type -> arus.v1.DeleteTopicRequest
-	12, // 60: arus.v1.AdminService.TrimTopic:input_type -> arus.v1.TrimTopicRequest
-	18, // 61: arus.v1.AdminService.CreateGroup:input_type -> arus.v1.CreateGroupRequest
-	20, // 62: arus.v1.AdminService.ListGroups:input_type -> arus.v1.ListGroupsRequest
-	25, // 63: arus.v1.AdminService.DescribeGroup:input_type -> arus.v1.DescribeGroupRequest
-	29, // 64: arus.v1.AdminService.UpdateGroup:input_type -> arus.v1.UpdateGroupRequest
-	31, // 65: arus.v1.AdminService.DeleteGroup:input_type -> arus.v1.DeleteGroupRequest
-	33, // 66: arus.v1.AdminService.SeekGroup:input_type -> arus.v1.SeekGroupRequest
-	37, // 67: arus.v1.AdminService.RejectRecord:input_type -> arus.v1.RejectRecordRequest
-	41, // 68: arus.v1.AdminService.ListDeadLetters:input_type -> arus.v1.ListDeadLettersRequest
-	43, // 69: arus.v1.AdminService.CountDeadLetters:input_type -> arus.v1.CountDeadLettersRequest
-	47, // 70: arus.v1.AdminService.RedriveDeadLetters:input_type -> arus.v1.RedriveDeadLettersRequest
-	49, // 71: arus.v1.AdminService.PurgeDeadLetters:input_type -> arus.v1.PurgeDeadLettersRequest
-	62, // 72: arus.v1.AdminService.DescribeCluster:input_type -> arus.v1.DescribeClusterRequest
-	63, // 73: arus.v1.AdminService.AddBroker:input_type -> arus.v1.AddBrokerRequest
-	64, // 74: arus.v1.AdminService.RemoveBroker:input_type -> arus.v1.RemoveBrokerRequest
-	65, // 75: arus.v1.AdminService.ReplaceBroker:input_type -> arus.v1.ReplaceBrokerRequest
-	66, // 76: arus.v1.AdminService.StopBroker:input_type -> arus.v1.StopBrokerRequest
-	67, // 77: arus.v1.AdminService.RecoverCluster:input_type -> arus.v1.RecoverClusterRequest
-	1,  // 78: arus.v1.AdminService.CreateTopic:output_type -> arus.v1.CreateTopicResponse
-	3,  // 79: arus.v1.AdminService.ListTopics:output_type -> arus.v1.ListTopicsResponse
-	6,  // 80: arus.v1.AdminService.DescribeTopic:output_type -> arus.v1.DescribeTopicResponse
-	9,  // 81: arus.v1.AdminService.UpdateTopic:output_type -> arus.v1.UpdateTopicResponse
-	11, // 82: arus.v1.AdminService.DeleteTopic:output_type -> arus.v1.DeleteTopicResponse
-	13, // 83: arus.v1.AdminService.TrimTopic:output_type -> arus.v1.TrimTopicResponse
-	19, // 84: arus.v1.AdminService.CreateGroup:output_type -> arus.v1.CreateGroupResponse
-	21, // 85: arus.v1.AdminService.ListGroups:output_type -> arus.v1.ListGroupsResponse
-	26, // 86: arus.v1.AdminService.DescribeGroup:output_type -> arus.v1.DescribeGroupResponse
-	30, // 87: arus.v1.AdminService.UpdateGroup:output_type -> arus.v1.UpdateGroupResponse
-	32, // 88: arus.v1.AdminService.DeleteGroup:output_type -> arus.v1.DeleteGroupResponse
-	34, // 89: arus.v1.AdminService.SeekGroup:output_type -> arus.v1.SeekGroupResponse
-	38, // 90: arus.v1.AdminService.RejectRecord:output_type -> arus.v1.RejectRecordResponse
-	42, // 91: arus.v1.AdminService.ListDeadLetters:output_type -> arus.v1.ListDeadLettersResponse
-	44, // 92: arus.v1.AdminService.CountDeadLetters:output_type -> arus.v1.CountDeadLettersResponse
-	48, // 93: arus.v1.AdminService.RedriveDeadLetters:output_type -> arus.v1.RedriveDeadLettersResponse
-	50, // 94: arus.v1.AdminService.PurgeDeadLetters:output_type -> arus.v1.PurgeDeadLettersResponse
-	68, // 95: arus.v1.AdminService.DescribeCluster:output_type -> arus.v1.DescribeClusterResponse
-	69, // 96: arus.v1.AdminService.AddBroker:output_type -> arus.v1.AddBrokerResponse
-	70, // 97: arus.v1.AdminService.RemoveBroker:output_type -> arus.v1.RemoveBrokerResponse
-	71, // 98: arus.v1.AdminService.ReplaceBroker:output_type -> arus.v1.ReplaceBrokerResponse
-	72, // 99: arus.v1.AdminService.StopBroker:output_type -> arus.v1.StopBrokerResponse
-	73, // 100: arus.v1.AdminService.RecoverCluster:output_type -> arus.v1.RecoverClusterResponse
-	78, // [78:101] is the sub-list for method output_type
-	55, // [55:78] is the sub-list for method input_type
-	55, // [55:55] is the sub-list for extension type_name
-	55, // [55:55] is the sub-list for extension extendee
-	0,  // [0:55] is the sub-list for field type_name
+	18, // 14: arus.v1.CompactTopicResponse.partitions:type_name -> arus.v1.PartitionCompaction
+	19, // 15: arus.v1.CompactTopicResponse.preview:type_name -> arus.v1.CompactionPreview
+	62, // 16: arus.v1.Group.mode:type_name -> arus.v1.GroupMode
+	63, // 17: arus.v1.Group.config:type_name -> arus.v1.GroupConfig
+	23, // 18: arus.v1.Group.bindings:type_name -> arus.v1.Binding
+	61, // 19: arus.v1.Binding.start:type_name -> arus.v1.Position
+	64, // 20: arus.v1.Binding.filter:type_name -> arus.v1.Filter
+	62, // 21: arus.v1.CreateGroupRequest.mode:type_name -> arus.v1.GroupMode
+	63, // 22: arus.v1.CreateGroupRequest.config:type_name -> arus.v1.GroupConfig
+	23, // 23: arus.v1.CreateGroupRequest.bindings:type_name -> arus.v1.Binding
+	22, // 24: arus.v1.CreateGroupResponse.group:type_name -> arus.v1.Group
+	28, // 25: arus.v1.ListGroupsResponse.groups:type_name -> arus.v1.GroupSummary
+	22, // 26: arus.v1.GroupSummary.group:type_name -> arus.v1.Group
+	65, // 27: arus.v1.GroupSummary.lag_time:type_name -> google.protobuf.Duration
+	29, // 28: arus.v1.GroupSummary.backlog:type_name -> arus.v1.Backlog
+	65, // 29: arus.v1.Blocker.retry_in:type_name -> google.protobuf.Duration
+	28, // 30: arus.v1.DescribeGroupResponse.summary:type_name -> arus.v1.GroupSummary
+	33, // 31: arus.v1.DescribeGroupResponse.members:type_name -> arus.v1.MemberStatus
+	34, // 32: arus.v1.DescribeGroupResponse.partitions:type_name -> arus.v1.GroupPartitionStatus
+	65, // 33: arus.v1.GroupPartitionStatus.lag_time:type_name -> google.protobuf.Duration
+	60, // 34: arus.v1.GroupPartitionStatus.error:type_name -> arus.v1.Error
+	29, // 35: arus.v1.GroupPartitionStatus.backlog:type_name -> arus.v1.Backlog
+	30, // 36: arus.v1.GroupPartitionStatus.blocker:type_name -> arus.v1.Blocker
+	63, // 37: arus.v1.UpdateGroupRequest.config:type_name -> arus.v1.GroupConfig
+	23, // 38: arus.v1.UpdateGroupRequest.bind:type_name -> arus.v1.Binding
+	23, // 39: arus.v1.UpdateGroupRequest.unbind:type_name -> arus.v1.Binding
+	22, // 40: arus.v1.UpdateGroupResponse.group:type_name -> arus.v1.Group
+	61, // 41: arus.v1.SeekGroupRequest.to:type_name -> arus.v1.Position
+	41, // 42: arus.v1.SeekGroupRequest.moves:type_name -> arus.v1.Move
+	41, // 43: arus.v1.SeekGroupResponse.moves:type_name -> arus.v1.Move
+	42, // 44: arus.v1.Move.effect:type_name -> arus.v1.MoveEffect
+	61, // 45: arus.v1.DeadLetterFilter.since:type_name -> arus.v1.Position
+	61, // 46: arus.v1.DeadLetterFilter.until:type_name -> arus.v1.Position
+	45, // 47: arus.v1.DeadLetterSelection.filter:type_name -> arus.v1.DeadLetterFilter
+	45, // 48: arus.v1.ListDeadLettersRequest.filter:type_name -> arus.v1.DeadLetterFilter
+	52, // 49: arus.v1.ListDeadLettersResponse.dead_letters:type_name -> arus.v1.DeadLetter
+	45, // 50: arus.v1.CountDeadLettersRequest.filter:type_name -> arus.v1.DeadLetterFilter
+	51, // 51: arus.v1.CountDeadLettersResponse.errors:type_name -> arus.v1.ErrorCount
+	46, // 52: arus.v1.CountDeadLettersResponse.selection:type_name -> arus.v1.DeadLetterSelection
+	66, // 53: arus.v1.DeadLetter.time:type_name -> google.protobuf.Timestamp
+	67, // 54: arus.v1.DeadLetter.record:type_name -> arus.v1.Record
+	46, // 55: arus.v1.RedriveDeadLettersRequest.selection:type_name -> arus.v1.DeadLetterSelection
+	46, // 56: arus.v1.PurgeDeadLettersRequest.selection:type_name -> arus.v1.DeadLetterSelection
+	0,  // 57: arus.v1.AdminService.CreateTopic:input_type -> arus.v1.CreateTopicRequest
+	2,  // 58: arus.v1.AdminService.ListTopics:input_type -> arus.v1.ListTopicsRequest
+	5,  // 59: arus.v1.AdminService.DescribeTopic:input_type -> arus.v1.DescribeTopicRequest
+	8,  // 60: arus.v1.AdminService.UpdateTopic:input_type -> arus.v1.UpdateTopicRequest
+	10, // 61: arus.v1.AdminService.DeleteTopic:input_type -> arus.v1.DeleteTopicRequest
+	12, // 62: arus.v1.AdminService.TrimTopic:input_type -> arus.v1.TrimTopicRequest
+	16, // 63: arus.v1.AdminService.CompactTopic:input_type -> arus.v1.CompactTopicRequest
+	20, // 64: arus.v1.AdminService.EraseKey:input_type -> arus.v1.EraseKeyRequest
+	24, // 65: arus.v1.AdminService.CreateGroup:input_type -> arus.v1.CreateGroupRequest
+	26, // 66: arus.v1.AdminService.ListGroups:input_type -> arus.v1.ListGroupsRequest
+	31, // 67: arus.v1.AdminService.DescribeGroup:input_type -> arus.v1.DescribeGroupRequest
+	35, // 68: arus.v1.AdminService.UpdateGroup:input_type -> arus.v1.UpdateGroupRequest
+	37, // 69: arus.v1.AdminService.DeleteGroup:input_type -> arus.v1.DeleteGroupRequest
+	39, // 70: arus.v1.AdminService.SeekGroup:input_type -> arus.v1.SeekGroupRequest
+	43, // 71: arus.v1.AdminService.RejectRecord:input_type -> arus.v1.RejectRecordRequest
+	47, // 72: arus.v1.AdminService.ListDeadLetters:input_type -> arus.v1.ListDeadLettersRequest
+	49, // 73: arus.v1.AdminService.CountDeadLetters:input_type -> arus.v1.CountDeadLettersRequest
+	53, // 74: arus.v1.AdminService.RedriveDeadLetters:input_type -> arus.v1.RedriveDeadLettersRequest
+	55, // 75: arus.v1.AdminService.PurgeDeadLetters:input_type -> arus.v1.PurgeDeadLettersRequest
+	68, // 76: arus.v1.AdminService.DescribeCluster:input_type -> arus.v1.DescribeClusterRequest
+	69, // 77: arus.v1.AdminService.AddBroker:input_type -> arus.v1.AddBrokerRequest
+	70, // 78: arus.v1.AdminService.RemoveBroker:input_type -> arus.v1.RemoveBrokerRequest
+	71, // 79: arus.v1.AdminService.ReplaceBroker:input_type -> arus.v1.ReplaceBrokerRequest
+	72, // 80: arus.v1.AdminService.StopBroker:input_type -> arus.v1.StopBrokerRequest
+	73, // 81: arus.v1.AdminService.RecoverCluster:input_type -> arus.v1.RecoverClusterRequest
+	1,  // 82: arus.v1.AdminService.CreateTopic:output_type -> arus.v1.CreateTopicResponse
+	3,  // 83: arus.v1.AdminService.ListTopics:output_type -> arus.v1.ListTopicsResponse
+	6,  // 84: arus.v1.AdminService.DescribeTopic:output_type -> arus.v1.DescribeTopicResponse
+	9,  // 85: arus.v1.AdminService.UpdateTopic:output_type -> arus.v1.UpdateTopicResponse
+	11, // 86: arus.v1.AdminService.DeleteTopic:output_type -> arus.v1.DeleteTopicResponse
+	13, // 87: arus.v1.AdminService.TrimTopic:output_type -> arus.v1.TrimTopicResponse
+	17, // 88: arus.v1.AdminService.CompactTopic:output_type -> arus.v1.CompactTopicResponse
+	21, // 89: arus.v1.AdminService.EraseKey:output_type -> arus.v1.EraseKeyResponse
+	25, // 90: arus.v1.AdminService.CreateGroup:output_type -> arus.v1.CreateGroupResponse
+	27, // 91: arus.v1.AdminService.ListGroups:output_type -> arus.v1.ListGroupsResponse
+	32, // 92: arus.v1.AdminService.DescribeGroup:output_type -> arus.v1.DescribeGroupResponse
+	36, // 93: arus.v1.AdminService.UpdateGroup:output_type -> arus.v1.UpdateGroupResponse
+	38, // 94: arus.v1.AdminService.DeleteGroup:output_type -> arus.v1.DeleteGroupResponse
+	40, // 95: arus.v1.AdminService.SeekGroup:output_type -> arus.v1.SeekGroupResponse
+	44, // 96: arus.v1.AdminService.RejectRecord:output_type -> arus.v1.RejectRecordResponse
+	48, // 97: arus.v1.AdminService.ListDeadLetters:output_type -> arus.v1.ListDeadLettersResponse
+	50, // 98: arus.v1.AdminService.CountDeadLetters:output_type -> arus.v1.CountDeadLettersResponse
+	54, // 99: arus.v1.AdminService.RedriveDeadLetters:output_type -> arus.v1.RedriveDeadLettersResponse
+	56, // 100: arus.v1.AdminService.PurgeDeadLetters:output_type -> arus.v1.PurgeDeadLettersResponse
+	74, // 101: arus.v1.AdminService.DescribeCluster:output_type -> arus.v1.DescribeClusterResponse
+	75, // 102: arus.v1.AdminService.AddBroker:output_type -> arus.v1.AddBrokerResponse
+	76, // 103: arus.v1.AdminService.RemoveBroker:output_type -> arus.v1.RemoveBrokerResponse
+	77, // 104: arus.v1.AdminService.ReplaceBroker:output_type -> arus.v1.ReplaceBrokerResponse
+	78, // 105: arus.v1.AdminService.StopBroker:output_type -> arus.v1.StopBrokerResponse
+	79, // 106: arus.v1.AdminService.RecoverCluster:output_type -> arus.v1.RecoverClusterResponse
+	82, // [82:107] is the sub-list for method output_type
+	57, // [57:82] is the sub-list for method input_type
+	57, // [57:57] is the sub-list for extension type_name
+	57, // [57:57] is the sub-list for extension extendee
+	0,  // [0:57] is the sub-list for field type_name
 }
 
 func init() { file_arus_v1_admin_proto_init() }
@@ -4369,26 +4930,30 @@ func file_arus_v1_admin_proto_init() {
 	file_arus_v1_record_proto_init()
 	file_arus_v1_topic_proto_init()
 	file_arus_v1_admin_proto_msgTypes[12].OneofWrappers = []any{}
-	file_arus_v1_admin_proto_msgTypes[24].OneofWrappers = []any{}
-	file_arus_v1_admin_proto_msgTypes[27].OneofWrappers = []any{}
+	file_arus_v1_admin_proto_msgTypes[20].OneofWrappers = []any{
+		(*EraseKeyRequest_Key)(nil),
+		(*EraseKeyRequest_KeyBase64)(nil),
+	}
+	file_arus_v1_admin_proto_msgTypes[30].OneofWrappers = []any{}
 	file_arus_v1_admin_proto_msgTypes[33].OneofWrappers = []any{}
-	file_arus_v1_admin_proto_msgTypes[34].OneofWrappers = []any{}
-	file_arus_v1_admin_proto_msgTypes[37].OneofWrappers = []any{}
-	file_arus_v1_admin_proto_msgTypes[39].OneofWrappers = []any{
+	file_arus_v1_admin_proto_msgTypes[39].OneofWrappers = []any{}
+	file_arus_v1_admin_proto_msgTypes[40].OneofWrappers = []any{}
+	file_arus_v1_admin_proto_msgTypes[43].OneofWrappers = []any{}
+	file_arus_v1_admin_proto_msgTypes[45].OneofWrappers = []any{
 		(*DeadLetterFilter_ErrorContains)(nil),
 		(*DeadLetterFilter_ErrorEquals)(nil),
 		(*DeadLetterFilter_Key)(nil),
 		(*DeadLetterFilter_KeyBase64)(nil),
 	}
-	file_arus_v1_admin_proto_msgTypes[40].OneofWrappers = []any{}
-	file_arus_v1_admin_proto_msgTypes[41].OneofWrappers = []any{}
+	file_arus_v1_admin_proto_msgTypes[46].OneofWrappers = []any{}
+	file_arus_v1_admin_proto_msgTypes[47].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_arus_v1_admin_proto_rawDesc), len(file_arus_v1_admin_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   51,
+			NumMessages:   57,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -1426,7 +1426,7 @@ func (x *Assignment) GetFailures() int32 {
 // lasts until the group seeks.
 type Delivery struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The records, in order. Filters and queues leave gaps between batches.
+	// The records, in order. Filters, queues, compaction and erasure leave holes between batches.
 	Batches []*Batch `protobuf:"bytes,1,rep,name=batches,proto3" json:"batches,omitempty"`
 	// Their epoch.
 	Epoch uint64 `protobuf:"varint,2,opt,name=epoch,proto3" json:"epoch,omitempty"`

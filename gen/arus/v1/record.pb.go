@@ -135,7 +135,7 @@ type Record struct {
 	// The key decides the record's partition, and so which records it is ordered with. An empty key
 	// is hashed like any other. An absent key is not hashed.
 	Key []byte `protobuf:"bytes,1,opt,name=key,proto3,oneof" json:"key,omitempty"`
-	// The body. An absent value differs from an empty one.
+	// The body. An absent value differs from an empty one. In a compacted topic it deletes the key.
 	Value []byte `protobuf:"bytes,2,opt,name=value,proto3,oneof" json:"value,omitempty"`
 	// In order, with repeats allowed. At most 1,024.
 	Headers []*Header `protobuf:"bytes,3,rep,name=headers,proto3" json:"headers,omitempty"`
@@ -309,7 +309,7 @@ type Batch struct {
 	// The Raft index of the entry.
 	Index uint64 `protobuf:"fixed64,7,opt,name=index,proto3" json:"index,omitempty"`
 	// Features that a reader must understand. A reader refuses a batch with a bit that it does
-	// not know. No bit is defined.
+	// not know. The broker sends none.
 	Flags uint32 `protobuf:"fixed32,8,opt,name=flags,proto3" json:"flags,omitempty"`
 	// How compressed_records is compressed; unspecified when the batch has plain records.
 	Compression Compression `protobuf:"varint,9,opt,name=compression,proto3,enum=arus.v1.Compression" json:"compression,omitempty"`

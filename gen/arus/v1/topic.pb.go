@@ -83,7 +83,7 @@ type Topic struct {
 	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	// The topic's id. It never changes. A topic that is re-created under the same name gets a new id.
 	Id string `protobuf:"bytes,2,opt,name=id,proto3" json:"id,omitempty"`
-	// The settings, with every field set.
+	// The settings, with every field set, except those of compaction in a topic that was never compacted.
 	Config *TopicConfig `protobuf:"bytes,3,opt,name=config,proto3" json:"config,omitempty"`
 	// The topic configs that Kafka's clients have set, by name: at most 2 KiB. Only Kafka's protocol
 	// changes them. One that stands for a setting, such as "retention.ms", is dropped when that
@@ -173,9 +173,13 @@ type PartitionStatus struct {
 	InSync []uint64 `protobuf:"varint,8,rep,packed,name=in_sync,json=inSync,proto3" json:"in_sync,omitempty"`
 	// The node ids of brokers whose replica is being removed. A broker whose replica is being rebuilt
 	// is listed both here and in replicas.
-	Leaving       []uint64 `protobuf:"varint,9,rep,packed,name=leaving,proto3" json:"leaving,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Leaving []uint64 `protobuf:"varint,9,rep,packed,name=leaving,proto3" json:"leaving,omitempty"`
+	// In a compacted topic, the leader keeps only the last record of each key before this offset.
+	CompactedOffset int64 `protobuf:"varint,10,opt,name=compacted_offset,json=compactedOffset,proto3" json:"compacted_offset,omitempty"`
+	// In a compacted topic, how many of its bytes come after that offset.
+	UncompactedBytes int64 `protobuf:"varint,11,opt,name=uncompacted_bytes,json=uncompactedBytes,proto3" json:"uncompacted_bytes,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *PartitionStatus) Reset() {
@@ -271,6 +275,20 @@ func (x *PartitionStatus) GetLeaving() []uint64 {
 	return nil
 }
 
+func (x *PartitionStatus) GetCompactedOffset() int64 {
+	if x != nil {
+		return x.CompactedOffset
+	}
+	return 0
+}
+
+func (x *PartitionStatus) GetUncompactedBytes() int64 {
+	if x != nil {
+		return x.UncompactedBytes
+	}
+	return 0
+}
+
 // TopicConfig is a topic's settings. An unset field means the default when a topic is created,
 // and no change when it is updated.
 type TopicConfig struct {
@@ -292,8 +310,16 @@ type TopicConfig struct {
 	SegmentBytes *int64 `protobuf:"varint,6,opt,name=segment_bytes,json=segmentBytes,proto3,oneof" json:"segment_bytes,omitempty"`
 	// The largest record: 1 KiB to 16 MiB. The default is 1 MiB.
 	MaxRecordBytes *int32 `protobuf:"varint,7,opt,name=max_record_bytes,json=maxRecordBytes,proto3,oneof" json:"max_record_bytes,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// Keep only the last record of each key. Older ones are removed in the background, and offsets do not
+	// change. A record with no key is refused. A request that turns this on also removes the topic's
+	// retention and size limit, except for those that it sets itself. It is absent in a topic that was
+	// never compacted. It needs the feature "compaction".
+	Compact *bool `protobuf:"varint,8,opt,name=compact,proto3,oneof" json:"compact,omitempty"`
+	// In a compacted topic, a record with no value is a tombstone, which deletes its key. It is kept for
+	// at least this long after every replica has removed the key's older records. The default is 1 day.
+	TombstoneRetention *durationpb.Duration `protobuf:"bytes,9,opt,name=tombstone_retention,json=tombstoneRetention,proto3" json:"tombstone_retention,omitempty"`
+	unknownFields      protoimpl.UnknownFields
+	sizeCache          protoimpl.SizeCache
 }
 
 func (x *TopicConfig) Reset() {
@@ -373,6 +399,20 @@ func (x *TopicConfig) GetMaxRecordBytes() int32 {
 		return *x.MaxRecordBytes
 	}
 	return 0
+}
+
+func (x *TopicConfig) GetCompact() bool {
+	if x != nil && x.Compact != nil {
+		return *x.Compact
+	}
+	return false
+}
+
+func (x *TopicConfig) GetTombstoneRetention() *durationpb.Duration {
+	if x != nil {
+		return x.TombstoneRetention
+	}
+	return nil
 }
 
 // Retention says when records are dropped.
@@ -494,7 +534,7 @@ const file_arus_v1_topic_proto_rawDesc = "" +
 	"\rkafka_configs\x18\x04 \x03(\v2 .arus.v1.Topic.KafkaConfigsEntryR\fkafkaConfigs\x1a?\n" +
 	"\x11KafkaConfigsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x94\x02\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xec\x02\n" +
 	"\x0fPartitionStatus\x12\x1c\n" +
 	"\tpartition\x18\x01 \x01(\x05R\tpartition\x12\x16\n" +
 	"\x06leader\x18\x02 \x01(\x04R\x06leader\x12!\n" +
@@ -505,7 +545,10 @@ const file_arus_v1_topic_proto_rawDesc = "" +
 	"\x05error\x18\x06 \x01(\v2\x0e.arus.v1.ErrorR\x05error\x12\x1a\n" +
 	"\breplicas\x18\a \x03(\x04R\breplicas\x12\x17\n" +
 	"\ain_sync\x18\b \x03(\x04R\x06inSync\x12\x18\n" +
-	"\aleaving\x18\t \x03(\x04R\aleaving\"\xb0\x03\n" +
+	"\aleaving\x18\t \x03(\x04R\aleaving\x12)\n" +
+	"\x10compacted_offset\x18\n" +
+	" \x01(\x03R\x0fcompactedOffset\x12+\n" +
+	"\x11uncompacted_bytes\x18\v \x01(\x03R\x10uncompactedBytes\"\xa7\x04\n" +
 	"\vTopicConfig\x12#\n" +
 	"\n" +
 	"partitions\x18\x01 \x01(\x05H\x00R\n" +
@@ -515,13 +558,17 @@ const file_arus_v1_topic_proto_rawDesc = "" +
 	"\tretention\x18\x04 \x01(\v2\x12.arus.v1.RetentionR\tretention\x12,\n" +
 	"\x0fretention_bytes\x18\x05 \x01(\x03H\x03R\x0eretentionBytes\x88\x01\x01\x12(\n" +
 	"\rsegment_bytes\x18\x06 \x01(\x03H\x04R\fsegmentBytes\x88\x01\x01\x12-\n" +
-	"\x10max_record_bytes\x18\a \x01(\x05H\x05R\x0emaxRecordBytes\x88\x01\x01B\r\n" +
+	"\x10max_record_bytes\x18\a \x01(\x05H\x05R\x0emaxRecordBytes\x88\x01\x01\x12\x1d\n" +
+	"\acompact\x18\b \x01(\bH\x06R\acompact\x88\x01\x01\x12J\n" +
+	"\x13tombstone_retention\x18\t \x01(\v2\x19.google.protobuf.DurationR\x12tombstoneRetentionB\r\n" +
 	"\v_partitionsB\v\n" +
 	"\t_replicasB\x0e\n" +
 	"\f_partitionerB\x12\n" +
 	"\x10_retention_bytesB\x10\n" +
 	"\x0e_segment_bytesB\x13\n" +
-	"\x11_max_record_bytes\"\x81\x01\n" +
+	"\x11_max_record_bytesB\n" +
+	"\n" +
+	"\b_compact\"\x81\x01\n" +
 	"\tRetention\x12-\n" +
 	"\x03age\x18\x01 \x01(\v2\x19.google.protobuf.DurationH\x00R\x03age\x12\x1a\n" +
 	"\aforever\x18\x02 \x01(\bH\x00R\aforever\x12!\n" +
@@ -565,12 +612,13 @@ var file_arus_v1_topic_proto_depIdxs = []int32{
 	6, // 2: arus.v1.PartitionStatus.error:type_name -> arus.v1.Error
 	0, // 3: arus.v1.TopicConfig.partitioner:type_name -> arus.v1.Partitioner
 	4, // 4: arus.v1.TopicConfig.retention:type_name -> arus.v1.Retention
-	7, // 5: arus.v1.Retention.age:type_name -> google.protobuf.Duration
-	6, // [6:6] is the sub-list for method output_type
-	6, // [6:6] is the sub-list for method input_type
-	6, // [6:6] is the sub-list for extension type_name
-	6, // [6:6] is the sub-list for extension extendee
-	0, // [0:6] is the sub-list for field type_name
+	7, // 5: arus.v1.TopicConfig.tombstone_retention:type_name -> google.protobuf.Duration
+	7, // 6: arus.v1.Retention.age:type_name -> google.protobuf.Duration
+	7, // [7:7] is the sub-list for method output_type
+	7, // [7:7] is the sub-list for method input_type
+	7, // [7:7] is the sub-list for extension type_name
+	7, // [7:7] is the sub-list for extension extendee
+	0, // [0:7] is the sub-list for field type_name
 }
 
 func init() { file_arus_v1_topic_proto_init() }

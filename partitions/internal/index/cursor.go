@@ -20,10 +20,10 @@ func PointAfter(h batch.Header) Point {
 }
 
 // Admits returns an error unless h may be the header of the next frame. Offsets may jump only at a frame with no
-// records, which is how a repair leaves a hole.
+// records, which is how a repair marks lost ones. Raft indexes may jump only at a hole, which stands for several entries.
 func (p Point) Admits(h batch.Header) error {
 	switch {
-	case h.Index != p.Index+1:
+	case h.Index <= p.Index, h.Index > p.Index+1 && !h.IsHole():
 		return fmt.Errorf("entry %d cannot follow entry %d", h.Index, p.Index)
 	case h.Term < p.Term:
 		return fmt.Errorf("entry %d has term %d after term %d", h.Index, h.Term, p.Term)

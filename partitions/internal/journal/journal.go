@@ -85,6 +85,7 @@ type file struct {
 	end          int64
 	segmentSyncs map[string]func() error // by folder
 	folded       map[string]bool         // the same folders in lower case, since some file systems ignore case
+	wiped        bool                    // once it is retired, it is deleted and not reused
 }
 
 func (f *file) holds(folder string) bool { return f != nil && f.folded[strings.ToLower(folder)] }
@@ -232,14 +233,14 @@ func (j *Journal) retireActive() {
 		defer j.mu.Unlock()
 		defer j.retired.Broadcast()
 		if err == nil {
-			err = j.rename(f.name, filepath.Join(j.dir, spareFile))
+			err = j.free(f)
 		}
 		if err != nil {
 			j.stuck = fmt.Errorf("%s cannot be freed: %w", f.name, err)
 			j.fail(j.stuck)
 			return
 		}
-		j.old, j.spare = nil, f.size
+		j.old = nil
 	}()
 }
 

@@ -1,6 +1,6 @@
-// Package meta owns the small files beside a log's segments: where the log starts, the durable mark (how far it is
-// known to be synced), and the dirty flag (a change to its files is under way). Of this module it calls only filecache,
-// index and vfs.
+// Package meta owns the small files beside a log's segments: where the log starts, where its history ends, the durable
+// mark (how far it is known to be synced), and the dirty flag (a change to its files is under way). Of this module it
+// calls only filecache, index and vfs.
 package meta
 
 import (
@@ -18,9 +18,10 @@ import (
 
 // The files' names in a partition's folder.
 const (
-	StartFile = "start"
-	MarkFile  = "durable"
-	DirtyFile = "unsettled"
+	StartFile   = "start"
+	HistoryFile = "history"
+	MarkFile    = "durable"
+	DirtyFile   = "unsettled"
 )
 
 const (
@@ -38,8 +39,8 @@ var ErrUnreadable = errors.New("the file is missing or does not match its checks
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
-// Record is the content of the start file and of each slot of the mark file. Each holds the topic id, so that the id
-// survives damage to any one of them.
+// Record is the content of the start file, the history file and each slot of the mark file. Each holds the topic id, so that
+// the id survives damage to any one of them.
 type Record struct {
 	index.Point
 	TopicID string
@@ -118,6 +119,16 @@ func ReadStart(fsys vfs.FS, dir string) (Record, error) {
 // WriteStart sets the start, atomically and durably.
 func WriteStart(fsys vfs.FS, dir string, r Record) error {
 	return vfs.WriteFile(fsys, filepath.Join(dir, StartFile), r.encode())
+}
+
+// ReadHistoryEnd returns the point up to which the log in dir may have been rewritten. Only such a log has the file.
+func ReadHistoryEnd(fsys vfs.FS, dir string) (Record, error) {
+	return read(fsys, filepath.Join(dir, HistoryFile))
+}
+
+// WriteHistoryEnd sets that point, atomically and durably.
+func WriteHistoryEnd(fsys vfs.FS, dir string, r Record) error {
+	return vfs.WriteFile(fsys, filepath.Join(dir, HistoryFile), r.encode())
 }
 
 // ReadMark returns a point up to which the log in dir was durable.

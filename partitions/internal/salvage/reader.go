@@ -23,6 +23,8 @@ type reader struct {
 	at   index.Point // after the last entry that is accounted for
 	gaps []pendingGap
 	torn bool
+	// sparseInTail means that the segment being read has a sparse frame past the end of the history.
+	sparseInTail bool
 }
 
 type pendingGap struct {
@@ -69,6 +71,7 @@ func (r *reader) readSegment(seg *Segment, next int64) error {
 		return r.progress(seg.Size)
 	}
 	r.Segments = append(r.Segments, seg)
+	r.sparseInTail = false
 	for pos := int64(0); pos < seg.Size; {
 		end, err := r.step(f, pos)
 		if err != nil {
@@ -78,6 +81,9 @@ func (r *reader) readSegment(seg *Segment, next int64) error {
 			return err
 		}
 		pos = end
+	}
+	if r.sparseInTail {
+		r.HistoryLost, r.historyEnd = true, r.at
 	}
 	return nil
 }
@@ -95,8 +101,11 @@ func (r *reader) step(f file, pos int64) (int64, error) {
 	}
 	switch {
 	case err == nil:
-		r.accept(f.Segment, h)
-		return pos + int64(h.FrameSize()), nil
+		frame, err := f.window.Peek(pos, h.FrameSize())
+		if err == nil {
+			r.accept(f.Segment, frame)
+		}
+		return pos + int64(h.FrameSize()), err
 	case !segment.IsFlaw(err):
 		return 0, err
 	case r.mayBeTorn():
@@ -144,12 +153,15 @@ func pointBefore(h batch.Header, offset int64) index.Point {
 	return index.Point{Index: h.Index - 1, Term: h.Term, Offset: offset, Time: h.AppendTime}
 }
 
-func (r *reader) accept(seg *Segment, h batch.Header) {
+func (r *reader) accept(seg *Segment, frame batch.Frame) {
+	h, records := frame.Header(), int64(frame.Records())
+	r.Removed += int64(h.Count) - records
+	r.sparseInTail = r.sparseInTail || h.Sparse && h.Index > r.historyEnd.Index
 	if h.BaseOffset > r.at.Offset {
 		r.Holes = append(r.Holes, [2]int64{r.at.Offset, h.BaseOffset})
 	}
 	r.at = index.PointAfter(h)
-	seg.Entries, seg.Records, seg.Next = seg.Entries+1, seg.Records+int64(h.Count), r.at.Offset
+	seg.Entries, seg.Records, seg.Next = seg.Entries+1, seg.Records+records, r.at.Offset
 }
 
 // mayBeTorn reports whether a break in the chain of frames here could be a write that a crash left unfinished. That is
@@ -205,6 +217,9 @@ func (r *reader) closeGaps(to index.Point) error {
 			gap.To = r.at
 			if end := r.gaps[i+1].in.Base; end > r.at.Offset {
 				gap.To = index.Point{Index: r.at.Index + 1, Term: to.Term, Offset: end, Time: to.Time}
+			}
+			if gap.To.Offset == r.historyEnd.Offset { // The history must still end where a segment does.
+				gap.To.Index = max(gap.To.Index, r.historyEnd.Index)
 			}
 		}
 		r.at, gap.in.Next = gap.To, gap.To.Offset

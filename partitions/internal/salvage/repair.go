@@ -24,6 +24,14 @@ func (s *Survey) Repair(fsys vfs.FS, topicID string) (saved map[*Gap]string, err
 	if err := meta.SetDirty(fsys, s.Dir); err != nil {
 		return nil, err
 	}
+	if err := s.finishRewrites(fsys); err != nil {
+		return nil, err
+	}
+	if s.HistoryLost {
+		if err := meta.WriteHistoryEnd(fsys, s.Dir, meta.Record{Point: s.historyEnd, TopicID: topicID}); err != nil {
+			return nil, err
+		}
+	}
 	if s.StartLost {
 		if err := meta.WriteStart(fsys, s.Dir, meta.Record{Point: s.Start, TopicID: topicID}); err != nil {
 			return nil, err
@@ -43,7 +51,7 @@ func (s *Survey) Repair(fsys vfs.FS, topicID string) (saved map[*Gap]string, err
 		if len(seg.Gaps) == 0 {
 			continue
 		}
-		if err := seg.repair(fsys, s.Dir, saved); err != nil {
+		if err := seg.repair(fsys, s.Dir, s.historyEnd.Index, saved); err != nil {
 			return saved, err
 		}
 		if err := install(fsys, s.Dir, seg.Base); err != nil {
@@ -56,8 +64,23 @@ func (s *Survey) Repair(fsys vfs.FS, topicID string) (saved map[*Gap]string, err
 	return saved, nil
 }
 
-// repair saves the damaged bytes in side files, and then writes the repaired copy.
-func (seg *Segment) repair(fsys vfs.FS, dir string, saved map[*Gap]string) error {
+// finishRewrites installs the replacements that a crash left. Otherwise the next start would put them over repaired segments.
+func (s *Survey) finishRewrites(fsys vfs.FS) error {
+	for _, seg := range s.Segments {
+		if seg.replacement == nil {
+			continue
+		}
+		if err := seg.replacement.Install(fsys, s.Dir); err != nil {
+			return err
+		}
+		seg.source, seg.replacement = segment.Stem(s.Dir, seg.Base)+segment.LogSuffix, nil
+	}
+	return nil
+}
+
+// repair saves the damaged bytes in side files, and then writes the repaired copy. historyEnd is the Raft index of the last
+// entry of the log's history.
+func (seg *Segment) repair(fsys vfs.FS, dir string, historyEnd uint64, saved map[*Gap]string) error {
 	var old vfs.File
 	if !seg.Missing {
 		var err error
@@ -89,7 +112,7 @@ func (seg *Segment) repair(fsys vfs.FS, dir string, saved map[*Gap]string) error
 	return vfs.Replace(fsys, stem+repairedSuffix, func(w io.Writer) error {
 		var pos int64
 		for _, gap := range seg.Gaps {
-			if err := errors.Join(copyOld(w, pos, gap.Pos), gap.fill(w)); err != nil {
+			if err := errors.Join(copyOld(w, pos, gap.Pos), gap.fill(w, historyEnd)); err != nil {
 				return err
 			}
 			pos = gap.Pos + gap.Size
@@ -98,10 +121,12 @@ func (seg *Segment) repair(fsys vfs.FS, dir string, saved map[*Gap]string) error
 	})
 }
 
-// fill writes an empty frame for each lost entry. The first of them skips over the lost offsets.
-func (g *Gap) fill(w io.Writer) error {
+// fill writes an empty frame for each lost entry of the tail, and one hole for all those of the history. The first frame
+// skips over the lost offsets.
+func (g *Gap) fill(w io.Writer, historyEnd uint64) error {
 	h := batch.Header{BaseOffset: g.To.Offset, Term: g.To.Term, AppendTime: g.To.Time}
-	for h.Index = g.From.Index + 1; h.Index <= g.To.Index; h.Index++ {
+	for h.Index = max(g.From.Index+1, min(historyEnd, g.To.Index)); h.Index <= g.To.Index; h.Index++ {
+		h.Sparse = h.Index <= historyEnd
 		if _, err := w.Write(batch.NewControl(h, nil)); err != nil {
 			return err
 		}
@@ -120,27 +145,20 @@ func freshName(fsys vfs.FS, name string) (string, error) {
 	}
 }
 
-// install replaces a segment with its repaired copy. It deletes the old index first, because a load would trust it.
+// install replaces a segment with its repaired copy.
 func install(fsys vfs.FS, dir string, base int64) error {
-	if err := errors.Join(segment.RemoveIndex(fsys, dir, base), fsys.SyncDir(dir)); err != nil {
-		return err
-	}
-	stem := segment.Stem(dir, base)
-	if err := fsys.Rename(stem+repairedSuffix, stem+segment.LogSuffix); err != nil {
-		return err
-	}
-	return fsys.SyncDir(dir)
+	return segment.ReplaceFile(fsys, dir, base, segment.Stem(dir, base)+repairedSuffix)
 }
 
 // Interrupted reports whether the names in a log's folder show that a crash left work half done.
 func Interrupted(names []string) bool {
-	return slices.ContainsFunc(names, func(name string) bool {
+	return len(segment.Replacements(names)) > 0 || slices.ContainsFunc(names, func(name string) bool {
 		return name == meta.DirtyFile || strings.HasSuffix(name, vfs.TempSuffix) || strings.HasSuffix(name, repairedSuffix)
 	})
 }
 
-// Resume syncs a log's folder, installs complete repaired copies and deletes unfinished files. It leaves the dirty flag
-// set.
+// Resume syncs a log's folder, installs complete repaired and rewritten segments, and deletes unfinished files. It leaves
+// the dirty flag set.
 func Resume(fsys vfs.FS, dir string) error {
 	if err := meta.SetDirty(fsys, dir); err != nil {
 		return err
@@ -156,6 +174,9 @@ func Resume(fsys vfs.FS, dir string) error {
 	}
 	for _, base := range segment.Bases(names, repairedSuffix) {
 		err = errors.Join(err, install(fsys, dir, base))
+	}
+	for _, r := range segment.Replacements(names) {
+		err = errors.Join(err, r.Install(fsys, dir))
 	}
 	return err
 }

@@ -5,6 +5,8 @@ package salvage
 import (
 	"errors"
 	"fmt"
+	"io/fs"
+	"path/filepath"
 	"slices"
 
 	"github.com/arusmq/arus/internal/vfs"
@@ -21,8 +23,12 @@ type Survey struct {
 	Segments            []*Segment
 	Holes               [][2]int64 // offsets [from, to) whose records earlier repairs dropped
 	TornBytes           int64      // past the durable mark, for recovery to cut
+	Removed             int64      // offsets whose records compaction or erasure has removed
+	// HistoryLost means that the history file is damaged, or that sparse frames come after the point that it gives.
+	HistoryLost bool
 
-	durable index.Point // the furthest point that the mark, an index or the journal proves durable
+	historyEnd index.Point // as it will be after the repair
+	durable    index.Point // the furthest point that the mark, an index or the journal proves durable
 }
 
 // Segment is one .log file.
@@ -34,7 +40,8 @@ type Segment struct {
 	IndexIntact      bool
 	Gaps             []*Gap
 
-	source string // the file to read: the .log, or the copy that is about to replace it
+	source      string               // the file to read: the .log, or the copy that is about to replace it
+	replacement *segment.Replacement // set if source is that of an interrupted rewrite
 }
 
 // Gap is a run of damaged bytes where the entries between From and To should be. Its Size is 0 if the bytes are
@@ -47,7 +54,7 @@ type Gap struct {
 
 // Damaged reports whether there is anything to repair.
 func (s *Survey) Damaged() bool {
-	return s.StartLost || s.MarkLost || slices.ContainsFunc(s.Segments, func(seg *Segment) bool { return len(seg.Gaps) > 0 })
+	return s.StartLost || s.MarkLost || s.HistoryLost || slices.ContainsFunc(s.Segments, func(seg *Segment) bool { return len(seg.Gaps) > 0 })
 }
 
 // Read surveys the log in dir and changes nothing. The log is known to be durable at least as far as floor. Read calls
@@ -83,7 +90,7 @@ func Size(fsys vfs.FS, dir string) (n int64) {
 
 func listSegments(fsys vfs.FS, dir string) ([]*Segment, error) {
 	names, err := fsys.List(dir)
-	repaired := segment.Bases(names, repairedSuffix)
+	repaired, replacements := segment.Bases(names, repairedSuffix), segment.Replacements(names)
 	bases := slices.Concat(segment.Bases(names, segment.LogSuffix), repaired)
 	slices.Sort(bases)
 	var files []*Segment
@@ -92,7 +99,14 @@ func listSegments(fsys vfs.FS, dir string) ([]*Segment, error) {
 		if slices.Contains(repaired, base) {
 			suffix = repairedSuffix
 		}
-		files = append(files, &Segment{Base: base, Next: base, source: segment.Stem(dir, base) + suffix})
+		seg := &Segment{Base: base, Next: base, source: segment.Stem(dir, base) + suffix}
+		if i := slices.IndexFunc(replacements, func(r segment.Replacement) bool { return r.Covers(base) }); i >= 0 {
+			if base != replacements[i].Base {
+				continue
+			}
+			seg.source, seg.replacement = replacements[i].Name(dir), &replacements[i]
+		}
+		files = append(files, seg)
 	}
 	return files, err
 }
@@ -109,6 +123,9 @@ func (r *reader) readBounds() ([]*Segment, error) {
 	if err != nil && !r.StartLost {
 		return nil, err
 	}
+	if err := r.readHistoryEnd(); err != nil {
+		return nil, err
+	}
 	files, err := listSegments(r.fs, r.Dir)
 	if err != nil {
 		return nil, err
@@ -121,7 +138,7 @@ func (r *reader) readBounds() ([]*Segment, error) {
 	}
 	files = slices.DeleteFunc(files, func(seg *Segment) bool { return seg.Base < r.Start.Offset })
 
-	r.durable = furthest(furthest(r.Start, mark.Point), r.durable)
+	r.durable = furthest(furthest(r.Start, mark.Point), furthest(r.historyEnd, r.durable))
 	for _, seg := range slices.Backward(files) {
 		if cursors, _ := r.readIndex(seg); len(cursors) > 0 {
 			r.durable = furthest(r.durable, cursors[len(cursors)-1].Point)
@@ -129,6 +146,18 @@ func (r *reader) readBounds() ([]*Segment, error) {
 		}
 	}
 	return files, nil
+}
+
+func (r *reader) readHistoryEnd() error {
+	if _, err := r.fs.Stat(filepath.Join(r.Dir, meta.HistoryFile)); errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	end, err := meta.ReadHistoryEnd(r.fs, r.Dir)
+	r.historyEnd, r.HistoryLost = end.Point, errors.Is(err, meta.ErrUnreadable)
+	if r.HistoryLost {
+		return nil
+	}
+	return err
 }
 
 func furthest(a, b index.Point) index.Point {

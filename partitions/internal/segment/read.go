@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"io"
+	"math"
 	"slices"
 	"sync"
 
@@ -60,11 +61,18 @@ func (s *Segment) find(before func(index.Cursor) bool, stop func(Found) bool) (F
 	return s.walk(c, stop)
 }
 
-// FindOffset finds the first frame with a record at or after offset.
+// FindOffset finds the first frame that covers offset or a later one. It may be a hole.
 func (s *Segment) FindOffset(offset int64) (Found, bool, error) {
 	return s.find(
 		func(c index.Cursor) bool { return c.Offset <= offset },
 		func(f Found) bool { return f.Header.Count > 0 && f.Header.NextOffset() > offset })
+}
+
+// FindRecord is FindOffset, but passes over holes.
+func (s *Segment) FindRecord(offset int64) (Found, bool, error) {
+	return s.find(
+		func(c index.Cursor) bool { return c.Offset <= offset },
+		func(f Found) bool { return f.Header.Count > 0 && f.Header.NextOffset() > offset && !f.Header.IsHole() })
 }
 
 // FindTime finds the first frame with records that was appended at or after timeMs.
@@ -129,6 +137,19 @@ func (s *Segment) Read(dst []byte, r Range) ([]byte, error) {
 		return dst, s.failure(r.From, cmp.Or(readErr, flaw))
 	}
 	return grown[:len(dst)+good], nil
+}
+
+// ReadFrom is Read for about maxBytes of the frames from c on. It reads at least one, and there must be one.
+func (s *Segment) ReadFrom(dst []byte, c index.Cursor, maxBytes int) ([]byte, error) {
+	first, found, err := s.walk(c, func(Found) bool { return true })
+	if !found {
+		return dst, cmp.Or(err, s.failure(c, batch.ErrShort))
+	}
+	r, err := s.Extend(first, Limits{Bytes: maxBytes, Offset: math.MaxInt64, Index: math.MaxUint64})
+	if err != nil {
+		return dst, err
+	}
+	return s.Read(dst, r)
 }
 
 // intact returns the length of the prefix of run that is valid frames of r, and the flaw that ends it, if any.

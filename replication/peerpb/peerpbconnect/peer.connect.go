@@ -59,6 +59,10 @@ const (
 	ReplicaServiceTimeAtProcedure = "/arus.peer.ReplicaService/TimeAt"
 	// ReplicaServiceLookupProcedure is the procedure name of the ReplicaService's Lookup RPC.
 	ReplicaServiceLookupProcedure = "/arus.peer.ReplicaService/Lookup"
+	// ReplicaServiceCompactProcedure is the procedure name of the ReplicaService's Compact RPC.
+	ReplicaServiceCompactProcedure = "/arus.peer.ReplicaService/Compact"
+	// ReplicaServiceEraseProcedure is the procedure name of the ReplicaService's Erase RPC.
+	ReplicaServiceEraseProcedure = "/arus.peer.ReplicaService/Erase"
 	// DoorServiceGreetProcedure is the procedure name of the DoorService's Greet RPC.
 	DoorServiceGreetProcedure = "/arus.peer.DoorService/Greet"
 	// DoorServiceJoinProcedure is the procedure name of the DoorService's Join RPC.
@@ -90,6 +94,8 @@ const (
 	GroupServiceForgetBindingsProcedure = "/arus.peer.GroupService/ForgetBindings"
 	// GroupServiceExpireProcedure is the procedure name of the GroupService's Expire RPC.
 	GroupServiceExpireProcedure = "/arus.peer.GroupService/Expire"
+	// GroupServiceCompactableProcedure is the procedure name of the GroupService's Compactable RPC.
+	GroupServiceCompactableProcedure = "/arus.peer.GroupService/Compactable"
 	// GroupServiceHoldsProcedure is the procedure name of the GroupService's Holds RPC.
 	GroupServiceHoldsProcedure = "/arus.peer.GroupService/Holds"
 	// GroupServiceKafkaProcedure is the procedure name of the GroupService's Kafka RPC.
@@ -358,6 +364,20 @@ var (
 			Procedure:  ReplicaServiceLookupProcedure,
 		}
 	})
+	replicaServiceCompactSpec = sync.OnceValue(func() connect.Spec {
+		return connect.Spec{
+			StreamType: connect.StreamTypeUnary,
+			Schema:     peerpb.File_peer_proto.Services().ByName("ReplicaService").Methods().ByName("Compact"),
+			Procedure:  ReplicaServiceCompactProcedure,
+		}
+	})
+	replicaServiceEraseSpec = sync.OnceValue(func() connect.Spec {
+		return connect.Spec{
+			StreamType: connect.StreamTypeUnary,
+			Schema:     peerpb.File_peer_proto.Services().ByName("ReplicaService").Methods().ByName("Erase"),
+			Procedure:  ReplicaServiceEraseProcedure,
+		}
+	})
 )
 
 // ReplicaServiceClient is a client for the arus.peer.ReplicaService service.
@@ -382,6 +402,12 @@ type ReplicaServiceClient interface {
 	TimeAt(context.Context, *peerpb.LogPosition) (*peerpb.LogPosition, error)
 	// Lookup finds an offset, with its Raft term. The leader serves it. It needs feature level 2.
 	Lookup(context.Context, *peerpb.LookupRequest) (*peerpb.LookupResponse, error)
+	// Compact has every replica compact the records before an offset, and returns how far they will. It does not
+	// wait for them. The leader serves it. It needs feature level 2.
+	Compact(context.Context, *peerpb.LogPosition) (*peerpb.LogPosition, error)
+	// Erase has every replica erase a key, and returns the point after that instruction. It does not wait for
+	// them. The leader serves it. It needs feature level 2.
+	Erase(context.Context, *peerpb.EraseRequest) (*stored.Point, error)
 }
 
 // NewReplicaServiceClient constructs a client for the arus.peer.ReplicaService service. Multiple
@@ -412,6 +438,12 @@ type ReplicaServiceHandler interface {
 	TimeAt(context.Context, *peerpb.LogPosition) (*peerpb.LogPosition, error)
 	// Lookup finds an offset, with its Raft term. The leader serves it. It needs feature level 2.
 	Lookup(context.Context, *peerpb.LookupRequest) (*peerpb.LookupResponse, error)
+	// Compact has every replica compact the records before an offset, and returns how far they will. It does not
+	// wait for them. The leader serves it. It needs feature level 2.
+	Compact(context.Context, *peerpb.LogPosition) (*peerpb.LogPosition, error)
+	// Erase has every replica erase a key, and returns the point after that instruction. It does not wait for
+	// them. The leader serves it. It needs feature level 2.
+	Erase(context.Context, *peerpb.EraseRequest) (*stored.Point, error)
 }
 
 // RegisterReplicaServiceHandler registers svc as the arus.peer.ReplicaService implementation on
@@ -428,6 +460,8 @@ func RegisterReplicaServiceHandler(server *connect.Server, svc ReplicaServiceHan
 		connect.Method{Spec: replicaServiceOffsetAtSpec(), Handler: adapter.offsetAt},
 		connect.Method{Spec: replicaServiceTimeAtSpec(), Handler: adapter.timeAt},
 		connect.Method{Spec: replicaServiceLookupSpec(), Handler: adapter.lookup},
+		connect.Method{Spec: replicaServiceCompactSpec(), Handler: adapter.compact},
+		connect.Method{Spec: replicaServiceEraseSpec(), Handler: adapter.erase},
 	)
 }
 
@@ -468,6 +502,14 @@ func (UnimplementedReplicaServiceHandler) TimeAt(context.Context, *peerpb.LogPos
 
 func (UnimplementedReplicaServiceHandler) Lookup(context.Context, *peerpb.LookupRequest) (*peerpb.LookupResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, "arus.peer.ReplicaService.Lookup is not implemented")
+}
+
+func (UnimplementedReplicaServiceHandler) Compact(context.Context, *peerpb.LogPosition) (*peerpb.LogPosition, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, "arus.peer.ReplicaService.Compact is not implemented")
+}
+
+func (UnimplementedReplicaServiceHandler) Erase(context.Context, *peerpb.EraseRequest) (*stored.Point, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, "arus.peer.ReplicaService.Erase is not implemented")
 }
 
 type replicaServiceClient struct {
@@ -541,6 +583,22 @@ func (c *replicaServiceClient) TimeAt(ctx context.Context, req *peerpb.LogPositi
 func (c *replicaServiceClient) Lookup(ctx context.Context, req *peerpb.LookupRequest) (*peerpb.LookupResponse, error) {
 	var res peerpb.LookupResponse
 	if err := c.client.CallUnary(ctx, replicaServiceLookupSpec(), req, &res); err != nil {
+		return nil, err
+	}
+	return &res, nil
+}
+
+func (c *replicaServiceClient) Compact(ctx context.Context, req *peerpb.LogPosition) (*peerpb.LogPosition, error) {
+	var res peerpb.LogPosition
+	if err := c.client.CallUnary(ctx, replicaServiceCompactSpec(), req, &res); err != nil {
+		return nil, err
+	}
+	return &res, nil
+}
+
+func (c *replicaServiceClient) Erase(ctx context.Context, req *peerpb.EraseRequest) (*stored.Point, error) {
+	var res stored.Point
+	if err := c.client.CallUnary(ctx, replicaServiceEraseSpec(), req, &res); err != nil {
 		return nil, err
 	}
 	return &res, nil
@@ -650,6 +708,30 @@ func (h replicaServiceHandler) lookup(ctx context.Context, _ connect.Spec, strea
 		return err
 	}
 	res, err := h.svc.Lookup(ctx, &req)
+	if err != nil {
+		return err
+	}
+	return stream.Send(res)
+}
+
+func (h replicaServiceHandler) compact(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
+	var req peerpb.LogPosition
+	if err := stream.Receive(&req); err != nil {
+		return err
+	}
+	res, err := h.svc.Compact(ctx, &req)
+	if err != nil {
+		return err
+	}
+	return stream.Send(res)
+}
+
+func (h replicaServiceHandler) erase(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
+	var req peerpb.EraseRequest
+	if err := stream.Receive(&req); err != nil {
+		return err
+	}
+	res, err := h.svc.Erase(ctx, &req)
 	if err != nil {
 		return err
 	}
@@ -1094,6 +1176,13 @@ var (
 			Procedure:  GroupServiceExpireProcedure,
 		}
 	})
+	groupServiceCompactableSpec = sync.OnceValue(func() connect.Spec {
+		return connect.Spec{
+			StreamType: connect.StreamTypeUnary,
+			Schema:     peerpb.File_peer_proto.Services().ByName("GroupService").Methods().ByName("Compactable"),
+			Procedure:  GroupServiceCompactableProcedure,
+		}
+	})
 	groupServiceHoldsSpec = sync.OnceValue(func() connect.Spec {
 		return connect.Spec{
 			StreamType: connect.StreamTypeUnary,
@@ -1129,6 +1218,9 @@ type GroupServiceClient interface {
 	// Expire commits floors for the expired records that no group holds, and returns how far each partition may
 	// be trimmed.
 	Expire(context.Context, *peerpb.ExpireRequest) (*peerpb.ExpireResponse, error)
+	// Compactable lowers each offset to that of the oldest record that a group needs to be kept. It needs feature
+	// level 2.
+	Compactable(context.Context, *peerpb.LogOffsets) (*peerpb.LogOffsets, error)
 	// Holds lists the groups that keep a topic's records from being deleted.
 	Holds(context.Context, *peerpb.HoldsRequest) (*peerpb.HoldsResponse, error)
 	// Kafka serves a Kafka client's request about groups. It needs feature level 2.
@@ -1196,6 +1288,9 @@ type GroupServiceHandler interface {
 	// Expire commits floors for the expired records that no group holds, and returns how far each partition may
 	// be trimmed.
 	Expire(context.Context, *peerpb.ExpireRequest) (*peerpb.ExpireResponse, error)
+	// Compactable lowers each offset to that of the oldest record that a group needs to be kept. It needs feature
+	// level 2.
+	Compactable(context.Context, *peerpb.LogOffsets) (*peerpb.LogOffsets, error)
 	// Holds lists the groups that keep a topic's records from being deleted.
 	Holds(context.Context, *peerpb.HoldsRequest) (*peerpb.HoldsResponse, error)
 	// Kafka serves a Kafka client's request about groups. It needs feature level 2.
@@ -1213,6 +1308,7 @@ func RegisterGroupServiceHandler(server *connect.Server, svc GroupServiceHandler
 		connect.Method{Spec: groupServiceBindingsSpec(), Handler: adapter.bindings},
 		connect.Method{Spec: groupServiceForgetBindingsSpec(), Handler: adapter.forgetBindings},
 		connect.Method{Spec: groupServiceExpireSpec(), Handler: adapter.expire},
+		connect.Method{Spec: groupServiceCompactableSpec(), Handler: adapter.compactable},
 		connect.Method{Spec: groupServiceHoldsSpec(), Handler: adapter.holds},
 		connect.Method{Spec: groupServiceKafkaSpec(), Handler: adapter.kafka},
 	)
@@ -1271,6 +1367,10 @@ func (UnimplementedGroupServiceHandler) ForgetBindings(context.Context, *peerpb.
 
 func (UnimplementedGroupServiceHandler) Expire(context.Context, *peerpb.ExpireRequest) (*peerpb.ExpireResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, "arus.peer.GroupService.Expire is not implemented")
+}
+
+func (UnimplementedGroupServiceHandler) Compactable(context.Context, *peerpb.LogOffsets) (*peerpb.LogOffsets, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, "arus.peer.GroupService.Compactable is not implemented")
 }
 
 func (UnimplementedGroupServiceHandler) Holds(context.Context, *peerpb.HoldsRequest) (*peerpb.HoldsResponse, error) {
@@ -1336,6 +1436,14 @@ func (c *groupServiceClient) ForgetBindings(ctx context.Context, req *peerpb.Emp
 func (c *groupServiceClient) Expire(ctx context.Context, req *peerpb.ExpireRequest) (*peerpb.ExpireResponse, error) {
 	var res peerpb.ExpireResponse
 	if err := c.client.CallUnary(ctx, groupServiceExpireSpec(), req, &res); err != nil {
+		return nil, err
+	}
+	return &res, nil
+}
+
+func (c *groupServiceClient) Compactable(ctx context.Context, req *peerpb.LogOffsets) (*peerpb.LogOffsets, error) {
+	var res peerpb.LogOffsets
+	if err := c.client.CallUnary(ctx, groupServiceCompactableSpec(), req, &res); err != nil {
 		return nil, err
 	}
 	return &res, nil
@@ -1429,6 +1537,18 @@ func (h groupServiceHandler) expire(ctx context.Context, _ connect.Spec, stream 
 		return err
 	}
 	res, err := h.svc.Expire(ctx, &req)
+	if err != nil {
+		return err
+	}
+	return stream.Send(res)
+}
+
+func (h groupServiceHandler) compactable(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
+	var req peerpb.LogOffsets
+	if err := stream.Receive(&req); err != nil {
+		return err
+	}
+	res, err := h.svc.Compactable(ctx, &req)
 	if err != nil {
 		return err
 	}

@@ -152,6 +152,9 @@ func (b *Broker) prepare(ctx context.Context, send Send) (job, error) {
 	if err != nil {
 		return job{}, err
 	}
+	if err := checkKeys(topic, frame); err != nil {
+		return job{}, err
+	}
 	j := job{topic: topic}
 	if send.Mandatory {
 		j.unroutable, err = b.groups.Unroutable(ctx, topic.GetId(), frame)

@@ -32,16 +32,21 @@ type Shares struct {
 	// KafkaCache is the compressed batches that are kept in Kafka's form, and KafkaInflated those that are being
 	// decompressed.
 	KafkaCache, KafkaInflated int64
+	// KeyMap is the keys of a compaction. A preview of one takes half as much again.
+	KeyMap int64
 
 	Connections, Streams int
 }
+
+// mostKeyMap holds over four million keys. A larger map would save few passes.
+const mostKeyMap = 128 << 20
 
 // Divide returns the shares of so many bytes.
 func Divide(total int64) Shares {
 	connections := int((total >> 20) * connectionsPerGiB / 1024)
 	return Shares{
 		Unread: total / 64, Requests: max(total/16, leastRequests), Pending: total / 32, Replies: total / 8, SendQueue: total / 32,
-		KafkaCache: total / 32, KafkaInflated: total / 32,
+		KafkaCache: total / 32, KafkaInflated: total / 32, KeyMap: min(total/16, mostKeyMap),
 		Connections: connections, Streams: 4 * connections,
 	}
 }

@@ -19,6 +19,7 @@ var release2Features = []string{
 	"seek-preview",
 	"reject-record",
 	"trim-topic",
+	"compaction",
 }
 
 func (s brokerService) Metadata(ctx context.Context, req *arusv1.MetadataRequest) (*arusv1.MetadataResponse, error) {

@@ -127,7 +127,7 @@ func TestCreateTopicsGivesEachTopicItsOwnResult(t *testing.T) {
 		{topicToCreate("many", 10_001, 1), kerr.PolicyViolation, "at most 10000"},
 		{topicToCreate("lost", 1, 0), kerr.InvalidReplicationFactor, "not 0"},
 		{topicToCreate("spread", 1, 3, "min.insync.replicas=3"), kerr.InvalidReplicationFactor, "brokers (1)"},
-		{topicToCreate("compacted", 1, 1, "cleanup.policy=compact"), kerr.InvalidConfig, "does not compact"},
+		{topicToCreate("shredded", 1, 1, "cleanup.policy=shred"), kerr.InvalidConfig, "one of delete, compact"},
 		{topicToCreate("null", 1, 1, "segment.ms"), kerr.InvalidConfig, "null value"},
 		{assigned, kerr.InvalidReplicaAssignment, "by itself"},
 		{topicToCreate("twice", 1, 1), kerr.InvalidRequest, "more than once"},

@@ -38,6 +38,11 @@ var (
 	deliveredRecords = define(counter, "arus.deliver.records", "{message}", "Records sent to this broker's consumers.")
 	deliveredBytes   = define(counter, "arus.deliver.bytes", "By", "Size of the batches sent to this broker's consumers.")
 
+	cleaningRead     = define(counter, "arus.cleaner.read.bytes", "By", "What this broker has read to compact and to erase.")
+	cleaningWritten  = define(counter, "arus.cleaner.written.bytes", "By", "What this broker has written to compact and to erase.")
+	compactedRecords = define(counter, "arus.cleaner.compacted.records", "{message}", "Records that compaction has removed from this broker's replicas.")
+	erasedRecords    = define(counter, "arus.cleaner.erased.records", "{message}", "Records that erasure has removed from this broker's replicas.")
+
 	connections     = define(gauge, "arus.connections", "{connection}", "Clients' open connections.")
 	connectionLimit = define(gauge, "arus.connection.limit", "{connection}", "The most connections that the broker takes.")
 	openFiles       = define(gauge, "process.unix.file_descriptor.count", "{file_descriptor}", "Open files and sockets.")
@@ -54,7 +59,8 @@ var (
 	partitions = define(gauge, "arus.cluster.partitions", "{partition}", "The cluster's partitions, as this broker sees them.")
 
 	topicSize    = define(gauge, "arus.topic.size", "By", "Size of one copy of a topic.")
-	topicRecords = define(gauge, "arus.topic.records", "{message}", "Records that a topic keeps.")
+	topicRecords = define(gauge, "arus.topic.records", "{message}", "Records that a topic keeps, with those that compaction or erasure has removed.")
+	uncompacted  = define(gauge, "arus.topic.uncompacted.size", "By", "The part of a compacted topic's size that has yet to be compacted.")
 	heldRecords  = define(gauge, "arus.topic.held.records", "{message}", "Records that a topic keeps only because a group has yet to settle them.")
 	missingTopic = define(worst, "arus.group.missing_topic", "{topic}", "1 while a group is bound to a topic that was deleted.")
 	lagRecords   = define(gauge, "arus.group.lag.records", "{message}", "Records that a group has yet to commit or acknowledge.")

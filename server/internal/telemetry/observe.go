@@ -52,6 +52,11 @@ func (o *observer) local() *figures {
 	} else {
 		f.set(catalogStale, 0)
 	}
+	cleaned := o.Node.CleaningTotals()
+	f.set(cleaningRead, cleaned.ReadBytes)
+	f.set(cleaningWritten, cleaned.WrittenBytes)
+	f.set(compactedRecords, cleaned.CompactedRecords)
+	f.set(erasedRecords, cleaned.ErasedRecords)
 	if free, reserve, err := o.Node.Space(); err == nil {
 		f.set(diskFree, free)
 		f.set(diskReserve, reserve)
@@ -107,6 +112,9 @@ func (o *observer) survey(ctx context.Context) *figures {
 		totals, of := census.Totals(topic), subject{topic: topic.GetName()}
 		f.add(topicSize, of, "", float64(totals.GetBytes()))
 		f.add(topicRecords, of, "", float64(totals.GetRecords()))
+		if topic.GetConfig().GetCompact() {
+			f.add(uncompacted, of, "", float64(totals.GetUncompactedBytes()))
+		}
 	}
 	for _, g := range groups {
 		f.addGroup(g)

@@ -23,9 +23,6 @@ var expected = []struct {
 		"InitProducerID, an empty transactional id | ErrorCode: INVALID_REQUEST → UNSUPPORTED_VERSION",
 		"Produce, a transactional batch | *ErrorCode: TRANSACTIONAL_ID_AUTHORIZATION_FAILED → INVALID_RECORD",
 	}},
-	{"There is no compaction.", []string{
-		"CreateTopics, cleanup.policy=compact | *ErrorCode: NONE → INVALID_CONFIG",
-	}},
 	{"There are no fetch sessions, so a client names all its partitions each time.", []string{
 		"Fetch, a new session | SessionID: positive → 0",
 	}},

@@ -17,6 +17,7 @@ type reportObject struct {
 	offsetsObject
 	Records   int64           `json:"records"`
 	Bytes     int64           `json:"bytes"`
+	Removed   int64           `json:"removed_records,omitempty"`
 	TornBytes int64           `json:"torn_bytes"`
 	Journaled int64           `json:"journaled_records"`
 	Segments  []segmentObject `json:"segments"`
@@ -60,7 +61,7 @@ func reportObjectOf(r partitions.Report) any {
 		Damage: mapped(r.Damage, func(d partitions.Damage) damageObject {
 			return damageObject{d.File, d.Position, d.Size, d.Cause, offsetsObjectOf(d.Lost), d.SavedTo}
 		}),
-		Gaps: mapped(r.Holes, offsetsObjectOf),
+		Gaps: mapped(r.Holes, offsetsObjectOf), Removed: r.Removed,
 	}
 	if r.Err != nil {
 		o.Error = new(r.Err.Error())
@@ -86,6 +87,9 @@ var reportListing = listing[partitions.Report]{
 		state := stateOf(r)
 		if len(r.Holes) > 0 {
 			state += ", with " + ui.Count(len(r.Holes), "gap") + " from a repair"
+		}
+		if r.Removed > 0 {
+			state += ", with " + ui.Count(r.Removed, "record") + " compacted or erased"
 		}
 		if r.TornBytes > 0 {
 			state += ", ends in an unfinished write"

@@ -22,8 +22,8 @@ import (
 )
 
 func (a *app) topicCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "topic", Short: "Create, show, change, trim and delete topics"}
-	cmd.AddCommand(a.topicCreate(), a.topicList(), a.topicDescribe(), a.topicUpdate(), a.topicTrim(), a.topicDelete())
+	cmd := &cobra.Command{Use: "topic", Short: "Create, show, change and delete topics, and remove their records"}
+	cmd.AddCommand(a.topicCreate(), a.topicList(), a.topicDescribe(), a.topicUpdate(), a.topicCompact(), a.topicTrim(), a.topicErase(), a.topicDelete())
 	return cmd
 }
 
@@ -43,6 +43,8 @@ func topicFlags(cmd *cobra.Command) (config func() *arusv1.TopicConfig) {
 		retentionBytes = flagval.New("SIZE", "", flagval.Size[int64])
 		segmentBytes   = flagval.New("SIZE", "", flagval.Size[int64])
 		maxRecordBytes = flagval.New("SIZE", "", flagval.Size[int32])
+		tombstoneAge   = flagval.New("AGE", "", flagval.Duration)
+		compact        = switchFlag(cmd, "compact", "keep only the last record of each key; for ever, unless --retention is given too (false at first)")
 		partitioner    = choiceFlag(cmd, flags, "partitioner", "", "how keys map to partitions, fixed at creation (murmur2 at first)", "murmur2", "java-hashcode")
 	)
 	flags.Var(partitions, "partitions", "the number of partitions, which can only grow (1 at first)")
@@ -51,6 +53,7 @@ func topicFlags(cmd *cobra.Command) (config func() *arusv1.TopicConfig) {
 	flags.Var(retentionBytes, "retention-bytes", "the size above which a partition drops its oldest records, or if until-acked refuses more; 0 for no limit (0 at first)")
 	flags.Var(segmentBytes, "segment-bytes", "the largest size of a partition's files (1GiB at first)")
 	flags.Var(maxRecordBytes, "max-record-bytes", "the largest record, up to 16MiB (1MiB at first)")
+	flags.Var(tombstoneAge, "tombstone-retention", "how long a compacted topic keeps a record with no value, which deletes its key (1d at first)")
 	completeWords(cmd, "retention", "7d", "forever", "until-acked")
 
 	return func() *arusv1.TopicConfig {
@@ -61,6 +64,10 @@ func topicFlags(cmd *cobra.Command) (config func() *arusv1.TopicConfig) {
 			RetentionBytes: retentionBytes.Given(),
 			SegmentBytes:   segmentBytes.Given(),
 			MaxRecordBytes: maxRecordBytes.Given(),
+			Compact:        compact.Given(),
+		}
+		if age := tombstoneAge.Given(); age != nil {
+			config.TombstoneRetention = durationpb.New(*age)
 		}
 		if name := partitioner.Given(); name != nil {
 			config.Partitioner = partitioners[*name].Enum()
@@ -92,7 +99,8 @@ func (a *app) topicCreate() *cobra.Command {
 		Short: "Create a topic",
 		Example: `  arus topic create orders --partitions 8
   arus topic create audit --retention forever --retention-bytes 10GiB
-  arus topic create jobs --retention until-acked`,
+  arus topic create jobs --retention until-acked
+  arus topic create prices --compact`,
 		Args: arguments("NAME"),
 	}
 	config := topicFlags(cmd)
@@ -151,7 +159,8 @@ func (a *app) topicUpdate() *cobra.Command {
 		Use:   "update NAME",
 		Short: "Change a topic's settings, or add partitions",
 		Long: `Change the settings that are given, and leave the others as they are.
-It asks before it shortens retention, makes it until-acked or adds partitions.
+It asks before it shortens retention, makes it until-acked, adds partitions or
+turns compaction on.
 With --replicas it waits until the copies are made or dropped.`,
 		Example: `  arus topic update orders --retention 30d
   arus topic update orders --partitions 16 --yes
@@ -169,10 +178,14 @@ With --replicas it waits until the copies are made or dropped.`,
 		if err != nil {
 			return err
 		}
-		if err := a.confirmRisks("Update topic "+name+"?", risksOf(current.GetTopic().GetConfig(), change)); err != nil {
+		topic := current.GetTopic()
+		risks, err := a.compactionRisks(ctx, admin, topic, change)
+		if err != nil {
 			return err
 		}
-		topic := current.GetTopic()
+		if err := a.confirmRisks("Update topic "+name+"?", append(risks, risksOf(topic.GetConfig(), change)...)); err != nil {
+			return err
+		}
 		if change.Replicas == nil || *noWait {
 			topic, err = updateTopic(ctx, admin, topic, change)
 		} else {
@@ -232,6 +245,9 @@ func risksOf(current, change *arusv1.TopicConfig) (risks []string) {
 	if from, to := current.GetPartitions(), change.GetPartitions(); to > from {
 		risks = append(risks, fmt.Sprintf("The topic goes from %d to %d partitions for good. "+
 			"Keys move, so a key's new records may be processed before its old ones.", from, to))
+		if current.GetCompact() {
+			risks = append(risks, "Each partition is compacted alone, so a key that moves keeps its old value in its old partition, even once it is deleted.")
+		}
 	}
 	if from, to := current.GetRetention().GetAge(), change.GetRetention().GetAge(); to != nil && (from == nil || to.AsDuration() < from.AsDuration()) {
 		risks = append(risks, fmt.Sprintf("Records older than %s will be deleted, read or not, unless a retaining queue has yet to settle them. "+

@@ -23,6 +23,10 @@ type topicObject struct {
 	SegmentBytes     int64    `json:"segment_bytes"`
 	MaxRecordBytes   int32    `json:"max_record_bytes"`
 
+	// These two are left out unless the topic is compacted.
+	Compact                   bool     `json:"compact,omitempty"`
+	TombstoneRetentionSeconds *float64 `json:"tombstone_retention_seconds,omitempty"`
+
 	KafkaConfigs map[string]string `json:"kafka_configs,omitempty"`
 }
 
@@ -43,6 +47,9 @@ func topicObjectOf(topic *arusv1.Topic) topicObject {
 	if age := config.GetRetention().GetAge(); age != nil {
 		o.RetentionSeconds = new(seconds(age))
 	}
+	if config.GetCompact() {
+		o.Compact, o.TombstoneRetentionSeconds = true, new(seconds(config.GetTombstoneRetention()))
+	}
 	return o
 }
 
@@ -56,6 +63,9 @@ type partitionObject struct {
 	Replicas    []uint64 `json:"replicas"`
 	InSync      []uint64 `json:"in_sync"`
 	Leaving     []uint64 `json:"leaving"`
+
+	CompactedOffset  int64 `json:"compacted_offset,omitempty"`
+	UncompactedBytes int64 `json:"uncompacted_bytes,omitempty"`
 }
 
 func partitionObjectOf(p *arusv1.PartitionStatus) partitionObject {
@@ -66,6 +76,9 @@ func partitionObjectOf(p *arusv1.PartitionStatus) partitionObject {
 		Replicas:  idArray(p.GetReplicas()),
 		InSync:    idArray(p.GetInSync()),
 		Leaving:   idArray(p.GetLeaving()),
+
+		CompactedOffset:  p.GetCompactedOffset(),
+		UncompactedBytes: p.GetUncompactedBytes(),
 	}
 	if !isOffline(p) {
 		o.StartOffset = new(p.GetStartOffset())
@@ -113,7 +126,11 @@ var topicListing = listing[*arusv1.Topic]{
 	titles: []any{"NAME", "PARTITIONS", "REPLICAS", "RETENTION", "PARTITIONER"},
 	row: func(t *arusv1.Topic) []any {
 		config := t.GetConfig()
-		return []any{t.GetName(), config.GetPartitions(), config.GetReplicas(), retentionText(config), partitionerName(config)}
+		retention := retentionText(config)
+		if config.GetCompact() {
+			retention += ", compacted"
+		}
+		return []any{t.GetName(), config.GetPartitions(), config.GetReplicas(), retention, partitionerName(config)}
 	},
 	object: func(t *arusv1.Topic) any { return topicObjectOf(t) },
 	empty:  "There are no topics. Make one with `arus topic create NAME`.",
@@ -138,6 +155,9 @@ func (a *app) printTopic(described *arusv1.DescribeTopicResponse) error {
 	table.Row("Replicas", config.GetReplicas())
 	table.Row("Partitioner", partitionerName(config))
 	table.Row("Retention", retentionText(config))
+	if config.GetCompact() {
+		table.Row("Compacted", compactionText(config, described.GetPartitions()))
+	}
 	table.Row("Segment", segmentText(config))
 	table.Row("Max record", ui.Bytes(config.GetMaxRecordBytes()))
 	for _, name := range slices.Sorted(maps.Keys(topic.GetKafkaConfigs())) {
@@ -170,9 +190,13 @@ func partitionState(p *arusv1.PartitionStatus, config *arusv1.TopicConfig) strin
 }
 
 func segmentText(config *arusv1.TopicConfig) string {
-	limit := replica.RetentionOf(config).SegmentLimit()
-	if limit < config.GetSegmentBytes() {
-		return fmt.Sprintf("%s, not the %s of its setting, so that acks free the disk sooner", ui.Bytes(limit), ui.Bytes(config.GetSegmentBytes()))
+	limit := replica.RetentionOf(&arusv1.Topic{Config: config}).SegmentLimit()
+	if limit == config.GetSegmentBytes() {
+		return ui.Bytes(limit)
 	}
-	return ui.Bytes(limit)
+	reason := "acks free"
+	if config.GetCompact() {
+		reason = "compaction frees"
+	}
+	return fmt.Sprintf("%s, not the %s of its setting, so that %s the disk sooner", ui.Bytes(limit), ui.Bytes(config.GetSegmentBytes()), reason)
 }

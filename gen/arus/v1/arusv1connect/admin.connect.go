@@ -36,6 +36,10 @@ const (
 	AdminServiceDeleteTopicProcedure = "/arus.v1.AdminService/DeleteTopic"
 	// AdminServiceTrimTopicProcedure is the procedure name of the AdminService's TrimTopic RPC.
 	AdminServiceTrimTopicProcedure = "/arus.v1.AdminService/TrimTopic"
+	// AdminServiceCompactTopicProcedure is the procedure name of the AdminService's CompactTopic RPC.
+	AdminServiceCompactTopicProcedure = "/arus.v1.AdminService/CompactTopic"
+	// AdminServiceEraseKeyProcedure is the procedure name of the AdminService's EraseKey RPC.
+	AdminServiceEraseKeyProcedure = "/arus.v1.AdminService/EraseKey"
 	// AdminServiceCreateGroupProcedure is the procedure name of the AdminService's CreateGroup RPC.
 	AdminServiceCreateGroupProcedure = "/arus.v1.AdminService/CreateGroup"
 	// AdminServiceListGroupsProcedure is the procedure name of the AdminService's ListGroups RPC.
@@ -119,6 +123,20 @@ var (
 			StreamType: connect.StreamTypeUnary,
 			Schema:     v1.File_arus_v1_admin_proto.Services().ByName("AdminService").Methods().ByName("TrimTopic"),
 			Procedure:  AdminServiceTrimTopicProcedure,
+		}
+	})
+	adminServiceCompactTopicSpec = sync.OnceValue(func() connect.Spec {
+		return connect.Spec{
+			StreamType: connect.StreamTypeUnary,
+			Schema:     v1.File_arus_v1_admin_proto.Services().ByName("AdminService").Methods().ByName("CompactTopic"),
+			Procedure:  AdminServiceCompactTopicProcedure,
+		}
+	})
+	adminServiceEraseKeySpec = sync.OnceValue(func() connect.Spec {
+		return connect.Spec{
+			StreamType: connect.StreamTypeUnary,
+			Schema:     v1.File_arus_v1_admin_proto.Services().ByName("AdminService").Methods().ByName("EraseKey"),
+			Procedure:  AdminServiceEraseKeyProcedure,
 		}
 	})
 	adminServiceCreateGroupSpec = sync.OnceValue(func() connect.Spec {
@@ -258,6 +276,12 @@ type AdminServiceClient interface {
 	// TrimTopic deletes a topic's records before a position, or previews that. It does not wait for
 	// the groups that have yet to process them. It needs the feature "trim-topic".
 	TrimTopic(context.Context, *v1.TrimTopicRequest) (*v1.TrimTopicResponse, error)
+	// CompactTopic compacts a topic now and waits for that, or previews what compaction would remove. It
+	// needs the feature "compaction".
+	CompactTopic(context.Context, *v1.CompactTopicRequest) (*v1.CompactTopicResponse, error)
+	// EraseKey removes every record of one key from a topic, with their dead letters and redriven
+	// copies, or previews that. It needs the feature "compaction".
+	EraseKey(context.Context, *v1.EraseKeyRequest) (*v1.EraseKeyResponse, error)
 	// CreateGroup creates a group. Without this call, a group is created when its first member joins.
 	CreateGroup(context.Context, *v1.CreateGroupRequest) (*v1.CreateGroupResponse, error)
 	// ListGroups lists groups by name.
@@ -320,6 +344,12 @@ type AdminServiceHandler interface {
 	// TrimTopic deletes a topic's records before a position, or previews that. It does not wait for
 	// the groups that have yet to process them. It needs the feature "trim-topic".
 	TrimTopic(context.Context, *v1.TrimTopicRequest) (*v1.TrimTopicResponse, error)
+	// CompactTopic compacts a topic now and waits for that, or previews what compaction would remove. It
+	// needs the feature "compaction".
+	CompactTopic(context.Context, *v1.CompactTopicRequest) (*v1.CompactTopicResponse, error)
+	// EraseKey removes every record of one key from a topic, with their dead letters and redriven
+	// copies, or previews that. It needs the feature "compaction".
+	EraseKey(context.Context, *v1.EraseKeyRequest) (*v1.EraseKeyResponse, error)
 	// CreateGroup creates a group. Without this call, a group is created when its first member joins.
 	CreateGroup(context.Context, *v1.CreateGroupRequest) (*v1.CreateGroupResponse, error)
 	// ListGroups lists groups by name.
@@ -370,6 +400,8 @@ func RegisterAdminServiceHandler(server *connect.Server, svc AdminServiceHandler
 		connect.Method{Spec: adminServiceUpdateTopicSpec(), Handler: adapter.updateTopic},
 		connect.Method{Spec: adminServiceDeleteTopicSpec(), Handler: adapter.deleteTopic},
 		connect.Method{Spec: adminServiceTrimTopicSpec(), Handler: adapter.trimTopic},
+		connect.Method{Spec: adminServiceCompactTopicSpec(), Handler: adapter.compactTopic},
+		connect.Method{Spec: adminServiceEraseKeySpec(), Handler: adapter.eraseKey},
 		connect.Method{Spec: adminServiceCreateGroupSpec(), Handler: adapter.createGroup},
 		connect.Method{Spec: adminServiceListGroupsSpec(), Handler: adapter.listGroups},
 		connect.Method{Spec: adminServiceDescribeGroupSpec(), Handler: adapter.describeGroup},
@@ -415,6 +447,14 @@ func (UnimplementedAdminServiceHandler) DeleteTopic(context.Context, *v1.DeleteT
 
 func (UnimplementedAdminServiceHandler) TrimTopic(context.Context, *v1.TrimTopicRequest) (*v1.TrimTopicResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, "arus.v1.AdminService.TrimTopic is not implemented")
+}
+
+func (UnimplementedAdminServiceHandler) CompactTopic(context.Context, *v1.CompactTopicRequest) (*v1.CompactTopicResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, "arus.v1.AdminService.CompactTopic is not implemented")
+}
+
+func (UnimplementedAdminServiceHandler) EraseKey(context.Context, *v1.EraseKeyRequest) (*v1.EraseKeyResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, "arus.v1.AdminService.EraseKey is not implemented")
 }
 
 func (UnimplementedAdminServiceHandler) CreateGroup(context.Context, *v1.CreateGroupRequest) (*v1.CreateGroupResponse, error) {
@@ -532,6 +572,22 @@ func (c *adminServiceClient) DeleteTopic(ctx context.Context, req *v1.DeleteTopi
 func (c *adminServiceClient) TrimTopic(ctx context.Context, req *v1.TrimTopicRequest) (*v1.TrimTopicResponse, error) {
 	var res v1.TrimTopicResponse
 	if err := c.client.CallUnary(ctx, adminServiceTrimTopicSpec(), req, &res); err != nil {
+		return nil, err
+	}
+	return &res, nil
+}
+
+func (c *adminServiceClient) CompactTopic(ctx context.Context, req *v1.CompactTopicRequest) (*v1.CompactTopicResponse, error) {
+	var res v1.CompactTopicResponse
+	if err := c.client.CallUnary(ctx, adminServiceCompactTopicSpec(), req, &res); err != nil {
+		return nil, err
+	}
+	return &res, nil
+}
+
+func (c *adminServiceClient) EraseKey(ctx context.Context, req *v1.EraseKeyRequest) (*v1.EraseKeyResponse, error) {
+	var res v1.EraseKeyResponse
+	if err := c.client.CallUnary(ctx, adminServiceEraseKeySpec(), req, &res); err != nil {
 		return nil, err
 	}
 	return &res, nil
@@ -741,6 +797,30 @@ func (h adminServiceHandler) trimTopic(ctx context.Context, _ connect.Spec, stre
 		return err
 	}
 	res, err := h.svc.TrimTopic(ctx, &req)
+	if err != nil {
+		return err
+	}
+	return stream.Send(res)
+}
+
+func (h adminServiceHandler) compactTopic(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
+	var req v1.CompactTopicRequest
+	if err := stream.Receive(&req); err != nil {
+		return err
+	}
+	res, err := h.svc.CompactTopic(ctx, &req)
+	if err != nil {
+		return err
+	}
+	return stream.Send(res)
+}
+
+func (h adminServiceHandler) eraseKey(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
+	var req v1.EraseKeyRequest
+	if err := stream.Receive(&req); err != nil {
+		return err
+	}
+	res, err := h.svc.EraseKey(ctx, &req)
 	if err != nil {
 		return err
 	}

@@ -89,7 +89,7 @@ func (e *Encoder) appendCompressed(dst []byte, frame batch.Frame, c codec, h *he
 	stored := frame.Header()
 	if packed := e.Cache.get(e.Partition, stored); packed != nil && e.Filter == nil {
 		h.attributes |= int16(packed.codec)
-		h.firstTime, h.maxTime, h.count = packed.firstTime, packed.maxTime, int32(stored.Count)
+		h.firstTime, h.maxTime, h.count = packed.firstTime, packed.maxTime, int32(frame.Records())
 		return append(dst, packed.bytes...), nil
 	}
 	plain := NewBuffer(scratchBytes)
@@ -113,23 +113,20 @@ func (e *Encoder) appendCompressed(dst []byte, frame batch.Frame, c codec, h *he
 // appendRecords appends a frame's records with no compression, and sets the count and the times in h.
 func (e *Encoder) appendRecords(dst []byte, frame batch.Frame, h *header) ([]byte, error) {
 	stored := frame.Header()
-	plain := frame.Payload()
+	inflated := new(Buffer)
 	if stored.Compression != batch.None {
-		inflated := NewBuffer(scratchBytes)
+		inflated = NewBuffer(scratchBytes)
 		defer inflated.Free()
-		var err error
-		plain, err = frame.Decompress(inflated.Bytes)
-		if err != nil {
-			return dst, errs.StorageFailed.New("offset %d cannot be read: %v", stored.BaseOffset, err)
-		}
-		inflated.Bytes = plain
 	}
-	h.firstTime, h.maxTime = stored.AppendTime, stored.AppendTime // for a batch whose records are all filtered out
+	plain, err := frame.PlainIn(&inflated.Bytes)
+	if err != nil {
+		return dst, errs.StorageFailed.New("offset %d cannot be read: %v", stored.BaseOffset, err)
+	}
+	h.firstTime, h.maxTime = stored.AppendTime, stored.AppendTime // for a batch whose records are all removed or filtered out
 	dst = slices.Grow(dst, len(plain))
 	var v batch.View
-	for offsetDelta := int64(0); len(plain) > 0; offsetDelta++ {
-		var record batch.Encoded
-		record, plain = batch.NextRecord(plain)
+	for item := range frame.Items(plain) {
+		record, offsetDelta := item.Encoded, item.Offset-stored.BaseOffset
 		if e.Filter != nil && !e.Filter.Matches(record) {
 			continue
 		}

@@ -24,7 +24,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file arus/v1/admin.proto.
  */
 export const file_arus_v1_admin: GenFile = /*@__PURE__*/
-  fileDesc("ChNhcnVzL3YxL2FkbWluLnByb3RvEgdhcnVzLnYxIkgKEkNyZWF0ZVRvcGljUmVxdWVzdBIMCgRuYW1lGAEgASgJEiQKBmNvbmZpZxgCIAEoCzIULmFydXMudjEuVG9waWNDb25maWciNAoTQ3JlYXRlVG9waWNSZXNwb25zZRIdCgV0b3BpYxgBIAEoCzIOLmFydXMudjEuVG9waWMiPAoRTGlzdFRvcGljc1JlcXVlc3QSEgoKcGFnZV90b2tlbhgBIAEoCRITCgt3aXRoX3RvdGFscxgCIAEoCCJzChJMaXN0VG9waWNzUmVzcG9uc2USHgoGdG9waWNzGAEgAygLMg4uYXJ1cy52MS5Ub3BpYxIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAkSJAoGdG90YWxzGAMgAygLMhQuYXJ1cy52MS5Ub3BpY1RvdGFscyJQCgtUb3BpY1RvdGFscxINCgVieXRlcxgBIAEoAxIPCgdyZWNvcmRzGAIgASgDEhAKCGFwcGVuZGVkGAMgASgDEg8KB29mZmxpbmUYBCABKAUiJAoURGVzY3JpYmVUb3BpY1JlcXVlc3QSDAoEbmFtZRgBIAEoCSKsAQoVRGVzY3JpYmVUb3BpY1Jlc3BvbnNlEh0KBXRvcGljGAEgASgLMg4uYXJ1cy52MS5Ub3BpYxIsCgpwYXJ0aXRpb25zGAIgAygLMhguYXJ1cy52MS5QYXJ0aXRpb25TdGF0dXMSIQoFaG9sZHMYAyADKAsyEi5hcnVzLnYxLlRvcGljSG9sZBIjCgtob2xkc19lcnJvchgEIAEoCzIOLmFydXMudjEuRXJyb3IiRgoJVG9waWNIb2xkEg0KBWdyb3VwGAEgASgJEg8KB3JlY29yZHMYAiABKAMSGQoRY3JlYXRlZF9ieV9tZW1iZXIYAyABKAgiWgoSVXBkYXRlVG9waWNSZXF1ZXN0EgwKBG5hbWUYASABKAkSJAoGY29uZmlnGAIgASgLMhQuYXJ1cy52MS5Ub3BpY0NvbmZpZxIQCgh0b3BpY19pZBgDIAEoCSI0ChNVcGRhdGVUb3BpY1Jlc3BvbnNlEh0KBXRvcGljGAEgASgLMg4uYXJ1cy52MS5Ub3BpYyI0ChJEZWxldGVUb3BpY1JlcXVlc3QSDAoEbmFtZRgBIAEoCRIQCgh0b3BpY19pZBgCIAEoCSIVChNEZWxldGVUb3BpY1Jlc3BvbnNlIrMBChBUcmltVG9waWNSZXF1ZXN0EgwKBG5hbWUYASABKAkSIQoGYmVmb3JlGAIgASgLMhEuYXJ1cy52MS5Qb3NpdGlvbhIWCglwYXJ0aXRpb24YAyABKAVIAIgBARIPCgdkcnlfcnVuGAQgASgIEhAKCHRvcGljX2lkGAUgASgJEiUKBXRyaW1zGAYgAygLMhYuYXJ1cy52MS5QYXJ0aXRpb25UcmltQgwKCl9wYXJ0aXRpb24idwoRVHJpbVRvcGljUmVzcG9uc2USEAoIdG9waWNfaWQYASABKAkSJQoFdHJpbXMYAiADKAsyFi5hcnVzLnYxLlBhcnRpdGlvblRyaW0SKQoLdW5wcm9jZXNzZWQYAyADKAsyFC5hcnVzLnYxLlVucHJvY2Vzc2VkIkoKDVBhcnRpdGlvblRyaW0SEQoJcGFydGl0aW9uGAEgASgFEhMKC2Zyb21fb2Zmc2V0GAIgASgDEhEKCXRvX29mZnNldBgDIAEoAyI+CgtVbnByb2Nlc3NlZBINCgVncm91cBgBIAEoCRIPCgdyZWNvcmRzGAIgASgDEg8KB2F0X21vc3QYAyABKAgitAEKBUdyb3VwEgwKBG5hbWUYASABKAkSIAoEbW9kZRgCIAEoDjISLmFydXMudjEuR3JvdXBNb2RlEiQKBmNvbmZpZxgDIAEoCzIULmFydXMudjEuR3JvdXBDb25maWcSIgoIYmluZGluZ3MYBCADKAsyEC5hcnVzLnYxLkJpbmRpbmcSGQoRY3JlYXRlZF9ieV9tZW1iZXIYBSABKAgSFgoOa2Fma2FfcHJvdG9jb2wYBiABKAkicgoHQmluZGluZxINCgV0b3BpYxgBIAEoCRIgCgVzdGFydBgCIAEoCzIRLmFydXMudjEuUG9zaXRpb24SHwoGZmlsdGVyGAMgASgLMg8uYXJ1cy52MS5GaWx0ZXISFQoNdG9waWNfbWlzc2luZxgEIAEoCCKOAQoSQ3JlYXRlR3JvdXBSZXF1ZXN0EgwKBG5hbWUYASABKAkSIAoEbW9kZRgCIAEoDjISLmFydXMudjEuR3JvdXBNb2RlEiQKBmNvbmZpZxgDIAEoCzIULmFydXMudjEuR3JvdXBDb25maWcSIgoIYmluZGluZ3MYBCADKAsyEC5hcnVzLnYxLkJpbmRpbmciRgoTQ3JlYXRlR3JvdXBSZXNwb25zZRIdCgVncm91cBgBIAEoCzIOLmFydXMudjEuR3JvdXASEAoId2FybmluZ3MYAiADKAkiJwoRTGlzdEdyb3Vwc1JlcXVlc3QSEgoKcGFnZV90b2tlbhgBIAEoCSJUChJMaXN0R3JvdXBzUmVzcG9uc2USJQoGZ3JvdXBzGAEgAygLMhUuYXJ1cy52MS5Hcm91cFN1bW1hcnkSFwoPbmV4dF9wYWdlX3Rva2VuGAIgASgJIuUBCgxHcm91cFN1bW1hcnkSHQoFZ3JvdXAYASABKAsyDi5hcnVzLnYxLkdyb3VwEg8KB21lbWJlcnMYAiABKAUSCwoDbGFnGAMgASgDEisKCGxhZ190aW1lGAQgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uEhQKDGRlYWRfbGV0dGVycxgFIAEoAxITCgtsYWdfYXRfbW9zdBgGIAEoCBIhCgdiYWNrbG9nGAcgASgLMhAuYXJ1cy52MS5CYWNrbG9nEh0KFXVucmVhZGFibGVfcGFydGl0aW9ucxgIIAEoBSJNCgdCYWNrbG9nEg0KBXJlYWR5GAEgASgDEhEKCWluX2ZsaWdodBgCIAEoAxIPCgd3YWl0aW5nGAMgASgDEg8KB2Jsb2NrZWQYBCABKAMipgEKB0Jsb2NrZXISDgoGb2Zmc2V0GAEgASgDEhAKA2tleRgCIAEoDEgAiAEBEg4KBmJlaGluZBgDIAEoBRIOCgZtZW1iZXIYBCABKAkSEAoIZmFpbHVyZXMYBSABKAUSEgoKbGFzdF9lcnJvchgGIAEoCRIrCghyZXRyeV9pbhgHIAEoCzIZLmdvb2dsZS5wcm90b2J1Zi5EdXJhdGlvbkIGCgRfa2V5IiQKFERlc2NyaWJlR3JvdXBSZXF1ZXN0EgwKBG5hbWUYASABKAkimgEKFURlc2NyaWJlR3JvdXBSZXNwb25zZRImCgdzdW1tYXJ5GAEgASgLMhUuYXJ1cy52MS5Hcm91cFN1bW1hcnkSJgoHbWVtYmVycxgCIAMoCzIVLmFydXMudjEuTWVtYmVyU3RhdHVzEjEKCnBhcnRpdGlvbnMYAyADKAsyHS5hcnVzLnYxLkdyb3VwUGFydGl0aW9uU3RhdHVzIu0BCgxNZW1iZXJTdGF0dXMSCgoCaWQYASABKAkSDgoGdG9waWNzGAIgAygJEhEKCWNvbm5lY3RlZBgDIAEoCBIRCglpbl9mbGlnaHQYBCABKAUSEAoIcHJlZmV0Y2gYBSABKAUSEAoDbGFnGAYgASgDSACIAQESEwoLbGFnX2F0X21vc3QYByABKAgSHQoVdW5yZWFkYWJsZV9wYXJ0aXRpb25zGAggASgFEhEKCWNsaWVudF9pZBgJIAEoCRITCgtjbGllbnRfaG9zdBgKIAEoCRITCgtpbnN0YW5jZV9pZBgLIAEoCUIGCgRfbGFnIo4DChRHcm91cFBhcnRpdGlvblN0YXR1cxINCgV0b3BpYxgBIAEoCRIRCglwYXJ0aXRpb24YAiABKAUSDQoFb3duZXIYAyABKAkSDQoFZXBvY2gYBCABKAQSGAoQY29tbWl0dGVkX29mZnNldBgFIAEoAxISCgplbmRfb2Zmc2V0GAYgASgDEgsKA2xhZxgHIAEoAxIrCghsYWdfdGltZRgIIAEoCzIZLmdvb2dsZS5wcm90b2J1Zi5EdXJhdGlvbhIQCghmYWlsdXJlcxgJIAEoBRISCgpsYXN0X2Vycm9yGAogASgJEh0KBWVycm9yGAsgASgLMg4uYXJ1cy52MS5FcnJvchITCgtsYWdfYXRfbW9zdBgMIAEoCBIhCgdiYWNrbG9nGA0gASgLMhAuYXJ1cy52MS5CYWNrbG9nEiEKB2Jsb2NrZXIYDiABKAsyEC5hcnVzLnYxLkJsb2NrZXISDAoEZnVsbBgPIAEoCBIOCgZsb3NzZXMYECABKAUSEAoIdG9waWNfaWQYESABKAkiigEKElVwZGF0ZUdyb3VwUmVxdWVzdBIMCgRuYW1lGAEgASgJEiQKBmNvbmZpZxgCIAEoCzIULmFydXMudjEuR3JvdXBDb25maWcSHgoEYmluZBgDIAMoCzIQLmFydXMudjEuQmluZGluZxIgCgZ1bmJpbmQYBCADKAsyEC5hcnVzLnYxLkJpbmRpbmciRgoTVXBkYXRlR3JvdXBSZXNwb25zZRIdCgVncm91cBgBIAEoCzIOLmFydXMudjEuR3JvdXASEAoId2FybmluZ3MYAiADKAkiIgoSRGVsZXRlR3JvdXBSZXF1ZXN0EgwKBG5hbWUYASABKAkiFQoTRGVsZXRlR3JvdXBSZXNwb25zZSKyAQoQU2Vla0dyb3VwUmVxdWVzdBIMCgRuYW1lGAEgASgJEh0KAnRvGAIgASgLMhEuYXJ1cy52MS5Qb3NpdGlvbhINCgV0b3BpYxgDIAEoCRIWCglwYXJ0aXRpb24YBCABKAVIAIgBARIPCgdkcnlfcnVuGAUgASgIEhwKBW1vdmVzGAYgAygLMg0uYXJ1cy52MS5Nb3ZlEg0KBWNvdW50GAcgASgIQgwKCl9wYXJ0aXRpb24iawoRU2Vla0dyb3VwUmVzcG9uc2USHAoFbW92ZXMYASADKAsyDS5hcnVzLnYxLk1vdmUSFQoIcmVkcml2ZW4YAiABKANIAIgBARIUCgxkZWFkX2xldHRlcnMYAyABKANCCwoJX3JlZHJpdmVuIpgBCgRNb3ZlEg0KBXRvcGljGAEgASgJEhEKCXBhcnRpdGlvbhgCIAEoBRITCgtmcm9tX29mZnNldBgDIAEoAxIRCgl0b19vZmZzZXQYBCABKAMSEAoIdG9waWNfaWQYBSABKAkSDwoHZm9yd2FyZBgGIAEoCBIjCgZlZmZlY3QYByABKAsyEy5hcnVzLnYxLk1vdmVFZmZlY3QidQoKTW92ZUVmZmVjdBIQCghyZXBlYXRlZBgBIAEoAxIYChByZXBlYXRlZF9hdF9tb3N0GAIgASgIEg8KB3NraXBwZWQYAyABKAMSFwoPc2tpcHBlZF9hdF9tb3N0GAQgASgIEhEKCWluX2ZsaWdodBgFIAEoAyKIAQoTUmVqZWN0UmVjb3JkUmVxdWVzdBINCgVncm91cBgBIAEoCRINCgV0b3BpYxgCIAEoCRIRCglwYXJ0aXRpb24YAyABKAUSEwoGb2Zmc2V0GAQgASgDSACIAQESDgoGcmVhc29uGAUgASgJEhAKCHRvcGljX2lkGAYgASgJQgkKB19vZmZzZXQiJgoUUmVqZWN0UmVjb3JkUmVzcG9uc2USDgoGbWVtYmVyGAEgASgJIscBChBEZWFkTGV0dGVyRmlsdGVyEhgKDmVycm9yX2NvbnRhaW5zGAEgASgJSAASFgoMZXJyb3JfZXF1YWxzGAIgASgJSAASDQoDa2V5GAMgASgJSAESFAoKa2V5X2Jhc2U2NBgEIAEoDEgBEiAKBXNpbmNlGAUgASgLMhEuYXJ1cy52MS5Qb3NpdGlvbhIgCgV1bnRpbBgGIAEoCzIRLmFydXMudjEuUG9zaXRpb25CDAoKZXJyb3JfZm9ybUIKCghrZXlfZm9ybSJyChNEZWFkTGV0dGVyU2VsZWN0aW9uEikKBmZpbHRlchgBIAEoCzIZLmFydXMudjEuRGVhZExldHRlckZpbHRlchIQCgh0b3BpY19pZBgCIAEoCRITCgZiZWZvcmUYAyABKANIAIgBAUIJCgdfYmVmb3JlIs4BChZMaXN0RGVhZExldHRlcnNSZXF1ZXN0Eg0KBWdyb3VwGAEgASgJEhIKCnBhZ2VfdG9rZW4YAiABKAkSKQoGZmlsdGVyGAMgASgLMhkuYXJ1cy52MS5EZWFkTGV0dGVyRmlsdGVyEhEKCXBhZ2Vfc2l6ZRgEIAEoBRIUCgxuZXdlc3RfZmlyc3QYBSABKAgSGQoMc3RhcnRfb2Zmc2V0GAYgASgDSACIAQESEQoJa2V5c19vbmx5GAcgASgIQg8KDV9zdGFydF9vZmZzZXQibwoXTGlzdERlYWRMZXR0ZXJzUmVzcG9uc2USKQoMZGVhZF9sZXR0ZXJzGAEgAygLMhMuYXJ1cy52MS5EZWFkTGV0dGVyEhcKD25leHRfcGFnZV90b2tlbhgCIAEoCRIQCgh0b3BpY19pZBgDIAEoCSJ5ChdDb3VudERlYWRMZXR0ZXJzUmVxdWVzdBINCgVncm91cBgBIAEoCRIpCgZmaWx0ZXIYAiABKAsyGS5hcnVzLnYxLkRlYWRMZXR0ZXJGaWx0ZXISEAoIYnlfZXJyb3IYAyABKAgSEgoKcGFnZV90b2tlbhgEIAEoCSLGAQoYQ291bnREZWFkTGV0dGVyc1Jlc3BvbnNlEg0KBWNvdW50GAEgASgDEiMKBmVycm9ycxgCIAMoCzITLmFydXMudjEuRXJyb3JDb3VudBIZChF3aXRoX290aGVyX2Vycm9ycxgDIAEoAxIvCglzZWxlY3Rpb24YBCABKAsyHC5hcnVzLnYxLkRlYWRMZXR0ZXJTZWxlY3Rpb24SFwoPbmV4dF9wYWdlX3Rva2VuGAUgASgJEhEKCXJlbWFpbmluZxgGIAEoAyI8CgpFcnJvckNvdW50Eg0KBWVycm9yGAEgASgJEg0KBWNvdW50GAIgASgDEhAKCGF0X2xlYXN0GAMgASgIIs8BCgpEZWFkTGV0dGVyEg4KBm9mZnNldBgBIAEoAxIoCgR0aW1lGAIgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIfCgZyZWNvcmQYAyABKAsyDy5hcnVzLnYxLlJlY29yZBIUCgxzb3VyY2VfdG9waWMYBCABKAkSGAoQc291cmNlX3BhcnRpdGlvbhgFIAEoBRIVCg1zb3VyY2Vfb2Zmc2V0GAYgASgDEhAKCGF0dGVtcHRzGAcgASgFEg0KBWVycm9yGAggASgJIosBChlSZWRyaXZlRGVhZExldHRlcnNSZXF1ZXN0Eg0KBWdyb3VwGAEgASgJEg8KB29mZnNldHMYAiADKAMSCwoDYWxsGAMgASgIEi8KCXNlbGVjdGlvbhgEIAEoCzIcLmFydXMudjEuRGVhZExldHRlclNlbGVjdGlvbhIQCgh0b3BpY19pZBgFIAEoCSIrChpSZWRyaXZlRGVhZExldHRlcnNSZXNwb25zZRINCgVjb3VudBgBIAEoAyKJAQoXUHVyZ2VEZWFkTGV0dGVyc1JlcXVlc3QSDQoFZ3JvdXAYASABKAkSDwoHb2Zmc2V0cxgCIAMoAxILCgNhbGwYAyABKAgSLwoJc2VsZWN0aW9uGAQgASgLMhwuYXJ1cy52MS5EZWFkTGV0dGVyU2VsZWN0aW9uEhAKCHRvcGljX2lkGAUgASgJIikKGFB1cmdlRGVhZExldHRlcnNSZXNwb25zZRINCgVjb3VudBgBIAEoAzKFDgoMQWRtaW5TZXJ2aWNlEkgKC0NyZWF0ZVRvcGljEhsuYXJ1cy52MS5DcmVhdGVUb3BpY1JlcXVlc3QaHC5hcnVzLnYxLkNyZWF0ZVRvcGljUmVzcG9uc2USRQoKTGlzdFRvcGljcxIaLmFydXMudjEuTGlzdFRvcGljc1JlcXVlc3QaGy5hcnVzLnYxLkxpc3RUb3BpY3NSZXNwb25zZRJOCg1EZXNjcmliZVRvcGljEh0uYXJ1cy52MS5EZXNjcmliZVRvcGljUmVxdWVzdBoeLmFydXMudjEuRGVzY3JpYmVUb3BpY1Jlc3BvbnNlEkgKC1VwZGF0ZVRvcGljEhsuYXJ1cy52MS5VcGRhdGVUb3BpY1JlcXVlc3QaHC5hcnVzLnYxLlVwZGF0ZVRvcGljUmVzcG9uc2USSAoLRGVsZXRlVG9waWMSGy5hcnVzLnYxLkRlbGV0ZVRvcGljUmVxdWVzdBocLmFydXMudjEuRGVsZXRlVG9waWNSZXNwb25zZRJCCglUcmltVG9waWMSGS5hcnVzLnYxLlRyaW1Ub3BpY1JlcXVlc3QaGi5hcnVzLnYxLlRyaW1Ub3BpY1Jlc3BvbnNlEkgKC0NyZWF0ZUdyb3VwEhsuYXJ1cy52MS5DcmVhdGVHcm91cFJlcXVlc3QaHC5hcnVzLnYxLkNyZWF0ZUdyb3VwUmVzcG9uc2USRQoKTGlzdEdyb3VwcxIaLmFydXMudjEuTGlzdEdyb3Vwc1JlcXVlc3QaGy5hcnVzLnYxLkxpc3RHcm91cHNSZXNwb25zZRJOCg1EZXNjcmliZUdyb3VwEh0uYXJ1cy52MS5EZXNjcmliZUdyb3VwUmVxdWVzdBoeLmFydXMudjEuRGVzY3JpYmVHcm91cFJlc3BvbnNlEkgKC1VwZGF0ZUdyb3VwEhsuYXJ1cy52MS5VcGRhdGVHcm91cFJlcXVlc3QaHC5hcnVzLnYxLlVwZGF0ZUdyb3VwUmVzcG9uc2USSAoLRGVsZXRlR3JvdXASGy5hcnVzLnYxLkRlbGV0ZUdyb3VwUmVxdWVzdBocLmFydXMudjEuRGVsZXRlR3JvdXBSZXNwb25zZRJCCglTZWVrR3JvdXASGS5hcnVzLnYxLlNlZWtHcm91cFJlcXVlc3QaGi5hcnVzLnYxLlNlZWtHcm91cFJlc3BvbnNlEksKDFJlamVjdFJlY29yZBIcLmFydXMudjEuUmVqZWN0UmVjb3JkUmVxdWVzdBodLmFydXMudjEuUmVqZWN0UmVjb3JkUmVzcG9uc2USVAoPTGlzdERlYWRMZXR0ZXJzEh8uYXJ1cy52MS5MaXN0RGVhZExldHRlcnNSZXF1ZXN0GiAuYXJ1cy52MS5MaXN0RGVhZExldHRlcnNSZXNwb25zZRJXChBDb3VudERlYWRMZXR0ZXJzEiAuYXJ1cy52MS5Db3VudERlYWRMZXR0ZXJzUmVxdWVzdBohLmFydXMudjEuQ291bnREZWFkTGV0dGVyc1Jlc3BvbnNlEl0KElJlZHJpdmVEZWFkTGV0dGVycxIiLmFydXMudjEuUmVkcml2ZURlYWRMZXR0ZXJzUmVxdWVzdBojLmFydXMudjEuUmVkcml2ZURlYWRMZXR0ZXJzUmVzcG9uc2USVwoQUHVyZ2VEZWFkTGV0dGVycxIgLmFydXMudjEuUHVyZ2VEZWFkTGV0dGVyc1JlcXVlc3QaIS5hcnVzLnYxLlB1cmdlRGVhZExldHRlcnNSZXNwb25zZRJUCg9EZXNjcmliZUNsdXN0ZXISHy5hcnVzLnYxLkRlc2NyaWJlQ2x1c3RlclJlcXVlc3QaIC5hcnVzLnYxLkRlc2NyaWJlQ2x1c3RlclJlc3BvbnNlEkIKCUFkZEJyb2tlchIZLmFydXMudjEuQWRkQnJva2VyUmVxdWVzdBoaLmFydXMudjEuQWRkQnJva2VyUmVzcG9uc2USSwoMUmVtb3ZlQnJva2VyEhwuYXJ1cy52MS5SZW1vdmVCcm9rZXJSZXF1ZXN0Gh0uYXJ1cy52MS5SZW1vdmVCcm9rZXJSZXNwb25zZRJOCg1SZXBsYWNlQnJva2VyEh0uYXJ1cy52MS5SZXBsYWNlQnJva2VyUmVxdWVzdBoeLmFydXMudjEuUmVwbGFjZUJyb2tlclJlc3BvbnNlEkUKClN0b3BCcm9rZXISGi5hcnVzLnYxLlN0b3BCcm9rZXJSZXF1ZXN0GhsuYXJ1cy52MS5TdG9wQnJva2VyUmVzcG9uc2USUQoOUmVjb3ZlckNsdXN0ZXISHi5hcnVzLnYxLlJlY292ZXJDbHVzdGVyUmVxdWVzdBofLmFydXMudjEuUmVjb3ZlckNsdXN0ZXJSZXNwb25zZUJHCgxpby5hcnVzbXEudjFCCkFkbWluUHJvdG9QAVopZ2l0aHViLmNvbS9hcnVzbXEvYXJ1cy9nZW4vYXJ1cy92MTthcnVzdjFiBnByb3RvMw", [file_arus_v1_cluster, file_arus_v1_error, file_arus_v1_filter, file_arus_v1_group, file_arus_v1_record, file_arus_v1_topic, file_google_protobuf_duration, file_google_protobuf_timestamp]);
+  fileDesc("ChNhcnVzL3YxL2FkbWluLnByb3RvEgdhcnVzLnYxIkgKEkNyZWF0ZVRvcGljUmVxdWVzdBIMCgRuYW1lGAEgASgJEiQKBmNvbmZpZxgCIAEoCzIULmFydXMudjEuVG9waWNDb25maWciNAoTQ3JlYXRlVG9waWNSZXNwb25zZRIdCgV0b3BpYxgBIAEoCzIOLmFydXMudjEuVG9waWMiPAoRTGlzdFRvcGljc1JlcXVlc3QSEgoKcGFnZV90b2tlbhgBIAEoCRITCgt3aXRoX3RvdGFscxgCIAEoCCJzChJMaXN0VG9waWNzUmVzcG9uc2USHgoGdG9waWNzGAEgAygLMg4uYXJ1cy52MS5Ub3BpYxIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAkSJAoGdG90YWxzGAMgAygLMhQuYXJ1cy52MS5Ub3BpY1RvdGFscyKEAQoLVG9waWNUb3RhbHMSDQoFYnl0ZXMYASABKAMSDwoHcmVjb3JkcxgCIAEoAxIQCghhcHBlbmRlZBgDIAEoAxIPCgdvZmZsaW5lGAQgASgFEhcKD3JlY29yZHNfYXRfbW9zdBgFIAEoCBIZChF1bmNvbXBhY3RlZF9ieXRlcxgGIAEoAyIkChREZXNjcmliZVRvcGljUmVxdWVzdBIMCgRuYW1lGAEgASgJIqwBChVEZXNjcmliZVRvcGljUmVzcG9uc2USHQoFdG9waWMYASABKAsyDi5hcnVzLnYxLlRvcGljEiwKCnBhcnRpdGlvbnMYAiADKAsyGC5hcnVzLnYxLlBhcnRpdGlvblN0YXR1cxIhCgVob2xkcxgDIAMoCzISLmFydXMudjEuVG9waWNIb2xkEiMKC2hvbGRzX2Vycm9yGAQgASgLMg4uYXJ1cy52MS5FcnJvciJGCglUb3BpY0hvbGQSDQoFZ3JvdXAYASABKAkSDwoHcmVjb3JkcxgCIAEoAxIZChFjcmVhdGVkX2J5X21lbWJlchgDIAEoCCJaChJVcGRhdGVUb3BpY1JlcXVlc3QSDAoEbmFtZRgBIAEoCRIkCgZjb25maWcYAiABKAsyFC5hcnVzLnYxLlRvcGljQ29uZmlnEhAKCHRvcGljX2lkGAMgASgJIjQKE1VwZGF0ZVRvcGljUmVzcG9uc2USHQoFdG9waWMYASABKAsyDi5hcnVzLnYxLlRvcGljIjQKEkRlbGV0ZVRvcGljUmVxdWVzdBIMCgRuYW1lGAEgASgJEhAKCHRvcGljX2lkGAIgASgJIhUKE0RlbGV0ZVRvcGljUmVzcG9uc2UiswEKEFRyaW1Ub3BpY1JlcXVlc3QSDAoEbmFtZRgBIAEoCRIhCgZiZWZvcmUYAiABKAsyES5hcnVzLnYxLlBvc2l0aW9uEhYKCXBhcnRpdGlvbhgDIAEoBUgAiAEBEg8KB2RyeV9ydW4YBCABKAgSEAoIdG9waWNfaWQYBSABKAkSJQoFdHJpbXMYBiADKAsyFi5hcnVzLnYxLlBhcnRpdGlvblRyaW1CDAoKX3BhcnRpdGlvbiJ3ChFUcmltVG9waWNSZXNwb25zZRIQCgh0b3BpY19pZBgBIAEoCRIlCgV0cmltcxgCIAMoCzIWLmFydXMudjEuUGFydGl0aW9uVHJpbRIpCgt1bnByb2Nlc3NlZBgDIAMoCzIULmFydXMudjEuVW5wcm9jZXNzZWQiSgoNUGFydGl0aW9uVHJpbRIRCglwYXJ0aXRpb24YASABKAUSEwoLZnJvbV9vZmZzZXQYAiABKAMSEQoJdG9fb2Zmc2V0GAMgASgDIj4KC1VucHJvY2Vzc2VkEg0KBWdyb3VwGAEgASgJEg8KB3JlY29yZHMYAiABKAMSDwoHYXRfbW9zdBgDIAEoCCJGChNDb21wYWN0VG9waWNSZXF1ZXN0EgwKBG5hbWUYASABKAkSEAoIdG9waWNfaWQYAiABKAkSDwoHZHJ5X3J1bhgDIAEoCCKHAQoUQ29tcGFjdFRvcGljUmVzcG9uc2USEAoIdG9waWNfaWQYASABKAkSMAoKcGFydGl0aW9ucxgCIAMoCzIcLmFydXMudjEuUGFydGl0aW9uQ29tcGFjdGlvbhIrCgdwcmV2aWV3GAMgASgLMhouYXJ1cy52MS5Db21wYWN0aW9uUHJldmlldyKBAQoTUGFydGl0aW9uQ29tcGFjdGlvbhIRCglwYXJ0aXRpb24YASABKAUSEgoKZW5kX29mZnNldBgCIAEoAxIYChBjb21wYWN0ZWRfb2Zmc2V0GAMgASgDEhQKDGJ5dGVzX2JlZm9yZRgEIAEoAxITCgtieXRlc19hZnRlchgFIAEoAyJtChFDb21wYWN0aW9uUHJldmlldxIPCgdyZWNvcmRzGAEgASgDEhAKCHJlcGxhY2VkGAIgASgDEhIKCnRvbWJzdG9uZXMYAyABKAMSDwoHa2V5bGVzcxgEIAEoAxIQCghhdF9sZWFzdBgFIAEoCCJzCg9FcmFzZUtleVJlcXVlc3QSDAoEbmFtZRgBIAEoCRINCgNrZXkYAiABKAlIABIUCgprZXlfYmFzZTY0GAMgASgMSAASEAoIdG9waWNfaWQYBCABKAkSDwoHZHJ5X3J1bhgFIAEoCEIKCghrZXlfZm9ybSJbChBFcmFzZUtleVJlc3BvbnNlEhAKCHRvcGljX2lkGAEgASgJEg8KB3JlY29yZHMYAiABKAMSDgoGY29waWVzGAMgASgDEhQKDGJyb2tlcnNfZG93bhgEIAMoBCK0AQoFR3JvdXASDAoEbmFtZRgBIAEoCRIgCgRtb2RlGAIgASgOMhIuYXJ1cy52MS5Hcm91cE1vZGUSJAoGY29uZmlnGAMgASgLMhQuYXJ1cy52MS5Hcm91cENvbmZpZxIiCghiaW5kaW5ncxgEIAMoCzIQLmFydXMudjEuQmluZGluZxIZChFjcmVhdGVkX2J5X21lbWJlchgFIAEoCBIWCg5rYWZrYV9wcm90b2NvbBgGIAEoCSJyCgdCaW5kaW5nEg0KBXRvcGljGAEgASgJEiAKBXN0YXJ0GAIgASgLMhEuYXJ1cy52MS5Qb3NpdGlvbhIfCgZmaWx0ZXIYAyABKAsyDy5hcnVzLnYxLkZpbHRlchIVCg10b3BpY19taXNzaW5nGAQgASgIIo4BChJDcmVhdGVHcm91cFJlcXVlc3QSDAoEbmFtZRgBIAEoCRIgCgRtb2RlGAIgASgOMhIuYXJ1cy52MS5Hcm91cE1vZGUSJAoGY29uZmlnGAMgASgLMhQuYXJ1cy52MS5Hcm91cENvbmZpZxIiCghiaW5kaW5ncxgEIAMoCzIQLmFydXMudjEuQmluZGluZyJGChNDcmVhdGVHcm91cFJlc3BvbnNlEh0KBWdyb3VwGAEgASgLMg4uYXJ1cy52MS5Hcm91cBIQCgh3YXJuaW5ncxgCIAMoCSInChFMaXN0R3JvdXBzUmVxdWVzdBISCgpwYWdlX3Rva2VuGAEgASgJIlQKEkxpc3RHcm91cHNSZXNwb25zZRIlCgZncm91cHMYASADKAsyFS5hcnVzLnYxLkdyb3VwU3VtbWFyeRIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAki5QEKDEdyb3VwU3VtbWFyeRIdCgVncm91cBgBIAEoCzIOLmFydXMudjEuR3JvdXASDwoHbWVtYmVycxgCIAEoBRILCgNsYWcYAyABKAMSKwoIbGFnX3RpbWUYBCABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb24SFAoMZGVhZF9sZXR0ZXJzGAUgASgDEhMKC2xhZ19hdF9tb3N0GAYgASgIEiEKB2JhY2tsb2cYByABKAsyEC5hcnVzLnYxLkJhY2tsb2cSHQoVdW5yZWFkYWJsZV9wYXJ0aXRpb25zGAggASgFIk0KB0JhY2tsb2cSDQoFcmVhZHkYASABKAMSEQoJaW5fZmxpZ2h0GAIgASgDEg8KB3dhaXRpbmcYAyABKAMSDwoHYmxvY2tlZBgEIAEoAyKmAQoHQmxvY2tlchIOCgZvZmZzZXQYASABKAMSEAoDa2V5GAIgASgMSACIAQESDgoGYmVoaW5kGAMgASgFEg4KBm1lbWJlchgEIAEoCRIQCghmYWlsdXJlcxgFIAEoBRISCgpsYXN0X2Vycm9yGAYgASgJEisKCHJldHJ5X2luGAcgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uQgYKBF9rZXkiJAoURGVzY3JpYmVHcm91cFJlcXVlc3QSDAoEbmFtZRgBIAEoCSKaAQoVRGVzY3JpYmVHcm91cFJlc3BvbnNlEiYKB3N1bW1hcnkYASABKAsyFS5hcnVzLnYxLkdyb3VwU3VtbWFyeRImCgdtZW1iZXJzGAIgAygLMhUuYXJ1cy52MS5NZW1iZXJTdGF0dXMSMQoKcGFydGl0aW9ucxgDIAMoCzIdLmFydXMudjEuR3JvdXBQYXJ0aXRpb25TdGF0dXMi7QEKDE1lbWJlclN0YXR1cxIKCgJpZBgBIAEoCRIOCgZ0b3BpY3MYAiADKAkSEQoJY29ubmVjdGVkGAMgASgIEhEKCWluX2ZsaWdodBgEIAEoBRIQCghwcmVmZXRjaBgFIAEoBRIQCgNsYWcYBiABKANIAIgBARITCgtsYWdfYXRfbW9zdBgHIAEoCBIdChV1bnJlYWRhYmxlX3BhcnRpdGlvbnMYCCABKAUSEQoJY2xpZW50X2lkGAkgASgJEhMKC2NsaWVudF9ob3N0GAogASgJEhMKC2luc3RhbmNlX2lkGAsgASgJQgYKBF9sYWcijgMKFEdyb3VwUGFydGl0aW9uU3RhdHVzEg0KBXRvcGljGAEgASgJEhEKCXBhcnRpdGlvbhgCIAEoBRINCgVvd25lchgDIAEoCRINCgVlcG9jaBgEIAEoBBIYChBjb21taXR0ZWRfb2Zmc2V0GAUgASgDEhIKCmVuZF9vZmZzZXQYBiABKAMSCwoDbGFnGAcgASgDEisKCGxhZ190aW1lGAggASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uEhAKCGZhaWx1cmVzGAkgASgFEhIKCmxhc3RfZXJyb3IYCiABKAkSHQoFZXJyb3IYCyABKAsyDi5hcnVzLnYxLkVycm9yEhMKC2xhZ19hdF9tb3N0GAwgASgIEiEKB2JhY2tsb2cYDSABKAsyEC5hcnVzLnYxLkJhY2tsb2cSIQoHYmxvY2tlchgOIAEoCzIQLmFydXMudjEuQmxvY2tlchIMCgRmdWxsGA8gASgIEg4KBmxvc3NlcxgQIAEoBRIQCgh0b3BpY19pZBgRIAEoCSKKAQoSVXBkYXRlR3JvdXBSZXF1ZXN0EgwKBG5hbWUYASABKAkSJAoGY29uZmlnGAIgASgLMhQuYXJ1cy52MS5Hcm91cENvbmZpZxIeCgRiaW5kGAMgAygLMhAuYXJ1cy52MS5CaW5kaW5nEiAKBnVuYmluZBgEIAMoCzIQLmFydXMudjEuQmluZGluZyJGChNVcGRhdGVHcm91cFJlc3BvbnNlEh0KBWdyb3VwGAEgASgLMg4uYXJ1cy52MS5Hcm91cBIQCgh3YXJuaW5ncxgCIAMoCSIiChJEZWxldGVHcm91cFJlcXVlc3QSDAoEbmFtZRgBIAEoCSIVChNEZWxldGVHcm91cFJlc3BvbnNlIrIBChBTZWVrR3JvdXBSZXF1ZXN0EgwKBG5hbWUYASABKAkSHQoCdG8YAiABKAsyES5hcnVzLnYxLlBvc2l0aW9uEg0KBXRvcGljGAMgASgJEhYKCXBhcnRpdGlvbhgEIAEoBUgAiAEBEg8KB2RyeV9ydW4YBSABKAgSHAoFbW92ZXMYBiADKAsyDS5hcnVzLnYxLk1vdmUSDQoFY291bnQYByABKAhCDAoKX3BhcnRpdGlvbiJrChFTZWVrR3JvdXBSZXNwb25zZRIcCgVtb3ZlcxgBIAMoCzINLmFydXMudjEuTW92ZRIVCghyZWRyaXZlbhgCIAEoA0gAiAEBEhQKDGRlYWRfbGV0dGVycxgDIAEoA0ILCglfcmVkcml2ZW4imAEKBE1vdmUSDQoFdG9waWMYASABKAkSEQoJcGFydGl0aW9uGAIgASgFEhMKC2Zyb21fb2Zmc2V0GAMgASgDEhEKCXRvX29mZnNldBgEIAEoAxIQCgh0b3BpY19pZBgFIAEoCRIPCgdmb3J3YXJkGAYgASgIEiMKBmVmZmVjdBgHIAEoCzITLmFydXMudjEuTW92ZUVmZmVjdCJ1CgpNb3ZlRWZmZWN0EhAKCHJlcGVhdGVkGAEgASgDEhgKEHJlcGVhdGVkX2F0X21vc3QYAiABKAgSDwoHc2tpcHBlZBgDIAEoAxIXCg9za2lwcGVkX2F0X21vc3QYBCABKAgSEQoJaW5fZmxpZ2h0GAUgASgDIogBChNSZWplY3RSZWNvcmRSZXF1ZXN0Eg0KBWdyb3VwGAEgASgJEg0KBXRvcGljGAIgASgJEhEKCXBhcnRpdGlvbhgDIAEoBRITCgZvZmZzZXQYBCABKANIAIgBARIOCgZyZWFzb24YBSABKAkSEAoIdG9waWNfaWQYBiABKAlCCQoHX29mZnNldCImChRSZWplY3RSZWNvcmRSZXNwb25zZRIOCgZtZW1iZXIYASABKAkixwEKEERlYWRMZXR0ZXJGaWx0ZXISGAoOZXJyb3JfY29udGFpbnMYASABKAlIABIWCgxlcnJvcl9lcXVhbHMYAiABKAlIABINCgNrZXkYAyABKAlIARIUCgprZXlfYmFzZTY0GAQgASgMSAESIAoFc2luY2UYBSABKAsyES5hcnVzLnYxLlBvc2l0aW9uEiAKBXVudGlsGAYgASgLMhEuYXJ1cy52MS5Qb3NpdGlvbkIMCgplcnJvcl9mb3JtQgoKCGtleV9mb3JtInIKE0RlYWRMZXR0ZXJTZWxlY3Rpb24SKQoGZmlsdGVyGAEgASgLMhkuYXJ1cy52MS5EZWFkTGV0dGVyRmlsdGVyEhAKCHRvcGljX2lkGAIgASgJEhMKBmJlZm9yZRgDIAEoA0gAiAEBQgkKB19iZWZvcmUizgEKFkxpc3REZWFkTGV0dGVyc1JlcXVlc3QSDQoFZ3JvdXAYASABKAkSEgoKcGFnZV90b2tlbhgCIAEoCRIpCgZmaWx0ZXIYAyABKAsyGS5hcnVzLnYxLkRlYWRMZXR0ZXJGaWx0ZXISEQoJcGFnZV9zaXplGAQgASgFEhQKDG5ld2VzdF9maXJzdBgFIAEoCBIZCgxzdGFydF9vZmZzZXQYBiABKANIAIgBARIRCglrZXlzX29ubHkYByABKAhCDwoNX3N0YXJ0X29mZnNldCJvChdMaXN0RGVhZExldHRlcnNSZXNwb25zZRIpCgxkZWFkX2xldHRlcnMYASADKAsyEy5hcnVzLnYxLkRlYWRMZXR0ZXISFwoPbmV4dF9wYWdlX3Rva2VuGAIgASgJEhAKCHRvcGljX2lkGAMgASgJInkKF0NvdW50RGVhZExldHRlcnNSZXF1ZXN0Eg0KBWdyb3VwGAEgASgJEikKBmZpbHRlchgCIAEoCzIZLmFydXMudjEuRGVhZExldHRlckZpbHRlchIQCghieV9lcnJvchgDIAEoCBISCgpwYWdlX3Rva2VuGAQgASgJIsYBChhDb3VudERlYWRMZXR0ZXJzUmVzcG9uc2USDQoFY291bnQYASABKAMSIwoGZXJyb3JzGAIgAygLMhMuYXJ1cy52MS5FcnJvckNvdW50EhkKEXdpdGhfb3RoZXJfZXJyb3JzGAMgASgDEi8KCXNlbGVjdGlvbhgEIAEoCzIcLmFydXMudjEuRGVhZExldHRlclNlbGVjdGlvbhIXCg9uZXh0X3BhZ2VfdG9rZW4YBSABKAkSEQoJcmVtYWluaW5nGAYgASgDIjwKCkVycm9yQ291bnQSDQoFZXJyb3IYASABKAkSDQoFY291bnQYAiABKAMSEAoIYXRfbGVhc3QYAyABKAgizwEKCkRlYWRMZXR0ZXISDgoGb2Zmc2V0GAEgASgDEigKBHRpbWUYAiABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEh8KBnJlY29yZBgDIAEoCzIPLmFydXMudjEuUmVjb3JkEhQKDHNvdXJjZV90b3BpYxgEIAEoCRIYChBzb3VyY2VfcGFydGl0aW9uGAUgASgFEhUKDXNvdXJjZV9vZmZzZXQYBiABKAMSEAoIYXR0ZW1wdHMYByABKAUSDQoFZXJyb3IYCCABKAkiiwEKGVJlZHJpdmVEZWFkTGV0dGVyc1JlcXVlc3QSDQoFZ3JvdXAYASABKAkSDwoHb2Zmc2V0cxgCIAMoAxILCgNhbGwYAyABKAgSLwoJc2VsZWN0aW9uGAQgASgLMhwuYXJ1cy52MS5EZWFkTGV0dGVyU2VsZWN0aW9uEhAKCHRvcGljX2lkGAUgASgJIisKGlJlZHJpdmVEZWFkTGV0dGVyc1Jlc3BvbnNlEg0KBWNvdW50GAEgASgDIokBChdQdXJnZURlYWRMZXR0ZXJzUmVxdWVzdBINCgVncm91cBgBIAEoCRIPCgdvZmZzZXRzGAIgAygDEgsKA2FsbBgDIAEoCBIvCglzZWxlY3Rpb24YBCABKAsyHC5hcnVzLnYxLkRlYWRMZXR0ZXJTZWxlY3Rpb24SEAoIdG9waWNfaWQYBSABKAkiKQoYUHVyZ2VEZWFkTGV0dGVyc1Jlc3BvbnNlEg0KBWNvdW50GAEgASgDMpMPCgxBZG1pblNlcnZpY2USSAoLQ3JlYXRlVG9waWMSGy5hcnVzLnYxLkNyZWF0ZVRvcGljUmVxdWVzdBocLmFydXMudjEuQ3JlYXRlVG9waWNSZXNwb25zZRJFCgpMaXN0VG9waWNzEhouYXJ1cy52MS5MaXN0VG9waWNzUmVxdWVzdBobLmFydXMudjEuTGlzdFRvcGljc1Jlc3BvbnNlEk4KDURlc2NyaWJlVG9waWMSHS5hcnVzLnYxLkRlc2NyaWJlVG9waWNSZXF1ZXN0Gh4uYXJ1cy52MS5EZXNjcmliZVRvcGljUmVzcG9uc2USSAoLVXBkYXRlVG9waWMSGy5hcnVzLnYxLlVwZGF0ZVRvcGljUmVxdWVzdBocLmFydXMudjEuVXBkYXRlVG9waWNSZXNwb25zZRJICgtEZWxldGVUb3BpYxIbLmFydXMudjEuRGVsZXRlVG9waWNSZXF1ZXN0GhwuYXJ1cy52MS5EZWxldGVUb3BpY1Jlc3BvbnNlEkIKCVRyaW1Ub3BpYxIZLmFydXMudjEuVHJpbVRvcGljUmVxdWVzdBoaLmFydXMudjEuVHJpbVRvcGljUmVzcG9uc2USSwoMQ29tcGFjdFRvcGljEhwuYXJ1cy52MS5Db21wYWN0VG9waWNSZXF1ZXN0Gh0uYXJ1cy52MS5Db21wYWN0VG9waWNSZXNwb25zZRI/CghFcmFzZUtleRIYLmFydXMudjEuRXJhc2VLZXlSZXF1ZXN0GhkuYXJ1cy52MS5FcmFzZUtleVJlc3BvbnNlEkgKC0NyZWF0ZUdyb3VwEhsuYXJ1cy52MS5DcmVhdGVHcm91cFJlcXVlc3QaHC5hcnVzLnYxLkNyZWF0ZUdyb3VwUmVzcG9uc2USRQoKTGlzdEdyb3VwcxIaLmFydXMudjEuTGlzdEdyb3Vwc1JlcXVlc3QaGy5hcnVzLnYxLkxpc3RHcm91cHNSZXNwb25zZRJOCg1EZXNjcmliZUdyb3VwEh0uYXJ1cy52MS5EZXNjcmliZUdyb3VwUmVxdWVzdBoeLmFydXMudjEuRGVzY3JpYmVHcm91cFJlc3BvbnNlEkgKC1VwZGF0ZUdyb3VwEhsuYXJ1cy52MS5VcGRhdGVHcm91cFJlcXVlc3QaHC5hcnVzLnYxLlVwZGF0ZUdyb3VwUmVzcG9uc2USSAoLRGVsZXRlR3JvdXASGy5hcnVzLnYxLkRlbGV0ZUdyb3VwUmVxdWVzdBocLmFydXMudjEuRGVsZXRlR3JvdXBSZXNwb25zZRJCCglTZWVrR3JvdXASGS5hcnVzLnYxLlNlZWtHcm91cFJlcXVlc3QaGi5hcnVzLnYxLlNlZWtHcm91cFJlc3BvbnNlEksKDFJlamVjdFJlY29yZBIcLmFydXMudjEuUmVqZWN0UmVjb3JkUmVxdWVzdBodLmFydXMudjEuUmVqZWN0UmVjb3JkUmVzcG9uc2USVAoPTGlzdERlYWRMZXR0ZXJzEh8uYXJ1cy52MS5MaXN0RGVhZExldHRlcnNSZXF1ZXN0GiAuYXJ1cy52MS5MaXN0RGVhZExldHRlcnNSZXNwb25zZRJXChBDb3VudERlYWRMZXR0ZXJzEiAuYXJ1cy52MS5Db3VudERlYWRMZXR0ZXJzUmVxdWVzdBohLmFydXMudjEuQ291bnREZWFkTGV0dGVyc1Jlc3BvbnNlEl0KElJlZHJpdmVEZWFkTGV0dGVycxIiLmFydXMudjEuUmVkcml2ZURlYWRMZXR0ZXJzUmVxdWVzdBojLmFydXMudjEuUmVkcml2ZURlYWRMZXR0ZXJzUmVzcG9uc2USVwoQUHVyZ2VEZWFkTGV0dGVycxIgLmFydXMudjEuUHVyZ2VEZWFkTGV0dGVyc1JlcXVlc3QaIS5hcnVzLnYxLlB1cmdlRGVhZExldHRlcnNSZXNwb25zZRJUCg9EZXNjcmliZUNsdXN0ZXISHy5hcnVzLnYxLkRlc2NyaWJlQ2x1c3RlclJlcXVlc3QaIC5hcnVzLnYxLkRlc2NyaWJlQ2x1c3RlclJlc3BvbnNlEkIKCUFkZEJyb2tlchIZLmFydXMudjEuQWRkQnJva2VyUmVxdWVzdBoaLmFydXMudjEuQWRkQnJva2VyUmVzcG9uc2USSwoMUmVtb3ZlQnJva2VyEhwuYXJ1cy52MS5SZW1vdmVCcm9rZXJSZXF1ZXN0Gh0uYXJ1cy52MS5SZW1vdmVCcm9rZXJSZXNwb25zZRJOCg1SZXBsYWNlQnJva2VyEh0uYXJ1cy52MS5SZXBsYWNlQnJva2VyUmVxdWVzdBoeLmFydXMudjEuUmVwbGFjZUJyb2tlclJlc3BvbnNlEkUKClN0b3BCcm9rZXISGi5hcnVzLnYxLlN0b3BCcm9rZXJSZXF1ZXN0GhsuYXJ1cy52MS5TdG9wQnJva2VyUmVzcG9uc2USUQoOUmVjb3ZlckNsdXN0ZXISHi5hcnVzLnYxLlJlY292ZXJDbHVzdGVyUmVxdWVzdBofLmFydXMudjEuUmVjb3ZlckNsdXN0ZXJSZXNwb25zZUJHCgxpby5hcnVzbXEudjFCCkFkbWluUHJvdG9QAVopZ2l0aHViLmNvbS9hcnVzbXEvYXJ1cy9nZW4vYXJ1cy92MTthcnVzdjFiBnByb3RvMw", [file_arus_v1_cluster, file_arus_v1_error, file_arus_v1_filter, file_arus_v1_group, file_arus_v1_record, file_arus_v1_topic, file_google_protobuf_duration, file_google_protobuf_timestamp]);
 
 /**
  * A CreateTopicRequest describes a new topic.
@@ -152,7 +152,7 @@ export type TopicTotals = Message<"arus.v1.TopicTotals"> & {
   bytes: bigint;
 
   /**
-   * How many records it keeps.
+   * How many offsets it keeps. Each has a record, unless records_at_most is set.
    *
    * @generated from field: int64 records = 2;
    */
@@ -171,6 +171,20 @@ export type TopicTotals = Message<"arus.v1.TopicTotals"> & {
    * @generated from field: int32 offline = 4;
    */
   offline: number;
+
+  /**
+   * Compaction or erasure may have removed some of the records, so their count is an upper bound.
+   *
+   * @generated from field: bool records_at_most = 5;
+   */
+  recordsAtMost: boolean;
+
+  /**
+   * In a compacted topic, how many of its bytes have yet to be compacted.
+   *
+   * @generated from field: int64 uncompacted_bytes = 6;
+   */
+  uncompactedBytes: bigint;
 };
 
 /**
@@ -552,6 +566,282 @@ export const UnprocessedSchema: GenMessage<Unprocessed> = /*@__PURE__*/
   messageDesc(file_arus_v1_admin, 15);
 
 /**
+ * A CompactTopicRequest compacts all that a topic has now. The call returns once every replica on a
+ * broker that is up has finished, which can take as long as reading the topic. If the caller gives up
+ * sooner, the work goes on.
+ *
+ * @generated from message arus.v1.CompactTopicRequest
+ */
+export type CompactTopicRequest = Message<"arus.v1.CompactTopicRequest"> & {
+  /**
+   * The name. The topic must be compacted, except in a dry run.
+   *
+   * @generated from field: string name = 1;
+   */
+  name: string;
+
+  /**
+   * If set, the call fails with TOPIC_NOT_FOUND unless the topic has this id.
+   *
+   * @generated from field: string topic_id = 2;
+   */
+  topicId: string;
+
+  /**
+   * Only count what compaction would remove. It reads for at most 10 seconds.
+   *
+   * @generated from field: bool dry_run = 3;
+   */
+  dryRun: boolean;
+};
+
+/**
+ * Describes the message arus.v1.CompactTopicRequest.
+ * Use `create(CompactTopicRequestSchema)` to create a new message.
+ */
+export const CompactTopicRequestSchema: GenMessage<CompactTopicRequest> = /*@__PURE__*/
+  messageDesc(file_arus_v1_admin, 16);
+
+/**
+ * A CompactTopicResponse has either partitions or, in a dry run, a preview.
+ *
+ * @generated from message arus.v1.CompactTopicResponse
+ */
+export type CompactTopicResponse = Message<"arus.v1.CompactTopicResponse"> & {
+  /**
+   * The topic's id.
+   *
+   * @generated from field: string topic_id = 1;
+   */
+  topicId: string;
+
+  /**
+   * One for each partition.
+   *
+   * @generated from field: repeated arus.v1.PartitionCompaction partitions = 2;
+   */
+  partitions: PartitionCompaction[];
+
+  /**
+   * What compaction would remove.
+   *
+   * @generated from field: arus.v1.CompactionPreview preview = 3;
+   */
+  preview?: CompactionPreview | undefined;
+};
+
+/**
+ * Describes the message arus.v1.CompactTopicResponse.
+ * Use `create(CompactTopicResponseSchema)` to create a new message.
+ */
+export const CompactTopicResponseSchema: GenMessage<CompactTopicResponse> = /*@__PURE__*/
+  messageDesc(file_arus_v1_admin, 17);
+
+/**
+ * A PartitionCompaction is the result of compacting one partition.
+ *
+ * @generated from message arus.v1.PartitionCompaction
+ */
+export type PartitionCompaction = Message<"arus.v1.PartitionCompaction"> & {
+  /**
+   * The partition.
+   *
+   * @generated from field: int32 partition = 1;
+   */
+  partition: number;
+
+  /**
+   * Its end when the call began.
+   *
+   * @generated from field: int64 end_offset = 2;
+   */
+  endOffset: bigint;
+
+  /**
+   * The offset before which it is compacted. That is short of end_offset if a retaining queue has yet
+   * to settle later records, a group has yet to dead-letter one, or they are newer than Kafka's
+   * min.compaction.lag.ms.
+   *
+   * @generated from field: int64 compacted_offset = 3;
+   */
+  compactedOffset: bigint;
+
+  /**
+   * The size of the leader's segments before the call.
+   *
+   * @generated from field: int64 bytes_before = 4;
+   */
+  bytesBefore: bigint;
+
+  /**
+   * Their size after it.
+   *
+   * @generated from field: int64 bytes_after = 5;
+   */
+  bytesAfter: bigint;
+};
+
+/**
+ * Describes the message arus.v1.PartitionCompaction.
+ * Use `create(PartitionCompactionSchema)` to create a new message.
+ */
+export const PartitionCompactionSchema: GenMessage<PartitionCompaction> = /*@__PURE__*/
+  messageDesc(file_arus_v1_admin, 18);
+
+/**
+ * A CompactionPreview counts a topic's records by what compaction would do with them.
+ *
+ * @generated from message arus.v1.CompactionPreview
+ */
+export type CompactionPreview = Message<"arus.v1.CompactionPreview"> & {
+  /**
+   * The records that were read.
+   *
+   * @generated from field: int64 records = 1;
+   */
+  records: bigint;
+
+  /**
+   * Those that a later record of the same key replaces. Compaction removes them.
+   *
+   * @generated from field: int64 replaced = 2;
+   */
+  replaced: bigint;
+
+  /**
+   * Those with a key and no value. Compaction removes them once their retention has passed.
+   *
+   * @generated from field: int64 tombstones = 3;
+   */
+  tombstones: bigint;
+
+  /**
+   * Those with no key. Compaction keeps them, but the topic refuses new ones.
+   *
+   * @generated from field: int64 keyless = 4;
+   */
+  keyless: bigint;
+
+  /**
+   * The topic has too many records or keys to count in one call, so each count is a lower bound.
+   *
+   * @generated from field: bool at_least = 5;
+   */
+  atLeast: boolean;
+};
+
+/**
+ * Describes the message arus.v1.CompactionPreview.
+ * Use `create(CompactionPreviewSchema)` to create a new message.
+ */
+export const CompactionPreviewSchema: GenMessage<CompactionPreview> = /*@__PURE__*/
+  messageDesc(file_arus_v1_admin, 19);
+
+/**
+ * An EraseKeyRequest removes the records of one key that a topic has now. Other records keep their
+ * offsets, and groups keep their positions. The call returns once no replica on a broker that is up
+ * has the records in any file, which can take as long as reading the topic twice. If it fails or the
+ * caller gives up, some copies may be left: make the call again.
+ *
+ * @generated from message arus.v1.EraseKeyRequest
+ */
+export type EraseKeyRequest = Message<"arus.v1.EraseKeyRequest"> & {
+  /**
+   * The name.
+   *
+   * @generated from field: string name = 1;
+   */
+  name: string;
+
+  /**
+   * The key. One form is required.
+   *
+   * @generated from oneof arus.v1.EraseKeyRequest.key_form
+   */
+  keyForm: {
+    /**
+     * The key as text.
+     *
+     * @generated from field: string key = 2;
+     */
+    value: string;
+    case: "key";
+  } | {
+    /**
+     * The key as bytes.
+     *
+     * @generated from field: bytes key_base64 = 3;
+     */
+    value: Uint8Array;
+    case: "keyBase64";
+  } | { case: undefined; value?: undefined };
+
+  /**
+   * If set, the call fails with TOPIC_NOT_FOUND unless the topic has this id.
+   *
+   * @generated from field: string topic_id = 4;
+   */
+  topicId: string;
+
+  /**
+   * Only count the records.
+   *
+   * @generated from field: bool dry_run = 5;
+   */
+  dryRun: boolean;
+};
+
+/**
+ * Describes the message arus.v1.EraseKeyRequest.
+ * Use `create(EraseKeyRequestSchema)` to create a new message.
+ */
+export const EraseKeyRequestSchema: GenMessage<EraseKeyRequest> = /*@__PURE__*/
+  messageDesc(file_arus_v1_admin, 20);
+
+/**
+ * An EraseKeyResponse reports what was erased, or in a dry run what would be.
+ *
+ * @generated from message arus.v1.EraseKeyResponse
+ */
+export type EraseKeyResponse = Message<"arus.v1.EraseKeyResponse"> & {
+  /**
+   * The topic's id.
+   *
+   * @generated from field: string topic_id = 1;
+   */
+  topicId: string;
+
+  /**
+   * The topic's records that have the key.
+   *
+   * @generated from field: int64 records = 2;
+   */
+  records: bigint;
+
+  /**
+   * Their copies in groups' dead-letter and retry topics.
+   *
+   * @generated from field: int64 copies = 3;
+   */
+  copies: bigint;
+
+  /**
+   * The node ids of the brokers that are down and have a replica. Each erases the records when it is
+   * back, and serves none of them meanwhile. It is empty in a dry run.
+   *
+   * @generated from field: repeated uint64 brokers_down = 4;
+   */
+  brokersDown: bigint[];
+};
+
+/**
+ * Describes the message arus.v1.EraseKeyResponse.
+ * Use `create(EraseKeyResponseSchema)` to create a new message.
+ */
+export const EraseKeyResponseSchema: GenMessage<EraseKeyResponse> = /*@__PURE__*/
+  messageDesc(file_arus_v1_admin, 21);
+
+/**
  * A Group is a named set of consumers that share offsets.
  *
  * @generated from message arus.v1.Group
@@ -607,7 +897,7 @@ export type Group = Message<"arus.v1.Group"> & {
  * Use `create(GroupSchema)` to create a new message.
  */
 export const GroupSchema: GenMessage<Group> = /*@__PURE__*/
-  messageDesc(file_arus_v1_admin, 16);
+  messageDesc(file_arus_v1_admin, 22);
 
 /**
  * A Binding makes a group read a topic. A group may have several bindings to one topic. It gets
@@ -652,7 +942,7 @@ export type Binding = Message<"arus.v1.Binding"> & {
  * Use `create(BindingSchema)` to create a new message.
  */
 export const BindingSchema: GenMessage<Binding> = /*@__PURE__*/
-  messageDesc(file_arus_v1_admin, 17);
+  messageDesc(file_arus_v1_admin, 23);
 
 /**
  * A CreateGroupRequest describes a new group.
@@ -694,7 +984,7 @@ export type CreateGroupRequest = Message<"arus.v1.CreateGroupRequest"> & {
  * Use `create(CreateGroupRequestSchema)` to create a new message.
  */
 export const CreateGroupRequestSchema: GenMessage<CreateGroupRequest> = /*@__PURE__*/
-  messageDesc(file_arus_v1_admin, 18);
+  messageDesc(file_arus_v1_admin, 24);
 
 /**
  * A CreateGroupResponse is the result.
@@ -723,7 +1013,7 @@ export type CreateGroupResponse = Message<"arus.v1.CreateGroupResponse"> & {
  * Use `create(CreateGroupResponseSchema)` to create a new message.
  */
 export const CreateGroupResponseSchema: GenMessage<CreateGroupResponse> = /*@__PURE__*/
-  messageDesc(file_arus_v1_admin, 19);
+  messageDesc(file_arus_v1_admin, 25);
 
 /**
  * A ListGroupsRequest asks for a page of groups.
@@ -744,7 +1034,7 @@ export type ListGroupsRequest = Message<"arus.v1.ListGroupsRequest"> & {
  * Use `create(ListGroupsRequestSchema)` to create a new message.
  */
 export const ListGroupsRequestSchema: GenMessage<ListGroupsRequest> = /*@__PURE__*/
-  messageDesc(file_arus_v1_admin, 20);
+  messageDesc(file_arus_v1_admin, 26);
 
 /**
  * A ListGroupsResponse is a page of groups.
@@ -772,7 +1062,7 @@ export type ListGroupsResponse = Message<"arus.v1.ListGroupsResponse"> & {
  * Use `create(ListGroupsResponseSchema)` to create a new message.
  */
 export const ListGroupsResponseSchema: GenMessage<ListGroupsResponse> = /*@__PURE__*/
-  messageDesc(file_arus_v1_admin, 21);
+  messageDesc(file_arus_v1_admin, 27);
 
 /**
  * A GroupSummary is a group with its totals.
@@ -843,7 +1133,7 @@ export type GroupSummary = Message<"arus.v1.GroupSummary"> & {
  * Use `create(GroupSummarySchema)` to create a new message.
  */
 export const GroupSummarySchema: GenMessage<GroupSummary> = /*@__PURE__*/
-  messageDesc(file_arus_v1_admin, 22);
+  messageDesc(file_arus_v1_admin, 28);
 
 /**
  * A Backlog divides a queue group's unsettled records by what they wait for.
@@ -886,7 +1176,7 @@ export type Backlog = Message<"arus.v1.Backlog"> & {
  * Use `create(BacklogSchema)` to create a new message.
  */
 export const BacklogSchema: GenMessage<Backlog> = /*@__PURE__*/
-  messageDesc(file_arus_v1_admin, 23);
+  messageDesc(file_arus_v1_admin, 29);
 
 /**
  * A Blocker is a record that holds up a queue group in one partition. It is the oldest record that
@@ -951,7 +1241,7 @@ export type Blocker = Message<"arus.v1.Blocker"> & {
  * Use `create(BlockerSchema)` to create a new message.
  */
 export const BlockerSchema: GenMessage<Blocker> = /*@__PURE__*/
-  messageDesc(file_arus_v1_admin, 24);
+  messageDesc(file_arus_v1_admin, 30);
 
 /**
  * A DescribeGroupRequest names a group.
@@ -972,7 +1262,7 @@ export type DescribeGroupRequest = Message<"arus.v1.DescribeGroupRequest"> & {
  * Use `create(DescribeGroupRequestSchema)` to create a new message.
  */
 export const DescribeGroupRequestSchema: GenMessage<DescribeGroupRequest> = /*@__PURE__*/
-  messageDesc(file_arus_v1_admin, 25);
+  messageDesc(file_arus_v1_admin, 31);
 
 /**
  * A DescribeGroupResponse is a group's state.
@@ -1007,7 +1297,7 @@ export type DescribeGroupResponse = Message<"arus.v1.DescribeGroupResponse"> & {
  * Use `create(DescribeGroupResponseSchema)` to create a new message.
  */
 export const DescribeGroupResponseSchema: GenMessage<DescribeGroupResponse> = /*@__PURE__*/
-  messageDesc(file_arus_v1_admin, 26);
+  messageDesc(file_arus_v1_admin, 32);
 
 /**
  * MemberStatus is a member's state.
@@ -1100,7 +1390,7 @@ export type MemberStatus = Message<"arus.v1.MemberStatus"> & {
  * Use `create(MemberStatusSchema)` to create a new message.
  */
 export const MemberStatusSchema: GenMessage<MemberStatus> = /*@__PURE__*/
-  messageDesc(file_arus_v1_admin, 27);
+  messageDesc(file_arus_v1_admin, 33);
 
 /**
  * GroupPartitionStatus is a group's progress in one partition.
@@ -1240,7 +1530,7 @@ export type GroupPartitionStatus = Message<"arus.v1.GroupPartitionStatus"> & {
  * Use `create(GroupPartitionStatusSchema)` to create a new message.
  */
 export const GroupPartitionStatusSchema: GenMessage<GroupPartitionStatus> = /*@__PURE__*/
-  messageDesc(file_arus_v1_admin, 28);
+  messageDesc(file_arus_v1_admin, 34);
 
 /**
  * An UpdateGroupRequest changes a group.
@@ -1285,7 +1575,7 @@ export type UpdateGroupRequest = Message<"arus.v1.UpdateGroupRequest"> & {
  * Use `create(UpdateGroupRequestSchema)` to create a new message.
  */
 export const UpdateGroupRequestSchema: GenMessage<UpdateGroupRequest> = /*@__PURE__*/
-  messageDesc(file_arus_v1_admin, 29);
+  messageDesc(file_arus_v1_admin, 35);
 
 /**
  * An UpdateGroupResponse is the result.
@@ -1313,7 +1603,7 @@ export type UpdateGroupResponse = Message<"arus.v1.UpdateGroupResponse"> & {
  * Use `create(UpdateGroupResponseSchema)` to create a new message.
  */
 export const UpdateGroupResponseSchema: GenMessage<UpdateGroupResponse> = /*@__PURE__*/
-  messageDesc(file_arus_v1_admin, 30);
+  messageDesc(file_arus_v1_admin, 36);
 
 /**
  * A DeleteGroupRequest names a group.
@@ -1334,7 +1624,7 @@ export type DeleteGroupRequest = Message<"arus.v1.DeleteGroupRequest"> & {
  * Use `create(DeleteGroupRequestSchema)` to create a new message.
  */
 export const DeleteGroupRequestSchema: GenMessage<DeleteGroupRequest> = /*@__PURE__*/
-  messageDesc(file_arus_v1_admin, 31);
+  messageDesc(file_arus_v1_admin, 37);
 
 /**
  * A DeleteGroupResponse means that the group is gone.
@@ -1349,7 +1639,7 @@ export type DeleteGroupResponse = Message<"arus.v1.DeleteGroupResponse"> & {
  * Use `create(DeleteGroupResponseSchema)` to create a new message.
  */
 export const DeleteGroupResponseSchema: GenMessage<DeleteGroupResponse> = /*@__PURE__*/
-  messageDesc(file_arus_v1_admin, 32);
+  messageDesc(file_arus_v1_admin, 38);
 
 /**
  * A SeekGroupRequest moves a group to a position, or applies the moves that a dry run returned. The
@@ -1416,7 +1706,7 @@ export type SeekGroupRequest = Message<"arus.v1.SeekGroupRequest"> & {
  * Use `create(SeekGroupRequestSchema)` to create a new message.
  */
 export const SeekGroupRequestSchema: GenMessage<SeekGroupRequest> = /*@__PURE__*/
-  messageDesc(file_arus_v1_admin, 33);
+  messageDesc(file_arus_v1_admin, 39);
 
 /**
  * A SeekGroupResponse reports the moves.
@@ -1453,7 +1743,7 @@ export type SeekGroupResponse = Message<"arus.v1.SeekGroupResponse"> & {
  * Use `create(SeekGroupResponseSchema)` to create a new message.
  */
 export const SeekGroupResponseSchema: GenMessage<SeekGroupResponse> = /*@__PURE__*/
-  messageDesc(file_arus_v1_admin, 34);
+  messageDesc(file_arus_v1_admin, 40);
 
 /**
  * A Move is a change of a group's position in one partition.
@@ -1519,7 +1809,7 @@ export type Move = Message<"arus.v1.Move"> & {
  * Use `create(MoveSchema)` to create a new message.
  */
 export const MoveSchema: GenMessage<Move> = /*@__PURE__*/
-  messageDesc(file_arus_v1_admin, 35);
+  messageDesc(file_arus_v1_admin, 41);
 
 /**
  * A MoveEffect counts the records that a move affects. The group's lag goes up by repeated and down
@@ -1571,7 +1861,7 @@ export type MoveEffect = Message<"arus.v1.MoveEffect"> & {
  * Use `create(MoveEffectSchema)` to create a new message.
  */
 export const MoveEffectSchema: GenMessage<MoveEffect> = /*@__PURE__*/
-  messageDesc(file_arus_v1_admin, 36);
+  messageDesc(file_arus_v1_admin, 42);
 
 /**
  * A RejectRecordRequest names a record that the group has not settled yet. In a stream group, it
@@ -1630,7 +1920,7 @@ export type RejectRecordRequest = Message<"arus.v1.RejectRecordRequest"> & {
  * Use `create(RejectRecordRequestSchema)` to create a new message.
  */
 export const RejectRecordRequestSchema: GenMessage<RejectRecordRequest> = /*@__PURE__*/
-  messageDesc(file_arus_v1_admin, 37);
+  messageDesc(file_arus_v1_admin, 43);
 
 /**
  * A RejectRecordResponse means that the dead letter is stored.
@@ -1652,7 +1942,7 @@ export type RejectRecordResponse = Message<"arus.v1.RejectRecordResponse"> & {
  * Use `create(RejectRecordResponseSchema)` to create a new message.
  */
 export const RejectRecordResponseSchema: GenMessage<RejectRecordResponse> = /*@__PURE__*/
-  messageDesc(file_arus_v1_admin, 38);
+  messageDesc(file_arus_v1_admin, 44);
 
 /**
  * A DeadLetterFilter matches the dead letters that meet every condition that is set. It may be up
@@ -1729,7 +2019,7 @@ export type DeadLetterFilter = Message<"arus.v1.DeadLetterFilter"> & {
  * Use `create(DeadLetterFilterSchema)` to create a new message.
  */
 export const DeadLetterFilterSchema: GenMessage<DeadLetterFilter> = /*@__PURE__*/
-  messageDesc(file_arus_v1_admin, 39);
+  messageDesc(file_arus_v1_admin, 45);
 
 /**
  * A DeadLetterSelection names the dead letters that a count found. A redrive or a purge that is
@@ -1767,7 +2057,7 @@ export type DeadLetterSelection = Message<"arus.v1.DeadLetterSelection"> & {
  * Use `create(DeadLetterSelectionSchema)` to create a new message.
  */
 export const DeadLetterSelectionSchema: GenMessage<DeadLetterSelection> = /*@__PURE__*/
-  messageDesc(file_arus_v1_admin, 40);
+  messageDesc(file_arus_v1_admin, 46);
 
 /**
  * A ListDeadLettersRequest asks for a page of dead letters. The fields after page_token need the
@@ -1833,7 +2123,7 @@ export type ListDeadLettersRequest = Message<"arus.v1.ListDeadLettersRequest"> &
  * Use `create(ListDeadLettersRequestSchema)` to create a new message.
  */
 export const ListDeadLettersRequestSchema: GenMessage<ListDeadLettersRequest> = /*@__PURE__*/
-  messageDesc(file_arus_v1_admin, 41);
+  messageDesc(file_arus_v1_admin, 47);
 
 /**
  * A ListDeadLettersResponse is a page of up to about 1 MiB. One call searches a bounded number of
@@ -1869,7 +2159,7 @@ export type ListDeadLettersResponse = Message<"arus.v1.ListDeadLettersResponse">
  * Use `create(ListDeadLettersResponseSchema)` to create a new message.
  */
 export const ListDeadLettersResponseSchema: GenMessage<ListDeadLettersResponse> = /*@__PURE__*/
-  messageDesc(file_arus_v1_admin, 42);
+  messageDesc(file_arus_v1_admin, 48);
 
 /**
  * A CountDeadLettersRequest asks how many dead letters match. A count that neither filters by error
@@ -1913,7 +2203,7 @@ export type CountDeadLettersRequest = Message<"arus.v1.CountDeadLettersRequest">
  * Use `create(CountDeadLettersRequestSchema)` to create a new message.
  */
 export const CountDeadLettersRequestSchema: GenMessage<CountDeadLettersRequest> = /*@__PURE__*/
-  messageDesc(file_arus_v1_admin, 43);
+  messageDesc(file_arus_v1_admin, 49);
 
 /**
  * A CountDeadLettersResponse has running totals over all calls so far, so only the last response is
@@ -1970,7 +2260,7 @@ export type CountDeadLettersResponse = Message<"arus.v1.CountDeadLettersResponse
  * Use `create(CountDeadLettersResponseSchema)` to create a new message.
  */
 export const CountDeadLettersResponseSchema: GenMessage<CountDeadLettersResponse> = /*@__PURE__*/
-  messageDesc(file_arus_v1_admin, 44);
+  messageDesc(file_arus_v1_admin, 50);
 
 /**
  * An ErrorCount is the number of dead letters with one error.
@@ -2006,7 +2296,7 @@ export type ErrorCount = Message<"arus.v1.ErrorCount"> & {
  * Use `create(ErrorCountSchema)` to create a new message.
  */
 export const ErrorCountSchema: GenMessage<ErrorCount> = /*@__PURE__*/
-  messageDesc(file_arus_v1_admin, 45);
+  messageDesc(file_arus_v1_admin, 51);
 
 /**
  * A DeadLetter is a record that a group gave up on.
@@ -2076,7 +2366,7 @@ export type DeadLetter = Message<"arus.v1.DeadLetter"> & {
  * Use `create(DeadLetterSchema)` to create a new message.
  */
 export const DeadLetterSchema: GenMessage<DeadLetter> = /*@__PURE__*/
-  messageDesc(file_arus_v1_admin, 46);
+  messageDesc(file_arus_v1_admin, 52);
 
 /**
  * A RedriveDeadLettersRequest chooses dead letters with one of offsets, all and selection.
@@ -2128,7 +2418,7 @@ export type RedriveDeadLettersRequest = Message<"arus.v1.RedriveDeadLettersReque
  * Use `create(RedriveDeadLettersRequestSchema)` to create a new message.
  */
 export const RedriveDeadLettersRequestSchema: GenMessage<RedriveDeadLettersRequest> = /*@__PURE__*/
-  messageDesc(file_arus_v1_admin, 47);
+  messageDesc(file_arus_v1_admin, 53);
 
 /**
  * A RedriveDeadLettersResponse means that the records are queued for the group, with fresh
@@ -2150,7 +2440,7 @@ export type RedriveDeadLettersResponse = Message<"arus.v1.RedriveDeadLettersResp
  * Use `create(RedriveDeadLettersResponseSchema)` to create a new message.
  */
 export const RedriveDeadLettersResponseSchema: GenMessage<RedriveDeadLettersResponse> = /*@__PURE__*/
-  messageDesc(file_arus_v1_admin, 48);
+  messageDesc(file_arus_v1_admin, 54);
 
 /**
  * A PurgeDeadLettersRequest chooses dead letters with one of offsets, all and selection.
@@ -2202,7 +2492,7 @@ export type PurgeDeadLettersRequest = Message<"arus.v1.PurgeDeadLettersRequest">
  * Use `create(PurgeDeadLettersRequestSchema)` to create a new message.
  */
 export const PurgeDeadLettersRequestSchema: GenMessage<PurgeDeadLettersRequest> = /*@__PURE__*/
-  messageDesc(file_arus_v1_admin, 49);
+  messageDesc(file_arus_v1_admin, 55);
 
 /**
  * A PurgeDeadLettersResponse means that the dead letters are discarded.
@@ -2223,7 +2513,7 @@ export type PurgeDeadLettersResponse = Message<"arus.v1.PurgeDeadLettersResponse
  * Use `create(PurgeDeadLettersResponseSchema)` to create a new message.
  */
 export const PurgeDeadLettersResponseSchema: GenMessage<PurgeDeadLettersResponse> = /*@__PURE__*/
-  messageDesc(file_arus_v1_admin, 50);
+  messageDesc(file_arus_v1_admin, 56);
 
 /**
  * AdminService manages topics, groups, dead letters and brokers. A change is durable when its
@@ -2293,6 +2583,28 @@ export const AdminService: GenService<{
     methodKind: "unary";
     input: typeof TrimTopicRequestSchema;
     output: typeof TrimTopicResponseSchema;
+  },
+  /**
+   * CompactTopic compacts a topic now and waits for that, or previews what compaction would remove. It
+   * needs the feature "compaction".
+   *
+   * @generated from rpc arus.v1.AdminService.CompactTopic
+   */
+  compactTopic: {
+    methodKind: "unary";
+    input: typeof CompactTopicRequestSchema;
+    output: typeof CompactTopicResponseSchema;
+  },
+  /**
+   * EraseKey removes every record of one key from a topic, with their dead letters and redriven
+   * copies, or previews that. It needs the feature "compaction".
+   *
+   * @generated from rpc arus.v1.AdminService.EraseKey
+   */
+  eraseKey: {
+    methodKind: "unary";
+    input: typeof EraseKeyRequestSchema;
+    output: typeof EraseKeyResponseSchema;
   },
   /**
    * CreateGroup creates a group. Without this call, a group is created when its first member joins.

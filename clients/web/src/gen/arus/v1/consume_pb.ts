@@ -798,7 +798,7 @@ export const AssignmentSchema: GenMessage<Assignment> = /*@__PURE__*/
  */
 export type Delivery = Message<"arus.v1.Delivery"> & {
   /**
-   * The records, in order. Filters and queues leave gaps between batches.
+   * The records, in order. Filters, queues, compaction and erasure leave holes between batches.
    *
    * @generated from field: repeated arus.v1.Batch batches = 1;
    */

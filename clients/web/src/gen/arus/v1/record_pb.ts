@@ -30,7 +30,7 @@ export type Record = Message<"arus.v1.Record"> & {
   key?: Uint8Array | undefined;
 
   /**
-   * The body. An absent value differs from an empty one.
+   * The body. An absent value differs from an empty one. In a compacted topic it deletes the key.
    *
    * @generated from field: optional bytes value = 2;
    */
@@ -172,7 +172,7 @@ export type Batch = Message<"arus.v1.Batch"> & {
 
   /**
    * Features that a reader must understand. A reader refuses a batch with a bit that it does
-   * not know. No bit is defined.
+   * not know. The broker sends none.
    *
    * @generated from field: fixed32 flags = 8;
    */

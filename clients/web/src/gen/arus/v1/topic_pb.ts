@@ -14,7 +14,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file arus/v1/topic.proto.
  */
 export const file_arus_v1_topic: GenFile = /*@__PURE__*/
-  fileDesc("ChNhcnVzL3YxL3RvcGljLnByb3RvEgdhcnVzLnYxIrUBCgVUb3BpYxIMCgRuYW1lGAEgASgJEgoKAmlkGAIgASgJEiQKBmNvbmZpZxgDIAEoCzIULmFydXMudjEuVG9waWNDb25maWcSNwoNa2Fma2FfY29uZmlncxgEIAMoCzIgLmFydXMudjEuVG9waWMuS2Fma2FDb25maWdzRW50cnkaMwoRS2Fma2FDb25maWdzRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ASLAAQoPUGFydGl0aW9uU3RhdHVzEhEKCXBhcnRpdGlvbhgBIAEoBRIOCgZsZWFkZXIYAiABKAQSFAoMc3RhcnRfb2Zmc2V0GAMgASgDEhIKCmVuZF9vZmZzZXQYBCABKAMSDQoFYnl0ZXMYBSABKAMSHQoFZXJyb3IYBiABKAsyDi5hcnVzLnYxLkVycm9yEhAKCHJlcGxpY2FzGAcgAygEEg8KB2luX3N5bmMYCCADKAQSDwoHbGVhdmluZxgJIAMoBCLUAgoLVG9waWNDb25maWcSFwoKcGFydGl0aW9ucxgBIAEoBUgAiAEBEhUKCHJlcGxpY2FzGAIgASgFSAGIAQESLgoLcGFydGl0aW9uZXIYAyABKA4yFC5hcnVzLnYxLlBhcnRpdGlvbmVySAKIAQESJQoJcmV0ZW50aW9uGAQgASgLMhIuYXJ1cy52MS5SZXRlbnRpb24SHAoPcmV0ZW50aW9uX2J5dGVzGAUgASgDSAOIAQESGgoNc2VnbWVudF9ieXRlcxgGIAEoA0gEiAEBEh0KEG1heF9yZWNvcmRfYnl0ZXMYByABKAVIBYgBAUINCgtfcGFydGl0aW9uc0ILCglfcmVwbGljYXNCDgoMX3BhcnRpdGlvbmVyQhIKEF9yZXRlbnRpb25fYnl0ZXNCEAoOX3NlZ21lbnRfYnl0ZXNCEwoRX21heF9yZWNvcmRfYnl0ZXMiZwoJUmV0ZW50aW9uEigKA2FnZRgBIAEoCzIZLmdvb2dsZS5wcm90b2J1Zi5EdXJhdGlvbkgAEhEKB2ZvcmV2ZXIYAiABKAhIABIVCgt1bnRpbF9hY2tlZBgDIAEoCEgAQgYKBHJ1bGUqYgoLUGFydGl0aW9uZXISGwoXUEFSVElUSU9ORVJfVU5TUEVDSUZJRUQQABIXChNQQVJUSVRJT05FUl9NVVJNVVIyEAESHQoZUEFSVElUSU9ORVJfSkFWQV9IQVNIQ09ERRACQkcKDGlvLmFydXNtcS52MUIKVG9waWNQcm90b1ABWilnaXRodWIuY29tL2FydXNtcS9hcnVzL2dlbi9hcnVzL3YxO2FydXN2MWIGcHJvdG8z", [file_arus_v1_error, file_google_protobuf_duration]);
+  fileDesc("ChNhcnVzL3YxL3RvcGljLnByb3RvEgdhcnVzLnYxIrUBCgVUb3BpYxIMCgRuYW1lGAEgASgJEgoKAmlkGAIgASgJEiQKBmNvbmZpZxgDIAEoCzIULmFydXMudjEuVG9waWNDb25maWcSNwoNa2Fma2FfY29uZmlncxgEIAMoCzIgLmFydXMudjEuVG9waWMuS2Fma2FDb25maWdzRW50cnkaMwoRS2Fma2FDb25maWdzRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ASL1AQoPUGFydGl0aW9uU3RhdHVzEhEKCXBhcnRpdGlvbhgBIAEoBRIOCgZsZWFkZXIYAiABKAQSFAoMc3RhcnRfb2Zmc2V0GAMgASgDEhIKCmVuZF9vZmZzZXQYBCABKAMSDQoFYnl0ZXMYBSABKAMSHQoFZXJyb3IYBiABKAsyDi5hcnVzLnYxLkVycm9yEhAKCHJlcGxpY2FzGAcgAygEEg8KB2luX3N5bmMYCCADKAQSDwoHbGVhdmluZxgJIAMoBBIYChBjb21wYWN0ZWRfb2Zmc2V0GAogASgDEhkKEXVuY29tcGFjdGVkX2J5dGVzGAsgASgDIq4DCgtUb3BpY0NvbmZpZxIXCgpwYXJ0aXRpb25zGAEgASgFSACIAQESFQoIcmVwbGljYXMYAiABKAVIAYgBARIuCgtwYXJ0aXRpb25lchgDIAEoDjIULmFydXMudjEuUGFydGl0aW9uZXJIAogBARIlCglyZXRlbnRpb24YBCABKAsyEi5hcnVzLnYxLlJldGVudGlvbhIcCg9yZXRlbnRpb25fYnl0ZXMYBSABKANIA4gBARIaCg1zZWdtZW50X2J5dGVzGAYgASgDSASIAQESHQoQbWF4X3JlY29yZF9ieXRlcxgHIAEoBUgFiAEBEhQKB2NvbXBhY3QYCCABKAhIBogBARI2ChN0b21ic3RvbmVfcmV0ZW50aW9uGAkgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uQg0KC19wYXJ0aXRpb25zQgsKCV9yZXBsaWNhc0IOCgxfcGFydGl0aW9uZXJCEgoQX3JldGVudGlvbl9ieXRlc0IQCg5fc2VnbWVudF9ieXRlc0ITChFfbWF4X3JlY29yZF9ieXRlc0IKCghfY29tcGFjdCJnCglSZXRlbnRpb24SKAoDYWdlGAEgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uSAASEQoHZm9yZXZlchgCIAEoCEgAEhUKC3VudGlsX2Fja2VkGAMgASgISABCBgoEcnVsZSpiCgtQYXJ0aXRpb25lchIbChdQQVJUSVRJT05FUl9VTlNQRUNJRklFRBAAEhcKE1BBUlRJVElPTkVSX01VUk1VUjIQARIdChlQQVJUSVRJT05FUl9KQVZBX0hBU0hDT0RFEAJCRwoMaW8uYXJ1c21xLnYxQgpUb3BpY1Byb3RvUAFaKWdpdGh1Yi5jb20vYXJ1c21xL2FydXMvZ2VuL2FydXMvdjE7YXJ1c3YxYgZwcm90bzM", [file_arus_v1_error, file_google_protobuf_duration]);
 
 /**
  * A Topic is a named set of partitions.
@@ -37,7 +37,7 @@ export type Topic = Message<"arus.v1.Topic"> & {
   id: string;
 
   /**
-   * The settings, with every field set.
+   * The settings, with every field set, except those of compaction in a topic that was never compacted.
    *
    * @generated from field: arus.v1.TopicConfig config = 3;
    */
@@ -130,6 +130,20 @@ export type PartitionStatus = Message<"arus.v1.PartitionStatus"> & {
    * @generated from field: repeated uint64 leaving = 9;
    */
   leaving: bigint[];
+
+  /**
+   * In a compacted topic, the leader keeps only the last record of each key before this offset.
+   *
+   * @generated from field: int64 compacted_offset = 10;
+   */
+  compactedOffset: bigint;
+
+  /**
+   * In a compacted topic, how many of its bytes come after that offset.
+   *
+   * @generated from field: int64 uncompacted_bytes = 11;
+   */
+  uncompactedBytes: bigint;
 };
 
 /**
@@ -197,6 +211,24 @@ export type TopicConfig = Message<"arus.v1.TopicConfig"> & {
    * @generated from field: optional int32 max_record_bytes = 7;
    */
   maxRecordBytes?: number | undefined;
+
+  /**
+   * Keep only the last record of each key. Older ones are removed in the background, and offsets do not
+   * change. A record with no key is refused. A request that turns this on also removes the topic's
+   * retention and size limit, except for those that it sets itself. It is absent in a topic that was
+   * never compacted. It needs the feature "compaction".
+   *
+   * @generated from field: optional bool compact = 8;
+   */
+  compact?: boolean | undefined;
+
+  /**
+   * In a compacted topic, a record with no value is a tombstone, which deletes its key. It is kept for
+   * at least this long after every replica has removed the key's older records. The default is 1 day.
+   *
+   * @generated from field: google.protobuf.Duration tombstone_retention = 9;
+   */
+  tombstoneRetention?: Duration | undefined;
 };
 
 /**

@@ -1,0 +1,169 @@
+package server_test
+
+import (
+	"bytes"
+	"fmt"
+	"math"
+	"path"
+	"testing"
+
+	arusv1 "github.com/arusmq/arus/gen/arus/v1"
+	"github.com/arusmq/arus/internal/errs"
+	"github.com/arusmq/arus/internal/testsupport/simdisk"
+	"github.com/arusmq/arus/internal/vfs"
+)
+
+func (b *broker) erase(topic, key string, dryRun bool) *arusv1.EraseKeyResponse {
+	b.t.Helper()
+	return must(b.EraseKey(b.ctx, &arusv1.EraseKeyRequest{Name: topic, KeyForm: &arusv1.EraseKeyRequest_Key{Key: key}, DryRun: dryRun}))(b.t)
+}
+
+// filesWith returns the logs' and the journal's files that have some text, as a power cut would leave them.
+func (b *broker) filesWith(text string) []string {
+	return search(b.t, b.disk.CutPower(), b.server.Config.DataDir, text)
+}
+
+func search(t *testing.T, disk *simdisk.Disk, name, text string) (found []string) {
+	if !must(disk.Stat(name))(t).Dir {
+		if bytes.Contains(must(vfs.ReadFile(disk, name, math.MaxInt32))(t), []byte(text)) {
+			return []string{name}
+		}
+		return nil
+	}
+	for _, child := range must(disk.List(name))(t) {
+		found = append(found, search(t, disk, path.Join(name, child), text)...)
+	}
+	return found
+}
+
+// useJournal writes to two partitions at once until the broker has begun to use its journal, which it then goes on doing.
+func (b *broker) useJournal() {
+	b.topic("journaled", 8)
+	b.eventually("the journal was in use", func() bool {
+		must(b.Publish(b.ctx, &arusv1.PublishRequest{Topic: "journaled", Batch: jobs("a1", "b1", "c1", "d1", "e1", "f1")}))(b.t)
+		return second(b.disk.Stat(path.Join(b.server.Config.DataDir, "journal"))) == nil
+	})
+}
+
+func (b *broker) giveUpOn(topic string, offset int64) {
+	b.t.Helper()
+	must(b.RejectRecord(b.ctx, &arusv1.RejectRecordRequest{Group: "q", Topic: topic, Offset: &offset}))(b.t)
+}
+
+func TestAnErasureLeavesNoCopyInAnyFile(t *testing.T) {
+	t.Parallel()
+	b := start(t)
+	b.useJournal()
+	b.topic("t", 2)
+	b.bound("q", queueMode, whole("t"))
+	b.enqueue("t", 0, "secret1", "kept1", "secret2", "secret3")
+	b.enqueue("t", 1, "secret4")
+	for offset := range int64(4) {
+		b.giveUpOn("t", offset)
+	}
+	// One dead letter is redriven, one is purged and stays in its file, and one is still listed.
+	must(b.RedriveDeadLetters(b.ctx, &arusv1.RedriveDeadLettersRequest{Group: "q", Offsets: []int64{0}}))(t)
+	must(b.PurgeDeadLetters(b.ctx, &arusv1.PurgeDeadLettersRequest{Group: "q", Offsets: []int64{2}}))(t)
+	b.enqueue("t", 0, "secret5")
+	if found := b.filesWith("secret"); len(found) < 4 {
+		t.Fatalf("the records are only in %v", found)
+	}
+
+	refused(t, second(b.EraseKey(b.ctx, &arusv1.EraseKeyRequest{Name: "t"})), errs.InvalidRequest)
+	preview := b.erase("t", "secret", true)
+	equal(t, "the preview's records and copies", []int64{preview.GetRecords(), preview.GetCopies()}, []int64{5, 3})
+	equal(t, "the records after the preview", len(must(b.values("t", 0))(t)), 5)
+	equal(t, "the erased records", b.erase("t", "secret", false).GetRecords(), 5)
+	equal(t, "the files that have the key", b.filesWith("secret"), nil)
+	equal(t, "the dead letters", fmt.Sprint(len(b.deadLetters("q")), b.group("q").GetSummary().GetDeadLetters()), "1 1")
+
+	b.enqueue("t", 0, "secret6")
+	b = b.afterPowerCut()
+	b.expectChangelog("1:kept=kept1 5:secret=secret6")
+	w := b.joined(worker("w", 10, "t"))
+	w.must(ack(w.expectOne("secret6")))
+	b.awaitLag("q", 0)
+	w.expectNoGap()
+}
+
+func TestAQueueGetsNoRecordThatWasErasedAfterItWasRead(t *testing.T) {
+	t.Parallel()
+	b := start(t).withQueue("secret1", "secret2", "kept1")
+	w := b.joined(worker("w", 10, "t"))
+	held := w.expect("secret1", "kept1")
+	b.erase("t", "secret", false)
+	w.must(discard(held[0]))
+	w.must(ack(held[1]))
+	b.awaitLag("q", 0)
+	w.gotNothing("after the erasure")
+	w.expectNoGap()
+	equal(t, "the files that have the key", b.filesWith("secret"), nil)
+}
+
+func TestAnErasureLeavesOtherTopicsDeadLettersAlone(t *testing.T) {
+	t.Parallel()
+	b := start(t)
+	b.topic("t", 1)
+	b.topic("other", 1)
+	b.bound("q", queueMode, whole("t"), whole("other"))
+	for _, topic := range []string{"t", "other"} {
+		b.enqueue(topic, 0, "secret1")
+		b.giveUpOn(topic, 0)
+	}
+	b.erase("t", "secret", false)
+	equal(t, "the dead letters", fmt.Sprint(len(b.deadLetters("q")), b.deadLetters("q")[0].GetSourceTopic()), "1other")
+
+	must(b.DeleteTopic(b.ctx, &arusv1.DeleteTopicRequest{Name: "other"}))(t)
+	equal(t, "the records erased from the group's own topic", b.erase("_dlq.q", "secret", false).GetRecords(), 1)
+	equal(t, "the files that have the key", b.filesWith("secret"), nil)
+	equal(t, "the dead letters", b.group("q").GetSummary().GetDeadLetters(), 0)
+}
+
+func TestABrokerThatWasDownServesNoErasedRecord(t *testing.T) {
+	t.Parallel()
+	brokers := startCluster(t, 3, Config{})
+	brokers[0].topic("t", 1)
+	brokers[0].change("secret=1", "kept=1")
+	leader, followers := byRole(brokers, "t")
+	away := followers[0]
+	away.awaitChangelog("0:secret=1 1:kept=1")
+	away.eventually("it had stored the records", func() bool { return len(away.filesWith("secret")) > 0 })
+	away.crash()
+	var reply *arusv1.EraseKeyResponse
+	leader.eventually("the key was erased", func() bool { // The broker may have been the coordinator or the controller.
+		reply, _ = leader.EraseKey(leader.ctx, &arusv1.EraseKeyRequest{Name: "t", KeyForm: &arusv1.EraseKeyRequest_Key{Key: "secret"}})
+		return reply != nil
+	})
+	equal(t, "the brokers that are down", reply.GetBrokersDown(), []uint64{away.server.Config.NodeID})
+	equal(t, "the files of the others that have the key", append(leader.filesWith("secret"), followers[1].filesWith("secret")...), nil)
+
+	// It has room to follow the catalog, and none to copy the partition.
+	away.disk.SetFree(200 << 20)
+	back := away.restartOn(away.disk)
+	var words []string
+	back.eventually("it served the topic", func() bool {
+		var err error
+		words, err = back.changelog()
+		return err == nil
+	})
+	equal(t, "what it served", words, []string{"1:kept=1"})
+	equal(t, "it still has the record", len(back.filesWith("secret")) > 0, true)
+	away.disk.SetFree(1 << 40)
+	back.eventually("it had erased the record", func() bool { return len(back.filesWith("secret")) == 0 })
+}
+
+func TestDeletingATopicOrPurgingDeadLettersClearsTheJournal(t *testing.T) {
+	t.Parallel()
+	b := start(t)
+	b.useJournal()
+	b.withQueue("secret1")
+	b.giveUpOn("t", 0)
+	must(b.DeleteTopic(b.ctx, &arusv1.DeleteTopicRequest{Name: "t"}))(t)
+	equal(t, "the files that have the record", b.filesWith("secret"), []string{path.Join(b.server.Config.DataDir, "_dlq.q-0", "00000000000000000000.log")})
+
+	b.topic("t", 1)
+	b.enqueue("t", 0, "x1")
+	b.giveUpOn("t", 0)
+	must(b.PurgeDeadLetters(b.ctx, &arusv1.PurgeDeadLettersRequest{Group: "q", All: true}))(t)
+	b.eventually("no file had a dead letter", func() bool { return len(b.filesWith("arus-source-topic")) == 0 })
+}
