@@ -4,6 +4,7 @@ import type { Connection } from "./connection.js";
 import { ArusError, invalid } from "./errors.js";
 import {
   AdminService,
+  type CreateTopicRequest,
   type DeleteTopicRequest,
   type ListDeadLettersRequest,
   type PurgeDeadLettersRequest,
@@ -11,6 +12,7 @@ import {
   type SeekGroupRequest,
   type UpdateTopicRequest,
 } from "./gen/arus/v1/admin_pb.js";
+import type { TopicConfig } from "./gen/arus/v1/topic_pb.js";
 import { checkRange } from "./options.js";
 
 /** The calls of the broker's AdminService. Each rejects with an ArusError, and is repeated only for an expired token. */
@@ -18,12 +20,21 @@ export type Admin = RpcClient<typeof AdminService>;
 
 /** Admin calls get a longer timeout than others, because some wait for the whole cluster. */
 const TIMEOUT_MS = 60_000;
+/** These calls read a whole topic, which can take hours. Their default timeout is the longest that a timer can hold, about 25 days. */
+const LONG_CALLS = new Set(["CompactTopic", "EraseKey"]);
+const LONG_TIMEOUT_MS = 2 ** 31 - 1;
+
+const setsCompaction = (config: TopicConfig | undefined) => config?.compact === true || config?.tombstoneRetention !== undefined;
 
 /** Maps a call to the feature that its request needs, if any. It lists the calls with fields that an older broker would ignore. */
 const NEEDS: Record<string, (request: never) => string | false> = {
-  UpdateTopic: ({ topicId }: UpdateTopicRequest) => topicId !== "" && "topic-id-checks",
+  CreateTopic: ({ config }: CreateTopicRequest) => setsCompaction(config) && "compaction",
+  // Every broker that has "compaction" also has "topic-id-checks".
+  UpdateTopic: ({ config, topicId }: UpdateTopicRequest) => (setsCompaction(config) ? "compaction" : topicId !== "" && "topic-id-checks"),
   DeleteTopic: ({ topicId }: DeleteTopicRequest) => topicId !== "" && "topic-id-checks",
   TrimTopic: () => "trim-topic",
+  CompactTopic: () => "compaction",
+  EraseKey: () => "compaction",
   SeekGroup: ({ moves, count }: SeekGroupRequest) => (moves.length > 0 || count) && "seek-preview",
   RejectRecord: () => "reject-record",
   ListDeadLetters: ({ filter, pageSize, newestFirst, startOffset, keysOnly }: ListDeadLettersRequest) =>
@@ -53,7 +64,7 @@ export function adminOf(connection: Connection): Admin {
       return connection.call(
         signal,
         (_, call) => connection.transport.unary(method, call.signal, undefined, { ...Object.fromEntries(new Headers(extra)), ...call.headers }, input),
-        checkRange("timeoutMs", timeoutMs ?? TIMEOUT_MS),
+        checkRange("timeoutMs", timeoutMs ?? (LONG_CALLS.has(method.name) ? LONG_TIMEOUT_MS : TIMEOUT_MS)),
       );
     },
     stream: () => Promise.reject(invalid("the admin service has no streams")),

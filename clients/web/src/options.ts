@@ -12,7 +12,7 @@ export interface Abortable {
 /** A place in a partition: an end, an offset, or the first record stored at or after a time. */
 export type Position = "earliest" | "latest" | bigint | Date;
 
-/** Offsets that retention or a repair removed before they were read. */
+/** Offsets that retention or a repair removed before they were read. The holes that compaction and erasure leave are not gaps. */
 export interface Gap {
   topic: string;
   partition: number;

@@ -24,6 +24,8 @@ export interface Pending {
   readonly settle: (result: { partition: number; offset: bigint } | ArusError) => void;
 }
 
+export const hasKey = (record: Pending): boolean => record.wire.key !== undefined;
+
 /** The records that wait for one partition, with the producer id and sequence that make its retries safe. */
 export class PartitionQueue {
   /** Oldest first. A set, so that an aborted record can leave it. */
@@ -36,8 +38,11 @@ export class PartitionQueue {
 
   constructor(readonly partition: number) {}
 
-  /** Takes the next batch. A record over the limit gets a batch of its own, so that only it is refused. */
-  take(maxRecordBytes: number): Pending[] {
+  /**
+   * Takes the next batch. The broker refuses a batch as a whole, so a record over the limit gets a batch of its own.
+   * For the same reason, records with no key are kept apart from the others if the topic needs keys.
+   */
+  take(maxRecordBytes: number, needsKeys: boolean): Pending[] {
     // No batch is in doubt at this point, so the producer id can safely change.
     if (Date.now() - this.lastTakenAt > PRODUCER_ID_MAX_IDLE_MS) this.renumber();
     this.lastTakenAt = Date.now();
@@ -47,7 +52,9 @@ export class PartitionQueue {
     for (const record of this.records) {
       const alone = record.size > maxRecordBytes;
       cost += record.cost;
-      if (batch.length > 0 && (alone || cost > BATCH_BYTES)) break;
+      const [first] = batch;
+      if (first && (alone || cost > BATCH_BYTES)) break;
+      if (first && needsKeys && hasKey(record) !== hasKey(first)) break;
       batch.push(record);
       this.records.delete(record);
       if (alone) break;

@@ -2,7 +2,7 @@ import { Backoff, childOf, onAbort, Waiters, within } from "./async.js";
 import { CALL_TIMEOUT_MS, type Connection, unroutableIn } from "./connection.js";
 import { abortError, ArusError, asArusError, fromWire, isTransient, withOutcome } from "./errors.js";
 import { Partitioner, type Topic } from "./gen/arus/v1/topic_pb.js";
-import { PartitionQueue, type Pending } from "./partition-queue.js";
+import { hasKey, PartitionQueue, type Pending } from "./partition-queue.js";
 import { type Abortable, checkRange } from "./options.js";
 import { partitionOf } from "./partitioner.js";
 import { type OutgoingRecord, toWire } from "./record.js";
@@ -65,6 +65,8 @@ export class Producer {
   readonly #queues: PartitionQueue[] = [];
   /** The partition that takes records with no key, until it sends a batch. */
   #keyless = 0;
+  /** The topic is or was compacted, so the broker may refuse any batch that has a record with no key. */
+  #needsKeys: boolean;
   /** The topic's settings have changed. No new batch starts until the records are repartitioned. */
   #stale = false;
   /** Every record that is not settled, in the order sent. */
@@ -86,6 +88,7 @@ export class Producer {
     this.#deliveryTimeoutMs = checkRange("deliveryTimeoutMs", options.deliveryTimeoutMs ?? 120_000, 1, MAX_DELIVERY_TIMEOUT_MS);
     this.#mandatory = Boolean(options.mandatory);
     this.#canCloseIds = features.includes("close-producers");
+    this.#needsKeys = topic.config?.compact ?? false;
     this.#addQueues();
     this.#keyless = Math.floor(Math.random() * this.#queues.length); // Random, since many pages send only one record each.
     this.#life = childOf(options.signal);
@@ -254,7 +257,7 @@ export class Producer {
     if (sending.batch.length === 0) {
       // The batch is formed only once it has a slot, so that it takes all the records that came meanwhile.
       if (this.#stale || queue.records.size === 0) return;
-      sending.batch = queue.take(this.#topic.config?.maxRecordBytes ?? Infinity);
+      sending.batch = queue.take(this.#topic.config?.maxRecordBytes ?? Infinity, this.#needsKeys);
       if (this.#keyless === queue.partition) this.#keyless = (this.#keyless + 1) % this.#queues.length;
     }
     if (sending.inDoubt && Date.now() - queue.lastTakenAt > MAX_DELIVERY_TIMEOUT_MS) {
@@ -288,7 +291,11 @@ export class Producer {
   /** Decides what a partition's queue does next, from the failure of its batch. */
   #recover(queue: PartitionQueue, { batch, inDoubt }: BatchAttempts, error: ArusError): void {
     queue.renumber();
-    const outdated = error.reason === "STALE_PARTITION_COUNT" || (error.reason === "RECORD_TOO_LARGE" && batch.length > 1 && !inDoubt);
+    // If a batch of records with and without keys is refused as malformed, compaction was turned on after the producer opened.
+    const nowNeedsKeys = error.reason === "BATCH_MALFORMED" && batch.some(hasKey) && !batch.every(hasKey);
+    this.#needsKeys ||= nowNeedsKeys;
+    const mustSplit = nowNeedsKeys || (error.reason === "RECORD_TOO_LARGE" && batch.length > 1);
+    const outdated = error.reason === "STALE_PARTITION_COUNT" || (mustSplit && !inDoubt);
     if (outdated && !this.#life.signal.aborted) {
       for (const record of batch) queue.records.add(record); // Out of order, until #refresh repartitions them.
       if (!this.#stale) void this.#refresh();

@@ -8,8 +8,9 @@ export type Data = Uint8Array | string;
 
 /** A record to send. An absent key or value (null or undefined) differs from an empty one. */
 export interface OutgoingRecord {
-  /** Decides the partition, and so the order. */
+  /** Decides the partition, and so the order. A compacted topic refuses a record with no key. */
   key?: Data | null;
+  /** In a compacted topic, a record with no value is a tombstone, which deletes its key. */
   value?: Data | null;
   /** In order, with repeats allowed. At most 1,024. A value is null if it is given as null, or is empty and has isNull. */
   headers?: readonly { name: string; value: Data | null; isNull?: boolean }[];
