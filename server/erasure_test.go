@@ -2,9 +2,12 @@ package server_test
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
+	"io/fs"
 	"math"
 	"path"
+	"slices"
 	"testing"
 
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
@@ -18,19 +21,31 @@ func (b *broker) erase(topic, key string, dryRun bool) *arusv1.EraseKeyResponse 
 	return must(b.EraseKey(b.ctx, &arusv1.EraseKeyRequest{Name: topic, KeyForm: &arusv1.EraseKeyRequest_Key{Key: key}, DryRun: dryRun}))(b.t)
 }
 
-// filesWith returns the logs' and the journal's files that have some text, as a power cut would leave them.
+// filesWith returns the logs' and the journal's files that have some text, now or as a power cut would leave them.
 func (b *broker) filesWith(text string) []string {
-	return search(b.t, b.disk.CutPower(), b.server.Config.DataDir, text)
+	dir := b.server.Config.DataDir
+	return slices.Compact(slices.Sorted(slices.Values(append(search(b.t, b.disk, dir, text), search(b.t, b.disk.CutPower(), dir, text)...))))
 }
 
+// search returns the files at or under name that have some text. It passes over those that are deleted meanwhile.
 func search(t *testing.T, disk *simdisk.Disk, name, text string) (found []string) {
-	if !must(disk.Stat(name))(t).Dir {
-		if bytes.Contains(must(vfs.ReadFile(disk, name, math.MaxInt32))(t), []byte(text)) {
-			return []string{name}
-		}
-		return nil
+	info, err := disk.Stat(name)
+	var children []string
+	var contents []byte
+	switch {
+	case err != nil:
+	case info.Dir:
+		children, err = disk.List(name)
+	default:
+		contents, err = vfs.ReadFile(disk, name, math.MaxInt32)
 	}
-	for _, child := range must(disk.List(name))(t) {
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		t.Fatal(err)
+	}
+	if bytes.Contains(contents, []byte(text)) {
+		return []string{name}
+	}
+	for _, child := range children {
 		found = append(found, search(t, disk, path.Join(name, child), text)...)
 	}
 	return found
@@ -65,7 +80,7 @@ func TestAnErasureLeavesNoCopyInAnyFile(t *testing.T) {
 	must(b.RedriveDeadLetters(b.ctx, &arusv1.RedriveDeadLettersRequest{Group: "q", Offsets: []int64{0}}))(t)
 	must(b.PurgeDeadLetters(b.ctx, &arusv1.PurgeDeadLettersRequest{Group: "q", Offsets: []int64{2}}))(t)
 	b.enqueue("t", 0, "secret5")
-	if found := b.filesWith("secret"); len(found) < 4 {
+	if found := b.filesWith("secret"); len(found) < 5 {
 		t.Fatalf("the records are only in %v", found)
 	}
 
