@@ -22,6 +22,9 @@ func (a *Admin) Metadata(ctx context.Context, topic string) (*arusv1.MetadataRes
 
 // CreateTopic makes a topic. config has the settings that differ from the defaults, or is nil.
 func (a *Admin) CreateTopic(ctx context.Context, name string, config *arusv1.TopicConfig) (*arusv1.Topic, error) {
+	if err := a.requireSettings(ctx, config); err != nil {
+		return nil, err
+	}
 	res, err := call(ctx, a.client, mutation, &arusv1.CreateTopicRequest{Name: name, Config: config}, (*server).CreateTopic)
 	return res.GetTopic(), err
 }
@@ -42,6 +45,9 @@ func (a *Admin) DescribeTopic(ctx context.Context, name string) (*arusv1.Describ
 
 // UpdateTopic changes the settings that config has set. It can add partitions.
 func (a *Admin) UpdateTopic(ctx context.Context, name string, config *arusv1.TopicConfig) (*arusv1.Topic, error) {
+	if err := a.requireSettings(ctx, config); err != nil {
+		return nil, err
+	}
 	res, err := call(ctx, a.client, mutation, &arusv1.UpdateTopicRequest{Name: name, Config: config}, (*server).UpdateTopic)
 	return res.GetTopic(), err
 }

@@ -3,7 +3,17 @@ package arus
 import (
 	"context"
 	"slices"
+
+	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 )
+
+// requireSettings returns an error if config has a setting that the broker does not know.
+func (a *Admin) requireSettings(ctx context.Context, config *arusv1.TopicConfig) error {
+	if config == nil || config.Compact == nil && config.TombstoneRetention == nil {
+		return nil
+	}
+	return a.requireCompaction(ctx)
+}
 
 // require returns an error unless the broker lists the feature. Callers check first because an older broker would
 // silently ignore the request's newer fields. The argument what describes the operation, and begins the error message.

@@ -13,6 +13,9 @@ func (a *Admin) UpdateTopicWithID(ctx context.Context, name, id string, config *
 	if err := a.requireIDCheck(ctx, id); err != nil {
 		return nil, err
 	}
+	if err := a.requireSettings(ctx, config); err != nil {
+		return nil, err
+	}
 	res, err := call(ctx, a.client, mutation, &arusv1.UpdateTopicRequest{Name: name, TopicId: id, Config: config}, (*server).UpdateTopic)
 	return res.GetTopic(), err
 }

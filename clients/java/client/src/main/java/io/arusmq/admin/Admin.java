@@ -7,6 +7,8 @@ import io.arusmq.internal.Brokers;
 import io.arusmq.internal.KafkaProperties;
 import io.arusmq.v1.AdminServiceGrpc;
 import io.arusmq.v1.BrokerServiceGrpc;
+import io.arusmq.v1.CompactTopicRequest;
+import io.arusmq.v1.CompactTopicResponse;
 import io.arusmq.v1.CountDeadLettersRequest;
 import io.arusmq.v1.CountDeadLettersResponse;
 import io.arusmq.v1.CreateGroupRequest;
@@ -19,6 +21,8 @@ import io.arusmq.v1.DescribeGroupRequest;
 import io.arusmq.v1.DescribeGroupResponse;
 import io.arusmq.v1.DescribeTopicRequest;
 import io.arusmq.v1.DescribeTopicResponse;
+import io.arusmq.v1.EraseKeyRequest;
+import io.arusmq.v1.EraseKeyResponse;
 import io.arusmq.v1.Group;
 import io.arusmq.v1.GroupSummary;
 import io.arusmq.v1.ListDeadLettersRequest;
@@ -102,6 +106,7 @@ public final class Admin implements AutoCloseable {
 
   /** Makes a topic with these settings over the defaults. */
   public Topic createTopic(String name, TopicConfig config) {
+    requireSettings(config);
     var request = CreateTopicRequest.newBuilder().setName(name).setConfig(config).build();
     return brokers.mutate(AdminServiceGrpc.getCreateTopicMethod(), request).getTopic();
   }
@@ -125,6 +130,7 @@ public final class Admin implements AutoCloseable {
 
   /** Changes the settings that config sets. Adding partitions moves keys. */
   public Topic updateTopic(String name, TopicConfig config) {
+    requireSettings(config);
     var request = UpdateTopicRequest.newBuilder().setName(name).setConfig(config).build();
     return brokers.mutate(AdminServiceGrpc.getUpdateTopicMethod(), request).getTopic();
   }
@@ -134,6 +140,7 @@ public final class Admin implements AutoCloseable {
    * fails with {@link Reason#TOPIC_NOT_FOUND}.
    */
   public Topic updateTopic(Topic topic, TopicConfig config) {
+    requireSettings(config);
     var request =
         UpdateTopicRequest.newBuilder()
             .setName(topic.getName())
@@ -186,6 +193,48 @@ public final class Admin implements AutoCloseable {
             .setTopicId(preview.getTopicId())
             .addAllTrims(preview.getTrimsList())
             .build());
+  }
+
+  /**
+   * Compacts all that a compacted topic has now, and waits for that. It can take as long as reading
+   * the topic, so the request timeout does not end it. Interrupt the thread to stop waiting.
+   */
+  public CompactTopicResponse compactTopic(CompactTopicRequest request) {
+    requireCompaction();
+    return brokers.callUntimed(
+        AdminServiceGrpc.getCompactTopicMethod(), request, /* repeatable= */ request.getDryRun());
+  }
+
+  /** Counts the records that compaction would remove. The topic need not be compacted yet. */
+  public CompactTopicResponse previewCompaction(CompactTopicRequest request) {
+    return compactTopic(request.toBuilder().setDryRun(true).build());
+  }
+
+  /**
+   * Removes every record of a key from a topic, with their dead letters and redriven copies, and
+   * waits until no broker that is up has one. It can take as long as reading the topic twice, so
+   * the request timeout does not end it. After a failure some copies may be left: call it again.
+   */
+  public EraseKeyResponse eraseKey(EraseKeyRequest request) {
+    require("compaction", "erasing a key");
+    return brokers.callUntimed(
+        AdminServiceGrpc.getEraseKeyMethod(), request, /* repeatable= */ request.getDryRun());
+  }
+
+  /** Counts the records and the copies that {@link #eraseKey} would remove. */
+  public EraseKeyResponse previewErase(EraseKeyRequest request) {
+    return eraseKey(request.toBuilder().setDryRun(true).build());
+  }
+
+  /** Fails if config has a setting that the broker does not know. */
+  private void requireSettings(TopicConfig config) {
+    if (config.hasCompact() || config.hasTombstoneRetention()) {
+      requireCompaction();
+    }
+  }
+
+  private void requireCompaction() {
+    require("compaction", "compacting a topic");
   }
 
   private String checkableId(Topic topic) {

@@ -27,6 +27,12 @@ public final class Brokers implements AutoCloseable {
   /** How long a stream may be silent: four of the heartbeats that a broker sends when idle. */
   public static final Duration SILENCE_LIMIT = Duration.ofSeconds(8);
 
+  /** Whether a call is safe to repeat, and whether the request timeout bounds its answer. */
+  private record Kind(boolean repeatable, boolean timed) {
+    static final Kind QUERY = new Kind(true, true);
+    static final Kind MUTATION = new Kind(false, true);
+  }
+
   private final Directory directory;
   private final int configured;
   private final String clientId;
@@ -89,26 +95,34 @@ public final class Brokers implements AutoCloseable {
 
   /** Returns once a broker has answered and accepted the client's credentials, or throws. */
   public void verifyConnection() {
-    call(BrokerServiceGrpc.getMetadataMethod(), MetadataRequest.getDefaultInstance(), true);
+    call(BrokerServiceGrpc.getMetadataMethod(), MetadataRequest.getDefaultInstance(), Kind.QUERY);
   }
 
   /** Makes a call that is safe to repeat, for up to the request timeout. */
   public <Q, R> R query(MethodDescriptor<Q, R> method, Q request) {
-    return traced(method, request, true);
+    return traced(method, request, Kind.QUERY);
   }
 
   /** Makes a call that is retried only if it is certain to have had no effect. */
   public <Q, R> R mutate(MethodDescriptor<Q, R> method, Q request) {
-    return traced(method, request, false);
+    return traced(method, request, Kind.MUTATION);
   }
 
-  private <Q, R> R traced(MethodDescriptor<Q, R> method, Q request, boolean repeatable) {
+  /**
+   * Makes a call that may take hours: a query if it is repeatable, and otherwise a mutation. The
+   * request timeout bounds only its retries. The channel's keepalive ends it if the broker is lost.
+   */
+  public <Q, R> R callUntimed(MethodDescriptor<Q, R> method, Q request, boolean repeatable) {
+    return traced(method, request, new Kind(repeatable, /* timed= */ false));
+  }
+
+  private <Q, R> R traced(MethodDescriptor<Q, R> method, Q request, Kind kind) {
     if (tracing == null) {
-      return call(method, request, repeatable);
+      return call(method, request, kind);
     }
     Span span = tracing.call(method.getFullMethodName());
     try {
-      R reply = call(method, request, repeatable, Tracing.propagating(span));
+      R reply = call(method, request, kind, Tracing.propagating(span));
       span.end();
       return reply;
     } catch (RuntimeException e) {
@@ -122,9 +136,9 @@ public final class Brokers implements AutoCloseable {
    * just once, so that a wrong address fails at once.
    */
   private <Q, R> R call(
-      MethodDescriptor<Q, R> method, Q request, boolean repeatable, ClientInterceptor... extras) {
+      MethodDescriptor<Q, R> method, Q request, Kind kind, ClientInterceptor... extras) {
     Deadline deadline = Deadline.after(NANOSECONDS.convert(requestTimeout), NANOSECONDS);
-    CallOptions options = CallOptions.DEFAULT.withDeadline(deadline);
+    CallOptions options = CallOptions.DEFAULT.withDeadline(kind.timed() ? deadline : null);
     Backoff backoff = new Backoff();
     for (int tries = 1; ; tries++) {
       if (closed) {
@@ -152,7 +166,7 @@ public final class Brokers implements AutoCloseable {
         if (!failure.retryable()
             || failure.reason() == Reason.DISK_FULL
             || failure.reason() == Reason.TOKEN_UNAVAILABLE
-            || (failure.outcomeUnknown() && !repeatable)
+            || (failure.outcomeUnknown() && !kind.repeatable())
             || (!reached && tries >= configured)
             || deadline.timeRemaining(NANOSECONDS) <= wait.toNanos()) {
           throw failure;
