@@ -21,7 +21,7 @@ const (
 	// ErrOutcomeUnknown matches every error after which the record might have been stored, or the change made, whatever
 	// the error's own reason. After any other error, nothing was stored or changed.
 	ErrOutcomeUnknown Reason = "OUTCOME_UNKNOWN"
-	// ErrClosed means that the client, producer, consumer or reader was closed.
+	// ErrClosed means that the client, producer, consumer, reader or table was closed.
 	ErrClosed Reason = "CLOSED"
 	// ErrDeliveryTimeout means that a record, or one before it in its partition, was not
 	// confirmed within the producer's DeliveryTimeout.
@@ -32,7 +32,7 @@ const (
 	ErrInternal       Reason = "INTERNAL"        // a fault in the broker
 	ErrInvalidRequest Reason = "INVALID_REQUEST" // a setting or a field is missing or out of range
 	ErrInvalidName    Reason = "INVALID_NAME"    // a name breaks the naming rules, or is reserved
-	ErrLimitExceeded  Reason = "LIMIT_EXCEEDED"  // the request would pass a limit of the broker
+	ErrLimitExceeded  Reason = "LIMIT_EXCEEDED"  // the request would pass a limit of the broker, or a table its MaxBytes
 	ErrDiskFull       Reason = "DISK_FULL"       // free space is below the broker's reserve
 	ErrStorageFailed  Reason = "STORAGE_FAILED"  // stored data is damaged or cannot be written
 
@@ -63,6 +63,7 @@ const (
 const (
 	errDraining            Reason = "DRAINING"
 	errStalePartitionCount Reason = "STALE_PARTITION_COUNT"
+	errBatchMalformed      Reason = "BATCH_MALFORMED"
 	errSequenceGap         Reason = "SEQUENCE_GAP"
 	errUnknownProducer     Reason = "UNKNOWN_PRODUCER"
 	errEarlierBatchFailed  Reason = "EARLIER_BATCH_FAILED"

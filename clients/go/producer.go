@@ -134,6 +134,7 @@ func (c *Client) NewProducer(ctx context.Context, cfg ProducerConfig) (*Producer
 
 // Send copies r into the buffer and returns. The record's key decides its
 // partition; records with no key go to each partition in turn, a batch at a time.
+// A compacted topic takes no record without a key.
 //
 // Send waits while the buffer is full, and also to look up a topic that is new to the producer. ctx bounds both waits.
 // If Send returns an error, the record is not stored and done is not called. Otherwise done is called once. If done is
@@ -196,7 +197,7 @@ func (p *Producer) enqueue(ctx context.Context, partition int32, r *Record, n re
 		case t == nil:
 			p.mu.Unlock()
 			err = p.discover(ctx, name)
-		case size > t.maxRecordBytes || int(partition) >= len(t.queues):
+		case size > t.maxRecordBytes || int(partition) >= len(t.queues) || t.compacted && r.Key == nil:
 			refusal := t.refuse(partition, size)
 			p.mu.Unlock()
 			if rechecked || !p.recheck(ctx, name) {

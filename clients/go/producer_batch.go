@@ -27,6 +27,8 @@ type producerBatch struct {
 	infos    []recordInfo
 	cost     int // the bytes that it is charged in the producer's buffer
 
+	hasKeyed, hasKeyless bool // whether a record with a key was added, and one without
+
 	// While the batch is in flight, only the stream's writer touches these two.
 	builder batch.Builder
 	frame   batch.Frame // nil until the builder has been sealed
@@ -83,6 +85,15 @@ func (b *producerBatch) sealed(compression Compression) batch.Frame {
 		b.frame = b.builder.Frame(batch.Header{Compression: batch.Compression(compression)})
 	}
 	return b.frame
+}
+
+// noteKey notes the key of the record that was just added.
+func (b *producerBatch) noteKey(key []byte) {
+	if key == nil {
+		b.hasKeyless = true
+	} else {
+		b.hasKeyed = true
+	}
 }
 
 // track counts the record that was just added, and keeps n if the record has a callback or is pinned. It returns the

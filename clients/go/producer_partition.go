@@ -194,12 +194,26 @@ func (p *Producer) recover(q *partitionQueue) {
 		p.dropUnroutable(q)
 	case b.doubt:
 		p.abandon(q, b.err)
+	case reason == errBatchMalformed && b.hasKeyless:
+		p.dropKeyless(q)
 	case (reason == errUnknownProducer || reason == errSequenceGap) && b.sequence > 0:
 		q.renumber() // The broker has forgotten the producer.
 	default:
 		p.finishOldest(q)
 		q.renumber()
 	}
+}
+
+// dropKeyless handles a queue whose oldest batch was refused because its topic has become compacted. If the batch has
+// records with keys too, repartitioning separates them from the others.
+func (p *Producer) dropKeyless(q *partitionQueue) {
+	if b := q.batches[0]; b.hasKeyed {
+		p.markStale(q.topic)
+	} else {
+		b.err = q.topic.refuseKeyless()
+		p.finishOldest(q)
+	}
+	q.renumber()
 }
 
 // retryLater begins a new round, with the same sequences, after a backoff.

@@ -32,6 +32,7 @@ type topic struct {
 	partitioner    arusv1.Partitioner
 	count          int32 // the partition count that keys are hashed with
 	maxRecordBytes int
+	compacted      bool              // it refuses records with no key
 	queues         []*partitionQueue // by partition; there can be more than count
 	keyless        int32             // the partition that takes records with no key
 	canClose       bool              // its cluster has CloseProducers
@@ -87,8 +88,8 @@ func (p *Producer) discover(ctx context.Context, name string) error {
 	return cmp.Or(context.Cause(p.ctx), err)
 }
 
-// recheck looks a topic up again before Send refuses a record for its size or its partition, because the topic's
-// settings might have changed. It reports whether the broker answered.
+// recheck looks a topic up again before Send refuses a record for its size, its partition or its lack of a key, because
+// the topic's settings might have changed. It reports whether the broker answered.
 func (p *Producer) recheck(ctx context.Context, name string) bool {
 	ctx, cancel := context.WithTimeout(ctx, recheckTimeout)
 	defer cancel()
@@ -98,17 +99,26 @@ func (p *Producer) recheck(ctx context.Context, name string) bool {
 // update applies the settings that can change without moving any record.
 func (t *topic) update(m *arusv1.Topic) {
 	t.maxRecordBytes = int(m.GetConfig().GetMaxRecordBytes())
+	t.compacted = m.GetConfig().GetCompact()
 	for n := int32(len(t.queues)); n < m.GetConfig().GetPartitions(); n++ {
 		t.queues = append(t.queues, &partitionQueue{topic: t, partition: n})
 	}
 }
 
+// refuse returns the error for a record that the topic's settings rule out.
 func (t *topic) refuse(partition int32, size int) *Error {
 	if size > t.maxRecordBytes {
 		return ErrRecordTooLarge.errorf("the record has %d bytes, over the limit of %d of the topic %q; send less or raise its max-record-bytes",
 			size, t.maxRecordBytes, t.name)
 	}
-	return ErrPartitionNotFound.errorf("the topic %q has no partition %d; use 0 to %d", t.name, partition, len(t.queues)-1)
+	if int(partition) >= len(t.queues) {
+		return ErrPartitionNotFound.errorf("the topic %q has no partition %d; use 0 to %d", t.name, partition, len(t.queues)-1)
+	}
+	return t.refuseKeyless()
+}
+
+func (t *topic) refuseKeyless() *Error {
+	return ErrInvalidRequest.errorf("the record has no key, which the topic %q needs because it is compacted", t.name)
 }
 
 // warnIfFull logs that a topic's records are waiting for room, since retrying alone will not fix that.
@@ -154,6 +164,7 @@ func (p *Producer) add(t *topic, partition int32, r *Record, n recordInfo) {
 		p.openBatch(q, p.lastBatch, time.Now().Add(p.cfg.DeliveryTimeout))
 	}
 	q.open.builder.Add(&fields)
+	q.open.noteKey(r.Key)
 	p.charge(q.open, size+q.open.track(n))
 }
 
@@ -265,11 +276,13 @@ func (p *Producer) repartition(old *producerBatch, number uint64) {
 		// If the topic's size limit was lowered, a record that is now too large gets a batch of its own. The broker
 		// then refuses only that record, and its failure is reported in order.
 		size, alone := fields.EncodedSize(), fields.Size() > t.maxRecordBytes
-		if alone || !q.fits(size) {
+		// If the topic has become compacted, the records with no key get batches of their own for the same reason.
+		if alone || !q.fits(size) || t.compacted && q.open.hasKeyless != (fields.Key == nil) {
 			p.openBatch(q, number, old.deadline)
 		}
 		b := q.open
 		b.builder.AddEncoded(encoded)
+		b.noteKey(fields.Key)
 		p.charge(b, size+b.track(n))
 		if alone {
 			q.seal()

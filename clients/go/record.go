@@ -17,8 +17,9 @@ type Record struct {
 	// Topic is the topic's name. In a send, empty means the producer's Topic.
 	Topic string
 	// Key decides the partition, and so the order. Nil means no key. An empty key is hashed like any other.
+	// A compacted topic needs a key.
 	Key []byte
-	// Value is the body. Nil is absent, which differs from empty.
+	// Value is the body. Nil is absent, which differs from empty. In a compacted topic, it deletes the key.
 	Value []byte
 	// Headers keep their order and may repeat. There are at most 1,024.
 	Headers []Header
@@ -109,7 +110,8 @@ type TopicPartition struct {
 	Partition int32
 }
 
-// A Gap is a range of offsets that retention or a repair removed before they were read.
+// A Gap is a range of offsets that retention, a trim or a repair removed before they were read. The holes that
+// compaction and erasure leave are not gaps.
 type Gap struct {
 	Topic       string
 	Partition   int32

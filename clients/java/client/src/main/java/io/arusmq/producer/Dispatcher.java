@@ -326,6 +326,8 @@ final class Dispatcher {
       unroutable(queue, oldest);
     } else if (oldest.inDoubt) {
       abandon(queue, failure);
+    } else if (reason == Reason.BATCH_MALFORMED && oldest.hasKeyless) {
+      dropKeyless(queue, oldest);
     } else if ((reason == Reason.UNKNOWN_PRODUCER || reason == Reason.SEQUENCE_GAP)
         && canStartOver(oldest)) {
       queue.renumber(); // The broker has forgotten the producer.
@@ -333,6 +335,20 @@ final class Dispatcher {
       finishOldest(queue);
       queue.renumber();
     }
+  }
+
+  /**
+   * Handles a queue whose oldest batch was refused because its topic has become compacted. If the
+   * batch has records with keys too, repartitioning separates them from the others.
+   */
+  private void dropKeyless(PartitionQueue queue, ProducerBatch oldest) {
+    if (oldest.hasKeyed) {
+      topics.changed(queue.topic);
+    } else {
+      oldest.failure = queue.topic.keylessRefusal();
+      finishOldest(queue);
+    }
+    queue.renumber();
   }
 
   /** Sends a queue's oldest batch again without the records that match no binding. */

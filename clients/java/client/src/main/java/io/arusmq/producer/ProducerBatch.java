@@ -45,6 +45,8 @@ final class ProducerBatch {
   byte[] bytes;
 
   int size;
+  boolean hasKeyed; // a record with a key was added
+  boolean hasKeyless; // a record with none was added
 
   long sequence;
   boolean numbered; // sequence is taken
@@ -88,6 +90,8 @@ final class ProducerBatch {
       bytes = Arrays.copyOf(bytes, Math.max(end, Math.min(2 * bytes.length, FULL_BYTES)));
     }
     size = record.writeTo(bytes, size);
+    hasKeyed |= record.key != null;
+    hasKeyless |= record.key == null;
     if (pin) {
       pinned.set(futures.size());
     }

@@ -26,6 +26,7 @@ final class TopicState {
   final List<PartitionQueue> queues = new ArrayList<>(); // at least count
   int count; // the partition count that keys are hashed with
   int maxRecordBytes;
+  boolean compacted; // it refuses records with no key
   int keyless; // the partition that takes records with no key
   boolean canClose; // its cluster has CloseProducers
 
@@ -44,6 +45,7 @@ final class TopicState {
   /** Takes the settings that can change without moving any record. */
   void update(TopicConfig config) {
     maxRecordBytes = config.getMaxRecordBytes();
+    compacted = config.getCompact();
     while (queues.size() < config.getPartitions()) {
       queues.add(new PartitionQueue(this, queues.size()));
     }
@@ -76,6 +78,13 @@ final class TopicState {
           "the topic \"%s\" has no partition %d; use 0 to %d"
               .formatted(name, partition, queues.size() - 1));
     }
-    return null;
+    return compacted && record.key == null ? keylessRefusal() : null;
+  }
+
+  ArusException keylessRefusal() {
+    return new ArusException(
+        Reason.INVALID_REQUEST,
+        "the record has no key, which the topic \"%s\" needs because it is compacted"
+            .formatted(name));
   }
 }

@@ -228,7 +228,10 @@ final class Topics implements Dispatcher.TopicEvents {
       // A record over a lowered limit gets a batch of its own, so that only it is refused, and in
       // order.
       boolean alone = record.size > topic.maxRecordBytes;
-      if (alone || !queue.fits(record.encodedSize())) {
+      // If the topic has become compacted, the records with no key are batched apart likewise.
+      boolean apart =
+          topic.compacted && queue.open != null && queue.open.hasKeyless != (record.key == null);
+      if (alone || apart || !queue.fits(record.encodedSize())) {
         dispatcher.openBatch(queue, number, old.deadline, record.encodedSize());
       }
       dispatcher.append(queue, record, pinned, old.futures.get(i));
