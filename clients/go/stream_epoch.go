@@ -44,7 +44,7 @@ func (e *epoch) enqueue(d *delivery) {
 	e.partition.wake.raise()
 }
 
-// skipTo moves e past records that the group's filters did not match, in order with its deliveries.
+// skipTo moves e past records that were filtered out, compacted or erased, in order with its deliveries.
 func (e *epoch) skipTo(to int64) {
 	if e.stopped || to <= e.received {
 		return

@@ -6,9 +6,9 @@ import org.jspecify.annotations.Nullable;
 
 /**
  * A part of an epoch that has been received and not yet handed on: batches as they were stored, a
- * gap, or a position past records that a filter did not match. Batches are decoded only when they
- * are needed, so that the flow-control windows bound the memory. One thread at a time reads the
- * records, outside the session's lock.
+ * gap, or a position past records that were filtered out, compacted or erased. Batches are decoded
+ * only when they are needed, so that the flow-control windows bound the memory. One thread at a
+ * time reads the records, outside the session's lock.
  */
 final class Delivery {
   final Epoch epoch;

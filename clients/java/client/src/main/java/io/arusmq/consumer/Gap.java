@@ -1,7 +1,8 @@
 package io.arusmq.consumer;
 
 /**
- * Offsets whose records were removed, by retention or a repair, before they were read.
+ * Offsets whose records were removed, by retention, a trim or a repair, before they were read. The
+ * holes that compaction and erasure leave are not gaps.
  *
  * @param topic the topic's name
  * @param partition the partition's number

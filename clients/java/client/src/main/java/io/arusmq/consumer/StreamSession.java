@@ -168,7 +168,7 @@ final class StreamSession extends Session {
     wake(e.partition);
   }
 
-  /** Moves an epoch past records that its filters did not match, in order with its deliveries. */
+  /** Moves an epoch past offsets that have no record for it, in order with its deliveries. */
   private void pass(Link from, Cursor position) {
     Epoch e = epochs.get(position.getEpoch());
     if (e != null && !e.stopped && position.getOffset() > e.received) {
