@@ -95,8 +95,8 @@ func NewClient(cfg Config) (*Client, error) {
 	return c, nil
 }
 
-// Close drops the client's connections, and stops its producers, consumers and readers at once. Close each of them
-// first, so that it can finish its work.
+// Close drops the client's connections, and stops its producers, consumers, readers and tables at once. Close each of
+// them first, so that it can finish its work.
 func (c *Client) Close() error {
 	c.cancel(ErrClosed.errorf("the client is closed"))
 	return nil

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"iter"
+	"maps"
 	"slices"
 	"sync"
 
@@ -34,6 +35,13 @@ type ReaderConfig struct {
 	// OnGap is told, from Next or Buffered, of records that were removed before they were
 	// read. The default logs.
 	OnGap func(Gap)
+
+	// The rest is for a Table.
+
+	// topicIDs are the ids that the topics must have.
+	topicIDs map[string]string
+	// onSkip is told, in order with the records, that a partition has no more records before an offset.
+	onSkip func(partition int32, to int64)
 }
 
 func (cfg *ReaderConfig) check() error {
@@ -72,6 +80,7 @@ type Reader struct {
 	// Used only by the caller's goroutine.
 	current pending
 	records []Record // decoded from current
+	idle    bool     // nextOrSkip last found the queue empty
 	err     error    // once set, Next returns it from then on
 
 	// Used only by run.
@@ -83,13 +92,20 @@ type Reader struct {
 // A pending is a queued delivery. Its records from the offset end onwards are dropped, for StopAtEnd.
 type pending struct {
 	*delivery
-	end int64
+	partition int32
+	end       int64
 }
 
 // NewReader opens a reader. ctx bounds only the opening.
 func (c *Client) NewReader(ctx context.Context, cfg ReaderConfig) (*Reader, error) {
+	r, _, err := c.openReader(ctx, cfg)
+	return r, err
+}
+
+// openReader is NewReader, and also returns the partitions that the reader begins with.
+func (c *Client) openReader(ctx context.Context, cfg ReaderConfig) (*Reader, []*arusv1.Assignment, error) {
 	if err := cfg.check(); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	cfg.Topics, cfg.Partitions = slices.Clone(cfg.Topics), slices.Clone(cfg.Partitions)
 	cfg.BufferBytes = cmp.Or(cfg.BufferBytes, defaultReaderBuffer)
@@ -105,29 +121,30 @@ func (c *Client) NewReader(ctx context.Context, cfg ReaderConfig) (*Reader, erro
 		topicIDs: map[string]string{},
 		cursors:  map[TopicPartition]*cursor{},
 	}
+	maps.Copy(r.topicIDs, cfg.topicIDs)
 	for _, f := range cfg.Filters {
 		r.filters = append(r.filters, f.Proto())
 	}
 	s, err := c.openSession(ctx, defaultCallWait, r.openMessage(cfg.From))
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	if cfg.StopAtEnd {
 		if err := r.fixEnds(s.assigned); err != nil {
 			s.close()
-			return nil, err
+			return nil, nil, err
 		}
 	}
 	r.ctx, r.cancel = context.WithCancelCause(c.ctx)
 	go r.run(s)
-	return r, nil
+	return r, s.assigned, nil
 }
 
 // fixEnds records each partition's current end offset as the place where the reader stops, for StopAtEnd.
 func (r *Reader) fixEnds(assigned []*arusv1.Assignment) error {
 	for _, a := range assigned {
 		if a.EndOffset == nil {
-			return ErrUnavailable.errorf("partition %d of topic %q cannot be read just now; `arus topic describe` says why", a.GetPartition(), a.GetTopic())
+			return endUnknown(a)
 		}
 		end := a.GetEndOffset()
 		r.cursors[partitionOf(a)] = &cursor{TopicPartition: partitionOf(a), next: a.GetOffset(), end: end}
@@ -136,6 +153,10 @@ func (r *Reader) fixEnds(assigned []*arusv1.Assignment) error {
 		}
 	}
 	return nil
+}
+
+func endUnknown(a *arusv1.Assignment) *Error {
+	return ErrUnavailable.errorf("partition %d of topic %q cannot be read just now; `arus topic describe` says why", a.GetPartition(), a.GetTopic())
 }
 
 // Next waits for the next record. With StopAtEnd, it returns io.EOF after the
@@ -160,6 +181,23 @@ func (r *Reader) Next(ctx context.Context) (*Record, error) {
 	record := &r.records[0]
 	r.records = r.records[1:]
 	return record, nil
+}
+
+// nextOrSkip is Next for a caller that also waits for gaps and skips. It waits for only one arrival, and returns no
+// record if that had none.
+func (r *Reader) nextOrSkip(ctx context.Context) (*Record, error) {
+	if r.idle {
+		select {
+		case <-r.arrived:
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
+	r.idle = !r.Buffered()
+	if r.idle {
+		return nil, r.err
+	}
+	return r.Next(ctx)
 }
 
 // All yields what Next returns. It ends after an error, and yields no io.EOF.
@@ -213,10 +251,15 @@ func (r *Reader) takeNext() bool {
 	}
 	r.mu.Unlock()
 
-	if r.current.delivery != nil && r.current.gap != nil {
-		r.cfg.OnGap(*r.current.gap)
+	switch d := r.current; {
+	case d.delivery == nil:
+		return false
+	case d.gap != nil:
+		r.cfg.OnGap(*d.gap)
+	case d.isSkip():
+		r.cfg.onSkip(d.partition, d.to)
 	}
-	return r.current.delivery != nil
+	return true
 }
 
 // Close ends the reader. Next then returns any records that are already decoded, and after them ErrClosed.

@@ -136,7 +136,7 @@ func (r *Reader) apply(s *session, epochs map[uint64]*cursor, event *arusv1.Even
 	case *arusv1.Event_Heartbeat:
 		for _, position := range kind.Heartbeat.GetPositions() {
 			if c := wanted(position.GetEpoch()); c != nil {
-				r.advance(s, c, position.GetOffset())
+				r.skip(s, c, position.GetOffset())
 			}
 		}
 	case *arusv1.Event_Unassigned:
@@ -161,10 +161,19 @@ func (r *Reader) apply(s *session, epochs map[uint64]*cursor, event *arusv1.Even
 
 func (r *Reader) enqueue(s *session, c *cursor, d *delivery) {
 	r.mu.Lock()
-	r.queue = append(r.queue, pending{d, c.end})
+	r.queue = append(r.queue, pending{d, c.Partition, c.end})
 	r.mu.Unlock()
 	r.arrived.raise()
 	r.advance(s, c, d.to)
+}
+
+// skip moves a cursor past offsets that have no record for the reader.
+func (r *Reader) skip(s *session, c *cursor, to int64) {
+	if r.cfg.onSkip == nil {
+		r.advance(s, c, to)
+		return
+	}
+	r.enqueue(s, c, &delivery{from: c.next, to: to})
 }
 
 // advance records that a partition has been received up to an offset, and pauses it if that is its end.

@@ -146,6 +146,34 @@ func ExampleReader() {
 	// 2 shipped
 }
 
+func ExampleTable() {
+	ctx := context.Background()
+	client, stop := connectToBroker()
+	defer stop()
+
+	must(client.Admin().CreateTopic(ctx, "prices", &arusv1.TopicConfig{Compact: new(true)}))
+	producer := must(client.NewProducer(ctx, arus.ProducerConfig{Topic: "prices"}))
+	defer producer.Close(ctx)
+	must(producer.SendSync(ctx, &arus.Record{Key: []byte("tea"), Value: []byte("3")}))
+	must(producer.SendSync(ctx, &arus.Record{Key: []byte("coffee"), Value: []byte("5")}))
+	must(producer.SendSync(ctx, &arus.Record{Key: []byte("tea"), Value: []byte("4")}))
+	must(producer.SendSync(ctx, &arus.Record{Key: []byte("coffee")})) // No value, so it deletes the key.
+
+	prices, err := client.NewTable(ctx, arus.TableConfig{Topic: "prices"})
+	if err != nil {
+		log.Panic(err)
+	}
+	defer prices.Close()
+	if err := prices.AwaitCaughtUp(ctx); err != nil {
+		log.Panic(err)
+	}
+	for item, price := range prices.Snapshot() {
+		fmt.Printf("%s costs %s\n", item, price)
+	}
+	// Output:
+	// tea costs 4
+}
+
 func ExampleAdmin() {
 	ctx := context.Background()
 	client, stop := connectToBroker()

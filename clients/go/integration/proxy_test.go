@@ -16,6 +16,8 @@ type proxy struct {
 	dialled  atomic.Int64 // counts the connections that it has had
 	open     atomic.Int64 // those that it still has
 	carried  atomic.Int64 // bytes, to the broker
+	returned atomic.Int64 // bytes, from the broker
+	quota    atomic.Int64 // if not 0, what the broker says is lost once returned is over this
 
 	mu     sync.Mutex
 	target string
@@ -78,13 +80,21 @@ func (p *proxy) carry(pipe *pipe) {
 	defer back.Wait()
 	back.Go(func() {
 		defer pipe.close()
-		_, _ = io.Copy(valve{pipe.client, func(int) bool { return !pipe.muted.Load() && !p.frozen.Load() }}, pipe.broker)
+		_, _ = io.Copy(valve{pipe.client, func(n int) bool {
+			p.returned.Add(int64(n))
+			return !pipe.muted.Load() && !p.frozen.Load() && !p.overQuota()
+		}}, pipe.broker)
 	})
 	defer pipe.close()
 	_, _ = io.Copy(valve{pipe.broker, func(n int) bool {
 		p.carried.Add(int64(n))
 		return !p.frozen.Load()
 	}}, pipe.client)
+}
+
+func (p *proxy) overQuota() bool {
+	quota := p.quota.Load()
+	return quota != 0 && p.returned.Load() > quota
 }
 
 // setTarget sends new connections to another broker.

@@ -52,7 +52,7 @@ func TestTheGuidesOpeningStoresAndHandlesARecord(t *testing.T) {
 }
 
 // The functions below are only compiled.
-var _ = []any{producing, consuming, queueGroup, bindings, reading, withTLS, errorKinds, oneBroker, configuredBroker, threeBrokers}
+var _ = []any{producing, consuming, queueGroup, bindings, reading, priceTable, withTLS, errorKinds, oneBroker, configuredBroker, threeBrokers}
 
 func producing(ctx context.Context, t *testing.T, client *arus.Client, key, value []byte) {
 	producer, err := client.NewProducer(ctx, arus.ProducerConfig{Topic: "orders"})
@@ -104,6 +104,16 @@ func reading(ctx context.Context, t *testing.T, client *arus.Client) {
 		// ...
 		t.Log(record, err)
 	}
+}
+
+func priceTable(ctx context.Context, t *testing.T, client *arus.Client) {
+	prices, err := client.NewTable(ctx, arus.TableConfig{Topic: "prices"})
+	check(t, err)
+	defer prices.Close()
+	err = prices.AwaitCaughtUp(ctx)
+	check(t, err)
+	price, ok := prices.Get("tea")
+	t.Log(price, ok)
 }
 
 func withTLS(authorities *x509.CertPool) (*arus.Client, error) {

@@ -14,7 +14,7 @@ public enum Reason {
   INVALID_REQUEST,
   /** A name breaks the naming rules, or is reserved. */
   INVALID_NAME,
-  /** The request would exceed one of the broker's stated limits. */
+  /** The request would exceed one of the broker's stated limits, or a table its own. */
   LIMIT_EXCEEDED,
   /** Free space is below the broker's reserve. */
   DISK_FULL,

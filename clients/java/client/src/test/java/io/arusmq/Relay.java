@@ -20,6 +20,9 @@ public final class Relay implements AutoCloseable {
 
   public final AtomicLong connections = new AtomicLong();
 
+  private final AtomicLong returned = new AtomicLong(); // the bytes that the broker has sent
+  private volatile long quota = Long.MAX_VALUE;
+
   private final int port;
   private final List<Socket> upstream = new CopyOnWriteArrayList<>();
   private final Set<Socket> muted = ConcurrentHashMap.newKeySet();
@@ -42,6 +45,15 @@ public final class Relay implements AutoCloseable {
   /** Drops all that the broker says on the connections that exist now. */
   public void mute() {
     muted.addAll(upstream);
+  }
+
+  /** Drops all that the broker says once it has sent this many bytes, until the relay closes. */
+  public void setQuota(long bytes) {
+    quota = bytes;
+  }
+
+  public boolean overQuota() {
+    return returned.get() > quota;
   }
 
   /** Ends the connections, and leads new ones to this broker. It opens a relay that is closed. */
@@ -96,7 +108,7 @@ public final class Relay implements AutoCloseable {
       muted.add(broker);
     }
     daemon(() -> copy(client, broker, sent)).start();
-    daemon(() -> copy(broker, client, new AtomicLong())).start();
+    daemon(() -> copy(broker, client, returned)).start();
   }
 
   private void copy(Socket from, Socket to, AtomicLong count) {
@@ -104,7 +116,7 @@ public final class Relay implements AutoCloseable {
     try (from;
         to) {
       for (int n; (n = from.getInputStream().read(chunk)) >= 0; ) {
-        if (!muted.contains(from)) {
+        if (!muted.contains(from) && !overQuota()) {
           count.addAndGet(n);
           to.getOutputStream().write(chunk, 0, n);
         }
@@ -127,5 +139,6 @@ public final class Relay implements AutoCloseable {
       socket.close();
     }
     upstream.clear();
+    quota = Long.MAX_VALUE;
   }
 }

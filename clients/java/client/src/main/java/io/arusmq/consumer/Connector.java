@@ -9,6 +9,7 @@ import io.arusmq.Reason;
 import io.arusmq.internal.Backoff;
 import io.arusmq.internal.Brokers;
 import io.arusmq.internal.Errors;
+import io.arusmq.v1.Assigned;
 import io.arusmq.v1.Open;
 import io.arusmq.v1.Opened;
 import io.grpc.Deadline;
@@ -48,6 +49,11 @@ final class Connector {
   /** Returns the broker's Opened event, which says what kind of session this must be. */
   Opened opened() {
     return first.opened();
+  }
+
+  /** Returns the partitions that the first stream began with. */
+  Assigned assigned() {
+    return first.assigned();
   }
 
   /** Gives the session its first stream, and starts a thread, whose last act is to run onEnd. */

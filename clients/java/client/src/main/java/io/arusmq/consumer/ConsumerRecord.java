@@ -134,6 +134,11 @@ public final class ConsumerRecord<K, V> {
     return cursor;
   }
 
+  /** Returns a copy that is smaller to keep: it has no headers, route or producer's time. */
+  ConsumerRecord<K, V> withOnlyKeyAndValue() {
+    return new ConsumerRecord<>(origin, cursor, key, value, List.of(), "", null);
+  }
+
   <A, B> ConsumerRecord<A, B> with(@Nullable A newKey, @Nullable B newValue) {
     return new ConsumerRecord<>(origin, cursor, newKey, newValue, headers, route, producerTime);
   }

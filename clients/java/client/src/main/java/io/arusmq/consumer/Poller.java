@@ -11,7 +11,7 @@ import java.util.List;
 import java.util.concurrent.atomic.AtomicBoolean;
 import org.jspecify.annotations.Nullable;
 
-/** Takes a session's steps on the thread that polls, for a consumer or a reader. */
+/** Takes a session's steps on the thread that polls, for a consumer, a reader or a table. */
 final class Poller<K, V> {
   static final int DEFAULT_MAX_RECORDS = 500;
 
@@ -65,6 +65,15 @@ final class Poller<K, V> {
       gather();
     } while (records.isEmpty() && session.await(() -> woken.get() || hasWork(), deadline));
     return new ConsumerRecords<>(records);
+  }
+
+  /**
+   * Waits until there is something to do, and polls. Unlike a poll with a timeout, it also returns
+   * when a partition has only moved past offsets that have no record.
+   */
+  ConsumerRecords<K, V> pollOnce() {
+    session.await(this::hasWork, Session.after(Duration.ofSeconds(Long.MAX_VALUE)));
+    return poll(Duration.ZERO, new AtomicBoolean());
   }
 
   /**

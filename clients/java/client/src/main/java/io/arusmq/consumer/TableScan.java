@@ -1,0 +1,217 @@
+package io.arusmq.consumer;
+
+import io.arusmq.ArusException;
+import io.arusmq.Deserializer;
+import io.arusmq.Position;
+import io.arusmq.Reason;
+import io.arusmq.internal.Brokers;
+import io.arusmq.v1.AdminServiceGrpc;
+import io.arusmq.v1.Assignment;
+import io.arusmq.v1.DescribeTopicRequest;
+import io.arusmq.v1.DescribeTopicResponse;
+import io.arusmq.v1.Open;
+import io.arusmq.v1.PartitionStatus;
+import io.arusmq.v1.Read;
+import io.arusmq.v1.Topic;
+import java.time.Duration;
+import java.util.HashMap;
+import java.util.List;
+import java.util.Map;
+import java.util.function.Supplier;
+
+/**
+ * One reading of a table's topic, through a reader's session. It loads the records up to the ends
+ * that the partitions had when it opened, and then follows them. Its other job is to notice when it
+ * may have missed a tombstone, which would leave a deleted key in the table:
+ *
+ * <ul>
+ *   <li>Past those ends, any offset that it skips may have been a tombstone. See {@link #outdated}.
+ *   <li>Before them, holes are normal. A tombstone matters there only if it was removed during the
+ *       load, after the scan had read an older value of its key. See {@link #overtaken}.
+ * </ul>
+ *
+ * <p>Only the table's thread uses it, but any may close it.
+ */
+final class TableScan implements AutoCloseable {
+  private static final String MISSED =
+      "records were removed before it read them, or partitions were added";
+
+  /** Means that the scan cannot go on, and that a new one should take its place. */
+  static final class Interruption extends Exception {
+    private static final long serialVersionUID = 1;
+
+    Interruption(String why) {
+      super(why);
+    }
+  }
+
+  /** How far a partition has been read, and its end when the scan opened. */
+  private static final class Cursor {
+    long next;
+    final long end;
+
+    Cursor(long next, long end) {
+      this.next = next;
+      this.end = end;
+    }
+  }
+
+  private final Brokers brokers;
+  private final long beganNanos = System.nanoTime();
+  private final DescribeTopicResponse before; // the topic just before the session opened
+  private final StreamSession session = new StreamSession(/* member= */ false);
+  private final Poller<byte[], byte[]> poller;
+  private final Map<Integer, Cursor> cursors = new HashMap<>(); // the partitions it opened with
+  private boolean sawGap;
+
+  /**
+   * Is set when the scan skips an offset past the ends. It is also set by a new partition: keys
+   * have then moved, and only a load puts a key's records from several partitions in order.
+   */
+  private boolean outdated;
+
+  private TableScan(Brokers brokers, Topic topic) {
+    this.brokers = brokers;
+    before = describe(brokers, topic.getName());
+    var bytes = new Deserializers<>(Deserializer.bytes(), Deserializer.bytes());
+    var callbacks = new Callbacks(Callbacks.IGNORE_REBALANCES, this::noteGap);
+    poller = new Poller<>(session, bytes, callbacks, Poller.DEFAULT_MAX_RECORDS, null);
+  }
+
+  /** Begins a scan of the topic that has this name and this id. */
+  static TableScan open(Brokers brokers, Topic topic) throws Interruption {
+    TableScan scan = call(() -> new TableScan(brokers, topic));
+    Read.Builder read = Read.newBuilder();
+    read.addSourcesBuilder()
+        .setTopic(topic.getName())
+        .setTopicId(topic.getId())
+        .setStart(Position.earliest().toProto());
+    Connector connector = call(() -> new Connector(brokers, Open.newBuilder().setRead(read)));
+    connector.start(scan.session, /* daemon= */ true, () -> {});
+    for (Assignment a : connector.assigned().getAssignmentsList()) {
+      if (!a.hasEndOffset()) {
+        scan.close();
+        throw new Interruption("partition " + a.getPartition() + " cannot be read just now");
+      }
+      scan.cursors.put(a.getPartition(), new Cursor(a.getOffset(), a.getEndOffset()));
+    }
+    return scan;
+  }
+
+  static DescribeTopicResponse describe(Brokers brokers, String topic) {
+    var request = DescribeTopicRequest.newBuilder().setName(topic).build();
+    return brokers.query(AdminServiceGrpc.getDescribeTopicMethod(), request);
+  }
+
+  /** Makes a call to a broker. A failure that may pass becomes an Interruption. */
+  private static <T> T call(Supplier<T> call) throws Interruption {
+    try {
+      return call.get();
+    } catch (ArusException e) {
+      if (e.retryable() || e.reason() == Reason.INTERNAL) {
+        throw new Interruption(e.getMessage());
+      }
+      throw e;
+    }
+  }
+
+  int partitionCount() {
+    return cursors.size();
+  }
+
+  /** Hands on records until every partition has reached its end. */
+  void readToEnds(java.util.function.Consumer<ConsumerRecord<byte[], byte[]>> take)
+      throws Interruption {
+    while (cursors.values().stream().anyMatch(cursor -> cursor.next < cursor.end)) {
+      poll(take);
+    }
+    if (overtaken()) {
+      throw new Interruption(MISSED);
+    }
+  }
+
+  /** Hands on records until the scan is outdated. It never returns normally. */
+  void follow(java.util.function.Consumer<ConsumerRecord<byte[], byte[]>> take)
+      throws Interruption {
+    while (!outdated) {
+      poll(
+          record -> {
+            if (!outdated) { // Otherwise the reload will read it, in order with what was missed.
+              take.accept(record);
+            }
+          });
+    }
+    throw new Interruption(MISSED);
+  }
+
+  /** Waits for records, a gap or a position, and acts on what has come. */
+  private void poll(java.util.function.Consumer<ConsumerRecord<byte[], byte[]>> take) {
+    for (var record : poller.pollOnce()) {
+      skipTo(record.partition(), record.offset());
+      advance(record.partition(), record.offset() + 1);
+      if (record.key() != null) { // One with no key was stored before the topic was compacted.
+        take.accept(record);
+      }
+    }
+    synchronized (session) {
+      for (Partition p : session.partitions.values()) {
+        if (p.epoch != null && p.epoch.returned > 0) {
+          skipTo(p.name.partition(), p.epoch.returned);
+        }
+      }
+    }
+  }
+
+  private void noteGap(Gap gap) {
+    sawGap = true;
+    Session.logGap(gap);
+  }
+
+  /** Notes that a partition has no more records before an offset. */
+  private void skipTo(int partition, long offset) {
+    Cursor cursor = cursors.get(partition);
+    outdated |= cursor == null || offset > Math.max(cursor.next, cursor.end);
+    advance(partition, offset);
+  }
+
+  private void advance(int partition, long offset) {
+    Cursor cursor = cursors.get(partition);
+    if (cursor != null) {
+      cursor.next = Math.max(cursor.next, offset);
+    }
+  }
+
+  /**
+   * Returns whether the load may have read a key's value and then missed its tombstone. That takes
+   * one of two things during the load: retention or a trim passed the reader, or the topic was
+   * compacted and the tombstone retention ran out. A gap alone does not show the first, because a
+   * repair leaves a gap that every load meets.
+   */
+  private boolean overtaken() throws Interruption {
+    Topic topic = before.getTopic();
+    Duration retention = Commands.duration(topic.getConfig().getTombstoneRetention());
+    boolean slow = Duration.ofNanos(System.nanoTime() - beganNanos).compareTo(retention) >= 0;
+    if (!slow && !sawGap) {
+      return false;
+    }
+    List<PartitionStatus> after =
+        call(() -> describe(brokers, topic.getName())).getPartitionsList();
+    if (after.size() != before.getPartitionsCount()) {
+      return true;
+    }
+    for (PartitionStatus now : after) {
+      PartitionStatus was = before.getPartitions(now.getPartition());
+      boolean trimmed = sawGap && now.getStartOffset() != was.getStartOffset();
+      boolean compacted = slow && now.getCompactedOffset() != was.getCompactedOffset();
+      if (trimmed || compacted || now.hasError()) {
+        return true;
+      }
+    }
+    return false;
+  }
+
+  @Override
+  public void close() {
+    session.end(null);
+  }
+}
