@@ -1,5 +1,5 @@
 // The console's only imports from the web client, and so its only access to the broker.
-import { equals } from "@bufbuild/protobuf";
+import { equals, toBinary } from "@bufbuild/protobuf";
 import { checkBatches } from "../../clients/web/src/batch.js";
 import { Connection } from "../../clients/web/src/connection.js";
 import { Credentials, exposesTokens } from "../../clients/web/src/credentials.js";
@@ -51,6 +51,8 @@ export class Api extends Client {
 }
 
 export const sameRecord = (a: Record, b: Record): boolean => equals(RecordSchema, a, b);
+
+export const encodedSize = (record: Record): number => toBinary(RecordSchema, record).length;
 
 export function hasReason(error: unknown, ...reasons: Reason[]): boolean {
   return error instanceof ArusError && reasons.includes(error.reason);

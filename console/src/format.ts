@@ -30,6 +30,13 @@ export function bytes(size: number | bigint): string {
   return `${n.toFixed(unit > 0 && n < 100 ? 1 : 0)} ${BYTE_UNITS[unit]}`;
 }
 
+/** Gives a share in whole percent. Only none of it is 0%, and only all of it is 100%. */
+export function percent(part: bigint, all: bigint): string {
+  if (part <= 0n) return "0%";
+  if (part >= all) return "100%";
+  return `${Math.min(99, Math.max(1, Math.round((100 * Number(part)) / Number(all))))}%`;
+}
+
 /** Converts a protobuf Duration or Timestamp. */
 export function millis(time: Seconds | undefined): number {
   return time ? Number(time.seconds) * 1000 + time.nanos / 1e6 : 0;

@@ -4,7 +4,7 @@ import { test } from "node:test";
 import { bundle } from "../../clients/web/test/browser.js";
 
 const source = await bundle(join(import.meta.dirname, "../src/format.ts"));
-const { age, duration, exactBytes, parseBytes, parseDuration } = await import(`data:text/javascript,${encodeURIComponent(source)}`);
+const { age, duration, exactBytes, parseBytes, parseDuration, percent } = await import(`data:text/javascript,${encodeURIComponent(source)}`);
 
 const MINUTE = 60_000;
 const HOUR = 60 * MINUTE;
@@ -15,6 +15,11 @@ test("a duration is shown exactly, and reads back the same", () => {
     assert.equal(duration(ms), text);
     assert.equal(parseDuration(text), ms);
   }
+});
+
+test("a share is 0% or 100% only if it is exactly that", () => {
+  assert.deepEqual([0n, 1n, 335n, 999n, 1000n].map((part) => percent(part, 1000n)), ["0%", "1%", "34%", "99%", "100%"]);
+  assert.equal(percent(0n, 0n), "0%");
 });
 
 test("an age is never rounded up", () => {

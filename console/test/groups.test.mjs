@@ -1,4 +1,5 @@
 import assert from "node:assert/strict";
+import { asKafkaGroup } from "../../clients/web/test/kafka-group.js";
 import { PHONE, scene } from "./stage.mjs";
 import { assertNoMarkup, fill, markup, numbered, press, see, seeStat, type } from "./steps.mjs";
 
@@ -164,4 +165,18 @@ scene("each member's lag is shown, and on a phone a partition's owner", PHONE, a
   const overflows = await page.locator(".table").evaluateAll((tables) => tables.map((table) => table.scrollWidth - table.clientWidth));
   assert.deepEqual(overflows, [0, 0], "the lag is off the screen");
   await Promise.all(stops.map((stop) => stop()));
+});
+
+scene("a group of Kafka's clients is said to get no retries or dead letters", {}, async ({ page, client, open }) => {
+  await client.admin.createTopic({ name: "orders" });
+  await client.admin.createGroup({ name: "billing", bindings: [{ topic: "orders" }], config: { maxAttempts: 3 } });
+  await open("/groups/billing/settings");
+  await see(page, "after 3 attempts");
+  await page.route("**/DescribeGroup", async (route) => {
+    const response = await route.fetch();
+    await route.fulfill({ response, body: asKafkaGroup(await response.body()) });
+  });
+  await see(page, "Kafka's clients get no retries or dead letters");
+  await see(page, "3. It does not apply to Kafka's clients.");
+  await page.unrouteAll({ behavior: "wait" });
 });

@@ -211,9 +211,9 @@ scene("a search goes through 200,000 records by itself, shows its progress, and 
   let calls = 0;
   await page.route("**/Fetch", (route) => (++calls <= 8 ? route.continue() : undefined));
   await open("/topics/big?key=k17");
-  await see(page, "Searched 8,000 of 200,000 records…");
+  await see(page, "Searched 8,000 of 200,000 offsets…");
   await press(page, "Stop");
-  await see(page, "Stopped, with 192,000 records still to search.");
+  await see(page, "Stopped, with 192,000 offsets still to search.");
   await see(page, "Nothing found so far");
   await letListRefresh(page, 1);
   assert.equal(calls, 8 + 3);

@@ -133,7 +133,7 @@ scene("each control says which grant it needs, and what is deleted leaves the sc
     await see(page, `This needs the ${grant}, which token:viewer does not have.`);
     assert.equal(await page.getByRole("dialog").count(), 0);
   };
-  await client.admin.createTopic({ name: "orders" });
+  await client.admin.createTopic({ name: "orders", config: { compact: true } });
   await client.admin.createGroup({ name: "billing", bindings: [{ topic: "orders" }] });
   await open("/topics");
   await signIn(page, tokenOf("viewer"));
@@ -148,7 +148,7 @@ scene("each control says which grant it needs, and what is deleted leaves the sc
 
   await open("/topics/orders/settings");
   await refusesWith("Publish", "produce grant on topic orders");
-  for (const label of ["Change settings", "Delete topic"]) await refusesWith(label, "admin grant on topic orders");
+  for (const label of ["Change settings", "Delete topic", "Erase a key…", "Compact now"]) await refusesWith(label, "admin grant on topic orders");
   await client.admin.deleteTopic({ name: "orders" });
   await page.getByText("There is no topic").waitFor();
   assert.equal(await page.locator("main :is(.stats, .card)").count(), 0);

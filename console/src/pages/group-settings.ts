@@ -46,10 +46,11 @@ const BINDING_COLUMNS: Column<wire.Binding>[] = [
 function settings(group: wire.Group): Child {
   const { maxAttempts = 0, backoff, keyOrder, retains } = group.config ?? {};
   const createdByMember = group.createdByMember && dim(". Its first member created it, so until-acked topics remove nothing for it alone.");
+  const notForKafka = () => group.kafkaProtocol !== "" && dim(". It does not apply to Kafka's clients.");
   return facts(
     ["Mode", isQueue(group) ? "Queue" : "Stream"],
-    ["Attempts", maxAttempts > 0 ? count(maxAttempts) : "No limit"],
-    ["Backoff", duration(millis(backoff))],
+    ["Attempts", [maxAttempts > 0 ? count(maxAttempts) : "No limit", notForKafka()]],
+    ["Backoff", [duration(millis(backoff)), notForKafka()]],
     isQueue(group) && ["Key order", keyOrder ? "Yes" : "No"],
     ["Retains", [retains ? "Yes" : "No", createdByMember]],
   );

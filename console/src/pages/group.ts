@@ -84,15 +84,20 @@ function lagNote(summary: wire.GroupSummary): Child {
   return isCaughtUp(summary) ? h("span", { class: "unless-stale" }, "caught up") : "records to process";
 }
 
+function deadLettersNote(group: wire.Group | undefined): string {
+  if (group?.kafkaProtocol) return "Kafka's clients get no retries or dead letters";
+  const attempts = group?.config?.maxAttempts;
+  return attempts ? `after ${plural(attempts, "attempt")}` : "no limit on attempts";
+}
+
 function totals(summary: wire.GroupSummary): Child {
   const { group, members, deadLetters, unreadablePartitions } = summary;
-  const attempts = group?.config?.maxAttempts;
   const sharing = isQueue(group) ? "sharing records, as a queue" : group?.kafkaProtocol ? `using Kafka's ${group.kafkaProtocol} protocol` : "sharing partitions, as a stream";
   return stats(
     stat("Lag", lagText(summary), lagNote(summary), unreadablePartitions > 0 ? "bad" : "plain"),
     stat("Oldest", oldestText(summary), "the age of the lag"),
     stat("Members", count(members), sharing, members === 0 && !isCaughtUp(summary) ? "warn" : "plain"),
-    stat("Dead letters", count(deadLetters), attempts ? `after ${plural(attempts, "attempt")}` : "no limit on attempts", deadLetters > 0n ? "bad" : "plain"),
+    stat("Dead letters", count(deadLetters), deadLettersNote(group), deadLetters > 0n ? "bad" : "plain"),
   );
 }
 

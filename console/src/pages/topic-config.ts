@@ -1,6 +1,7 @@
 // A topic's settings in words, and what a change to them destroys.
 import { wire } from "../api.js";
 import { count, duration, exactBytes, millis, plural } from "../format.js";
+import { total } from "../ui/unknown.js";
 
 export type RetentionRule =
   | { case: "age"; value: { seconds: bigint; nanos: number } }
@@ -14,17 +15,32 @@ export interface TopicChange {
   retentionBytes?: bigint;
   segmentBytes?: bigint;
   maxRecordBytes?: number;
+  compact?: boolean;
+  tombstoneRetention?: { seconds: bigint; nanos: number };
 }
 
 /** Whether a topic belongs to a group, so that nobody else may change it or publish to it. */
 export const isInternal = (name: string) => name.startsWith("_dlq.") || name.startsWith("_retry.");
+
+/** Whether a topic is or was compacted. Some of its offsets may then have no record, so a count of offsets is only an upper bound. */
+export const mayHaveHoles = (config: wire.TopicConfig | undefined) => config?.compact !== undefined;
+
+/** Gives a count of a topic's offsets as a count of its records. */
+export function recordCount(config: wire.TopicConfig | undefined, offsets: bigint, incomplete: boolean): string {
+  return `${mayHaveHoles(config) && offsets > 0n ? "≤ " : ""}${total(offsets, incomplete)}`;
+}
+
+/** The same, as part of a sentence. */
+export function recordsInWords(config: wire.TopicConfig | undefined, offsets: bigint): string {
+  return `${mayHaveHoles(config) && offsets > 0n ? "up to " : ""}${plural(offsets, "record")}`;
+}
 
 export const PARTITIONERS: [wire.Partitioner, string][] = [
   [wire.Partitioner.MURMUR2, "murmur2"],
   [wire.Partitioner.JAVA_HASHCODE, "java-hashcode"],
 ];
 
-export function retentionText(config: wire.TopicConfig | undefined): string {
+export function retentionText(config: { retention?: { rule: wire.Retention["rule"] | RetentionRule } } | undefined): string {
   const rule = config?.retention?.rule;
   if (rule?.case === "age") return duration(millis(rule.value));
   return rule?.case === "untilAcked" ? "Until acked" : "Forever";
@@ -59,6 +75,11 @@ export function risksOf(current: wire.TopicConfig | undefined, change: TopicChan
   const newLimit = after?.case === "untilAcked" ? 0n : (change.retentionBytes ?? retentionBytes);
   if (newLimit > 0n && (oldLimit === 0n || newLimit < oldLimit)) {
     risks.push(`A partition over ${exactBytes(newLimit)} will delete its oldest records, read or not.`);
+  }
+
+  const tombstones = change.tombstoneRetention;
+  if (current?.compact && tombstones && millis(tombstones) < millis(current.tombstoneRetention)) {
+    risks.push(`Tombstones will be removed after ${duration(millis(tombstones))}. A reader that is further behind may never learn that a key was deleted.`);
   }
   return risks;
 }

@@ -1,45 +1,21 @@
 // The dialogs that create, change and delete a topic.
 import { wire } from "../api.js";
-import { bytes, duration, exactBytes, millis, parseBytes, parseDuration, plural, sum } from "../format.js";
+import { bytes, exactBytes, parseBytes, plural, sum } from "../format.js";
 import { href, type Visit } from "../page.js";
 import { ask, type Confirmation, confirmAfterReading } from "../ui/dialogs.js";
 import { type Child, h } from "../ui/dom.js";
 import { field, input, select, submitButton } from "../ui/forms.js";
-import { applyChange, changesNothing, moreSettings, readField, riskList, type Setting, setting, toDuration } from "../ui/settings.js";
-import { PARTITIONERS, type RetentionRule, risksOf, type TopicChange } from "./topic-config.js";
+import { applyChange, changesNothing, moreSettings, riskList, setting } from "../ui/settings.js";
+import { cleanupFields } from "./cleanup-fields.js";
+import { risksOfCompacting } from "./compaction.js";
+import { PARTITIONERS, recordsInWords, risksOf, type TopicChange } from "./topic-config.js";
 
 const MAX_PARTITIONS = 10_000;
 const MAX_RECORD_BYTES = 16n << 20n;
 
 /** What the form for a new topic shows. They are the broker's defaults, and are not sent. */
-const DEFAULT_AGE = "7 d";
 const DEFAULT_SEGMENT_BYTES = 1n << 30n;
 const DEFAULT_RECORD_BYTES = 1 << 20;
-
-function retentionSetting(config: wire.TopicConfig | undefined): Setting<{ rule: RetentionRule }> {
-  const rule = config?.retention?.rule;
-  const kind = select([["age", "For a time"], ["forever", "Forever"], ["untilAcked", "Until acked"]], rule?.case);
-  const age = input({ required: true, value: rule?.case === "age" ? duration(millis(rule.value)) : DEFAULT_AGE, placeholder: "7 d" });
-  const showAge = () => void (age.disabled = kind.value !== "age");
-  kind.onchange = showAge;
-  showAge();
-  const text = () => (age.disabled ? kind.value : age.value);
-  const initial = text();
-  return {
-    element: h("div", { class: "row" }, field("Keep records", kind), field("Time", age)),
-    change() {
-      if (text() === initial) return undefined;
-      if (kind.value === "forever" || kind.value === "untilAcked") return { rule: { case: kind.value, value: true } };
-      return { rule: { case: "age", value: toDuration(readField("Time", age, parseRetentionAge)) } };
-    },
-  };
-}
-
-function parseRetentionAge(text: string): number {
-  const ms = parseDuration(text);
-  if (ms < 1000) throw new Error("it must be at least 1 s");
-  return ms;
-}
 
 function parseRecordLimit(text: string): number {
   const size = parseBytes(text);
@@ -49,27 +25,20 @@ function parseRecordLimit(text: string): number {
 
 /** The fields of a topic that has this config, or of a new topic. */
 function configFields(config?: wire.TopicConfig): { common: Child; sizes: Child; change: () => TopicChange } {
-  const { partitions: count = 1, retentionBytes: limit = 0n, segmentBytes = DEFAULT_SEGMENT_BYTES, maxRecordBytes = DEFAULT_RECORD_BYTES } = config ?? {};
+  const { partitions: count = 1, segmentBytes = DEFAULT_SEGMENT_BYTES, maxRecordBytes = DEFAULT_RECORD_BYTES } = config ?? {};
   const partitions = setting("Partitions", input({ type: "number", required: true, min: count, max: MAX_PARTITIONS, value: count }), Number);
   const replicaCount = input({ type: "number", required: config !== undefined, min: 1, max: 65_535, value: config?.replicas, placeholder: "Automatic" });
   const replicas = setting("Replicas", replicaCount, Number);
-  const retention = retentionSetting(config);
-  const sizeLimit = setting(
-    "Size limit",
-    input({ value: limit > 0n && exactBytes(limit), placeholder: "None" }),
-    (text) => (text.trim() === "" ? 0n : parseBytes(text)),
-    "For each partition, such as 10 GiB. Above it the oldest records are deleted. An until-acked topic refuses new ones instead.",
-  );
+  const cleanup = cleanupFields(config);
   const segment = setting("Segment size", input({ value: exactBytes(segmentBytes) }), parseBytes, "From 4 KiB to 1 GiB.");
   const record = setting("Largest record", input({ value: exactBytes(maxRecordBytes) }), parseRecordLimit, "From 1 KiB to 16 MiB.");
   return {
-    common: [h("div", { class: "row" }, partitions.element, replicas.element), retention.element],
-    sizes: [sizeLimit.element, h("div", { class: "row" }, segment.element, record.element)],
+    common: [h("div", { class: "row" }, partitions.element, replicas.element), cleanup.retention, cleanup.compaction],
+    sizes: [cleanup.sizeLimit, h("div", { class: "row" }, segment.element, record.element)],
     change: () => ({
       partitions: partitions.change(),
       replicas: replicas.change(),
-      retention: retention.change(),
-      retentionBytes: sizeLimit.change(),
+      ...cleanup.change(),
       segmentBytes: segment.change(),
       maxRecordBytes: record.change(),
     }),
@@ -115,10 +84,21 @@ export function askToChangeTopic(visit: Visit, topic: wire.Topic, onChanged?: (t
       // Somebody may have changed the topic since the dialog opened, so the risks are judged against how it is now.
       const { topic: current } = await visit.admin.describeTopic({ name }, { signal });
       if (current?.id !== topicId) throw new Error(`topic ${name} was deleted and created again after this dialog opened, so nothing was changed`);
+      const risks = risksOf(current.config, config);
+      if (config.compact && !current.config?.compact) {
+        try {
+          const { preview } = await visit.admin.compactTopic({ name, topicId, dryRun: true }, { signal });
+          risks.unshift(...risksOfCompacting(current.config, config, preview));
+        } catch (error) {
+          // A preview changes nothing, so there is nothing to say of one that was cancelled.
+          if (signal.aborted) return undefined;
+          throw error;
+        }
+      }
       return applyChange(visit, signal, {
         title: `Change ${name}?`,
         label: "Change topic",
-        risks: risksOf(current.config, config),
+        risks,
         async act(signal) {
           const updated = await visit.admin.updateTopic({ name, topicId, config }, { signal });
           if (updated.topic) onChanged?.(updated.topic);
@@ -137,12 +117,12 @@ export function askToDeleteTopic(visit: Visit, shown: wire.Topic): void {
   });
 }
 
-function topicDeletion(visit: Visit, { name, id: topicId }: wire.Topic, partitions: wire.PartitionStatus[]): Confirmation {
+function topicDeletion(visit: Visit, { name, id: topicId, config }: wire.Topic, partitions: wire.PartitionStatus[]): Confirmation {
   const online = partitions.filter((p) => !p.error);
   const offline = partitions.length - online.length;
-  const records = sum(online, (p) => p.endOffset - p.startOffset);
+  const offsets = sum(online, (p) => p.endOffset - p.startOffset);
   const contents = [
-    online.length > 0 && `${plural(records, "record")} (${bytes(sum(online, (p) => p.bytes))}) in ${plural(online.length, "partition")}`,
+    online.length > 0 && `${recordsInWords(config, offsets)} (${bytes(sum(online, (p) => p.bytes))}) in ${plural(online.length, "partition")}`,
     offline > 0 && `an unknown number of records in ${plural(offline, "offline partition")}`,
   ];
   return {

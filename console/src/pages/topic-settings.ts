@@ -1,9 +1,11 @@
 import type { wire } from "../api.js";
-import { count, exactBytes } from "../format.js";
+import { count, duration, exactBytes, millis } from "../format.js";
 import { href, type Visit } from "../page.js";
 import { type Child, h, patch } from "../ui/dom.js";
+import { guardedButton } from "../ui/guarded.js";
 import { card, dim, mono } from "../ui/parts.js";
 import { facts } from "../ui/settings.js";
+import { askToErase } from "./erase.js";
 import { PARTITIONERS, retentionText } from "./topic-config.js";
 import { askToChangeTopic, askToDeleteTopic } from "./topic-forms.js";
 import { topicButton, topicFrame, type TopicState } from "./topic.js";
@@ -18,6 +20,8 @@ export function topicSettingsPage(visit: Visit, name: string): Child {
       { class: "actions" },
       topicButton(visit, "admin", name, "Change settings", change, "small"),
       topicButton(visit, "admin", name, "Trim…", () => askToTrim(visit, state.topic), "small"),
+      // Unlike other changes, an erasure is allowed in a group's own topics.
+      guardedButton(visit, { action: "admin", topic: name }, "Erase a key…", () => askToErase(visit, state.topic), "small"),
       topicButton(visit, "admin", name, "Delete topic", () => askToDeleteTopic(visit, state.topic), "small"),
     );
     patch(body, card(["Settings", actions], settings(state.topic)));
@@ -34,6 +38,8 @@ function settings({ id, config, kafkaConfigs }: wire.Topic): Child {
     ["Replicas", count(replicas)],
     ["Retention", retentionText(config)],
     ["Size limit", retentionBytes > 0n ? [exactBytes(retentionBytes), dim(` for each partition, above which ${atLimit}`)] : "None"],
+    ["Compacted", config?.compact ? "Yes" : "No"],
+    config?.compact === true && ["Tombstone retention", duration(millis(config.tombstoneRetention))],
     ["Segment size", exactBytes(segmentBytes)],
     ["Largest record", exactBytes(maxRecordBytes)],
     ["Partitioner", PARTITIONERS.find(([value]) => value === config?.partitioner)?.[1] ?? "unknown"],

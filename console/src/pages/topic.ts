@@ -1,6 +1,6 @@
 import type { Action } from "../access.js";
 import type { wire } from "../api.js";
-import { bytes, compact, count, exactBytes, plural, sum } from "../format.js";
+import { bytes, compact, count, exactBytes, percent, plural, sum } from "../format.js";
 import { type CallOptions, href, type Visit } from "../page.js";
 import { recordBrowser } from "../records/browser.js";
 import { Rate } from "../series.js";
@@ -11,8 +11,9 @@ import { fillOnce, TableCard } from "../ui/table-card.js";
 import { type Column, table } from "../ui/table.js";
 import { toast } from "../ui/toast.js";
 import { total, totalKey } from "../ui/unknown.js";
+import { compactionSummary } from "./compaction.js";
 import { askForRecord } from "./publish.js";
-import { isInternal, retentionText } from "./topic-config.js";
+import { isInternal, recordCount, retentionText } from "./topic-config.js";
 import { askToChangeTopic } from "./topic-forms.js";
 
 export type TopicState = wire.DescribeTopicResponse & { topic: wire.Topic };
@@ -37,7 +38,7 @@ export function partitionsPage(visit: Visit, topic: string): Child {
   const draw = (state: TopicState) => {
     patch(held, holds(state));
     patch(actions, topicButton(visit, "admin", topic, "Add partitions", () => askToChangeTopic(visit, state.topic), "small"));
-    list.show(state.partitions, partitionColumns(state.partitions));
+    list.show(state.partitions, partitionColumns(state));
     fillOnce(body, held, list.element);
   };
   return [topicFrame(visit, topic, href("topics", topic, "partitions"), draw, body), body];
@@ -55,7 +56,7 @@ function replica({ inSync, leaving }: wire.PartitionStatus, id: bigint): Child {
   return inSync.includes(id) ? badge(String(id), "good") : badge(`${id} out of sync`, "warn");
 }
 
-function partitionColumns(partitions: wire.PartitionStatus[]): Column<wire.PartitionStatus>[] {
+function partitionColumns({ topic, partitions }: TopicState): (Column<wire.PartitionStatus> | false)[] {
   const largest = partitions.reduce((most, p) => Math.max(most, Number(p.bytes)), 0);
   // Only a partition's leader knows its offsets and its size.
   const known = (p: wire.PartitionStatus, cell: Child) => (p.error ? dim("unknown") : cell);
@@ -63,6 +64,7 @@ function partitionColumns(partitions: wire.PartitionStatus[]): Column<wire.Parti
     ...replicaColumns,
     ["First offset", (p) => known(p, mono(p.startOffset)), "num detail"],
     ["Next offset", (p) => known(p, mono(p.endOffset)), "num detail", (p) => totalKey(p.endOffset, p.error !== undefined)],
+    topic.config?.compact === true && ["Uncompacted", (p) => known(p, percent(p.uncompactedBytes, p.bytes)), "num detail"],
     ["Size", (p) => [known(p, bytes(p.bytes)), bar(Number(p.bytes) / largest)], "num barred", (p) => totalKey(p.bytes, p.error !== undefined)],
   ];
 }
@@ -76,7 +78,7 @@ function holds({ topic, partitions, holds, holdsError }: TopicState): Child {
   const rows = table(holds, [
     ["Group", ({ group }) => (group ? link(href("groups", group), group) : dim("Groups that you have no grant on"))],
     ["", ({ createdByMember }) => createdByMember && badge("Created by its first member"), "fill detail"],
-    [untilAcked ? "Records" : "Expired records", ({ records }) => total(records, incomplete), "num"],
+    [untilAcked ? "Records" : "Expired records", ({ records }) => recordCount(topic.config, records, incomplete), "num"],
   ]);
   return card("Held back by", h("div", { class: "short" }, rows));
 }
@@ -103,7 +105,7 @@ export function topicFrame(visit: Visit, name: string, tab: string, onState: (st
     lastId = topic.id;
     rate.observe(new Map(partitions.filter((p) => !p.error).map((p) => [p.partition, p.endOffset])));
     const state = { ...described, topic };
-    patch(summary, totals(state, rate), topicTabs(state, tab));
+    patch(summary, totals(state, rate), compactionSummary(visit, topic, partitions), topicTabs(state, tab));
     onState(state);
   };
   const errors = visit.poll(refresh, summary, ...data);
@@ -116,10 +118,10 @@ function totals({ topic, partitions }: TopicState, rate: Rate): Child {
   const offline = partitions.length - online.length;
   const incomplete = offline > 0;
   const { replicas = 1, retentionBytes = 0n } = topic.config ?? {};
-  const records = sum(online, (p) => p.endOffset - p.startOffset);
+  const offsets = sum(online, (p) => p.endOffset - p.startOffset);
   const where = incomplete ? `${count(offline)} of ${plural(partitions.length, "partition")} offline` : `in ${plural(partitions.length, "partition")}`;
   return stats(
-    stat("Records", total(records, incomplete), where, incomplete ? "bad" : "plain"),
+    stat("Records", recordCount(topic.config, offsets, incomplete), where, incomplete ? "bad" : "plain"),
     stat("Rate", rate.last === undefined && !incomplete ? "–" : total(rate.last ?? 0, incomplete, compact), "records per second"),
     stat("Size", total(sum(online, (p) => p.bytes), incomplete, bytes), replicas > 1 ? `on each of ${replicas} replicas` : "on one replica"),
     stat("Retention", retentionText(topic.config), retentionBytes > 0n ? `at most ${exactBytes(retentionBytes)} a partition` : "no limit on size"),

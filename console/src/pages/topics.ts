@@ -9,7 +9,7 @@ import { badge, dim, empty, heading, link } from "../ui/parts.js";
 import { fillOnce, TableCard } from "../ui/table-card.js";
 import type { Column } from "../ui/table.js";
 import { total, totalKey } from "../ui/unknown.js";
-import { isInternal, retentionText } from "./topic-config.js";
+import { isInternal, recordCount, retentionText } from "./topic-config.js";
 import { askToCreateTopic } from "./topic-forms.js";
 
 interface Row {
@@ -54,7 +54,12 @@ function rowsOf(page: wire.ListTopicsResponse, ratesById: Map<string, Rate>): Ro
 const noTopics = () => empty("topics", "No topics yet", "Make one with New topic, or run ", h("code", {}, "arus topic create orders"));
 
 function nameCell({ topic, totals }: Row): Child {
-  return [link(href("topics", topic.name), topic.name), isInternal(topic.name) && badge("Internal"), totals.offline > 0 && badge(`${count(totals.offline)} offline`, "bad")];
+  return [
+    link(href("topics", topic.name), topic.name),
+    isInternal(topic.name) && badge("Internal"),
+    topic.config?.compact && badge("Compacted"),
+    totals.offline > 0 && badge(`${count(totals.offline)} offline`, "bad"),
+  ];
 }
 
 /** Puts the groups' own topics last. */
@@ -71,7 +76,7 @@ const COLUMNS: Column<Row>[] = [
   ["Partitions", ({ topic }) => count(topic.config?.partitions ?? 0), "num minor", ({ topic }) => topic.config?.partitions ?? 0],
   ["Replicas", ({ topic }) => count(topic.config?.replicas ?? 0), "num minor"],
   ["Retention", ({ topic }) => retentionText(topic.config), "num minor"],
-  ["Records", ({ totals }) => total(totals.records, totals.offline > 0), "num minor", ({ totals }) => totalKey(totals.records, totals.offline > 0)],
+  ["Records", ({ topic, totals }) => recordCount(topic.config, totals.records, totals.offline > 0), "num minor", ({ totals }) => totalKey(totals.records, totals.offline > 0)],
   ["Size", ({ totals }) => total(totals.bytes, totals.offline > 0, bytes), "num", ({ totals }) => totalKey(totals.bytes, totals.offline > 0)],
   ["Records/s", rateCell, "num", ({ rate }) => rate.last ?? 0],
 ];

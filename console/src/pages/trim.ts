@@ -5,14 +5,16 @@ import { ask, confirm } from "../ui/dialogs.js";
 import { h } from "../ui/dom.js";
 import { field, input, parsePosition, positionFields, submitButton } from "../ui/forms.js";
 import { riskList } from "../ui/settings.js";
+import { recordsInWords } from "./topic-config.js";
 
 /** How many of the groups that lose records are named. */
 const MAX_GROUPS = 10;
 
-const recordsOf = ({ trims }: wire.TrimTopicResponse) => sum(trims, (trim) => trim.toOffset - trim.fromOffset);
+const offsetsOf = ({ trims }: wire.TrimTopicResponse) => sum(trims, (trim) => trim.toOffset - trim.fromOffset);
 
 /** Asks which of a topic's oldest records to delete. Submitting the form only previews that, and a second dialog confirms the preview. */
-export function askToTrim(visit: Visit, { name, id: topicId }: wire.Topic): void {
+export function askToTrim(visit: Visit, topic: wire.Topic): void {
+  const { name, id: topicId } = topic;
   const position = positionFields("Delete before", new Date());
   const partition = input({ type: "number", min: 0, max: 9999, placeholder: "All" });
   const form = ask(visit, {
@@ -24,8 +26,8 @@ export function askToTrim(visit: Visit, { name, id: topicId }: wire.Topic): void
       const request = { name, topicId, before, partition: partition.value ? partition.valueAsNumber : undefined, dryRun: true };
       try {
         const preview = await visit.admin.trimTopic(request, { signal });
-        if (recordsOf(preview) === 0n) return `${name} has no records before that position`;
-        void confirmTrim(visit, name, preview).then((trimmed) => trimmed && form.close());
+        if (offsetsOf(preview) === 0n) return `${name} has no records before that position`;
+        void confirmTrim(visit, topic, preview).then((trimmed) => trimmed && form.close());
       } catch (error) {
         // A preview changes nothing, so there is nothing to say of one that was cancelled.
         if (!signal.aborted) throw error;
@@ -36,11 +38,11 @@ export function askToTrim(visit: Visit, { name, id: topicId }: wire.Topic): void
 }
 
 /** Shows a preview, and deletes just those records if the user confirms. */
-function confirmTrim(visit: Visit, name: string, preview: wire.TrimTopicResponse): Promise<boolean> {
+function confirmTrim(visit: Visit, { name, config }: wire.Topic, preview: wire.TrimTopicResponse): Promise<boolean> {
   const { topicId, trims, unprocessed } = preview;
   const partitions = trims.filter((trim) => trim.toOffset > trim.fromOffset).length;
   const risks = [
-    `This deletes ${plural(recordsOf(preview), "record")} in ${plural(partitions, "partition")}. It cannot be undone.`,
+    `This deletes ${recordsInWords(config, offsetsOf(preview))} in ${plural(partitions, "partition")}. It cannot be undone.`,
     ...unprocessed.slice(0, MAX_GROUPS).map(lossText),
   ];
   if (unprocessed.length > MAX_GROUPS) risks.push(`Records are also lost by ${plural(unprocessed.length - MAX_GROUPS, "more group")}.`);
@@ -51,7 +53,7 @@ function confirmTrim(visit: Visit, name: string, preview: wire.TrimTopicResponse
     typed: name,
     async act(signal) {
       const result = await visit.admin.trimTopic({ name, topicId, trims }, { signal });
-      return `Deleted ${plural(recordsOf(result), "record")} from ${name}`;
+      return `Deleted ${recordsInWords(config, offsetsOf(result))} from ${name}`;
     },
   });
 }

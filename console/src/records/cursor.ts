@@ -1,5 +1,5 @@
 // Reads one partition for a list, forwards or backwards, with one Fetch at a time.
-import { type Api, type Filter, hasReason, type Position, type wire } from "../api.js";
+import { type Api, encodedSize, type Filter, hasReason, type Position, type wire } from "../api.js";
 import { fetchBounds, fetchFirst, type RecordLocation, recordsOf, type Stored } from "./stored.js";
 import { type Excerpt, excerpt, keyExcerpt } from "./text.js";
 
@@ -59,7 +59,10 @@ export abstract class Cursor {
   protected width = 0;
   /** The last read found no record, so it passed offsets without moving timeBound. */
   protected boundIsOld = false;
-  #bytesPerRecord = 1;
+  /** The partition's size over its number of offsets. Where compaction has left holes, that is far less than a record's size. */
+  #bytesPerOffset = 1;
+  /** The size of the last record that was fetched, as a guess at the size of the next ones. */
+  #bytesPerRecord = 0;
 
   constructor(
     protected readonly source: Source,
@@ -81,8 +84,8 @@ export abstract class Cursor {
   update(status: wire.PartitionStatus, following: boolean): void {
     this.error = status.error && new Error(status.error.message);
     if (status.error) return;
-    const records = Number(status.endOffset - status.startOffset);
-    this.#bytesPerRecord = Math.max(1, Number(status.bytes) / Math.max(1, records));
+    const offsets = Number(status.endOffset - status.startOffset);
+    this.#bytesPerOffset = Math.max(1, Number(status.bytes) / Math.max(1, offsets));
     this.setBounds(status.startOffset, status.endOffset, following);
   }
 
@@ -105,7 +108,10 @@ export abstract class Cursor {
     }
   }
 
-  /** Times never decrease in a partition, so the next unread record's time bounds all the others. */
+  /**
+   * Times never decrease in a partition, so the next unread record's time bounds all the others. If that offset is in a hole,
+   * the broker sends the first record after the hole, whose time is also a bound in either direction.
+   */
   async #learnTime(signal: AbortSignal): Promise<void> {
     const next = await fetchFirst(this.source.api, { ...this.#place, offset: this.nextUnread }, signal);
     this.timeBound = next?.time ?? this.timeBound;
@@ -118,17 +124,19 @@ export abstract class Cursor {
 
   protected resetWidth(): void {
     const wanted = this.source.query.filters.length > 0 ? FIRST_FILTERED_WIDTH : this.source.firstWidth;
-    this.width = Math.min(wanted, Math.ceil(FETCH_BYTES / this.#bytesPerRecord));
+    this.width = Math.min(wanted, Math.ceil(FETCH_BYTES / this.#bytesPerOffset));
   }
 
   /** Fetches about `count` records, and returns those before `until`. */
   protected async fetch(from: Position, count: number, until: bigint, signal: AbortSignal): Promise<{ records: Stored[]; next: bigint }> {
     const { api, query } = this.source;
-    const maxBytes = Math.min(FETCH_BYTES, Math.ceil(2 * count * this.#bytesPerRecord));
+    const maxBytes = Math.min(FETCH_BYTES, Math.ceil(2 * count * Math.max(this.#bytesPerOffset, this.#bytesPerRecord)));
     const { batches, nextOffset } = await api.fetch({ ...this.#place, from, filters: query.filters, maxBytes }, signal);
     if (nextOffset === from && from < until) throw new Error(`the broker has not yet received its records from offset ${from} on`);
-    const records = [...recordsOf(this.#place, batches)].filter(({ offset }) => offset < until);
-    return { records, next: min(nextOffset, until) };
+    const fetched = [...recordsOf(this.#place, batches)];
+    const last = fetched.at(-1);
+    if (last) this.#bytesPerRecord = encodedSize(last.record);
+    return { records: fetched.filter(({ offset }) => offset < until), next: min(nextOffset, until) };
   }
 }
 

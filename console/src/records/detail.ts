@@ -3,7 +3,7 @@ import { bytes, time } from "../format.js";
 import { type Child, h, patch } from "../ui/dom.js";
 import { button, dim, mono } from "../ui/parts.js";
 import { isProtobuf, protobufFields } from "./protobuf.js";
-import { asText, bytesView, decode, hexDump, indentJson, isJson, MAX_FIELD, MAX_HEX_BYTES, MAX_SHOWN } from "./text.js";
+import { asText, bytesView, decode, hexDump, indentJson, isJson, isTombstone, MAX_FIELD, MAX_HEX_BYTES, MAX_SHOWN, tombstoneView } from "./text.js";
 
 export type Fact = [label: string, value: Child];
 
@@ -15,7 +15,7 @@ export function recordView({ key, route, producerTimeMs, headers, value }: wire.
   if (producerTimeMs !== undefined) all.push(["Produced", time(Number(producerTimeMs))]);
   all.push(["Key", text(key)]);
   if (route) all.push(["Route", mono(route)]);
-  if (!value?.length) all.push(["Value", text(value)]);
+  if (!value?.length) all.push(["Value", isTombstone({ key, value }) ? tombstoneView() : text(value)]);
   const list = (items: [Child, Child][]) => h("dl", { class: "facts" }, items.map(([label, fact]) => [h("dt", {}, label), h("dd", {}, fact)]));
   return h(
     "div",

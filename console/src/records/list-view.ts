@@ -8,7 +8,7 @@ import type { Bookmark } from "./bookmark.js";
 import type { Query, Row } from "./cursor.js";
 import type { Unread } from "./scan.js";
 import { recordHref } from "./stored.js";
-import { excerptView } from "./text.js";
+import { excerptView, isTombstone, tombstoneView } from "./text.js";
 
 /** The most partitions that are named for one cause, and the most causes. */
 const MAX_NAMED = 20;
@@ -22,11 +22,17 @@ export interface Listing {
   cut: boolean;
 }
 
+/** How many records were stored after those that a list was made from. `atMost` says that compaction may have removed some since. */
+export interface Newer {
+  records: bigint;
+  atMost: boolean;
+}
+
 export type Activity =
   | { kind: "waiting" | "live" | "lacking" }
   | { kind: "searching"; done: bigint; total: bigint }
   | { kind: "stopped"; unread: bigint }
-  | { kind: "held" | "still"; newer: bigint };
+  | { kind: "held" | "still"; newer: Newer };
 
 export interface Actions {
   setLive: (live: boolean) => void;
@@ -97,9 +103,9 @@ export class ListView {
       case "waiting":
         return { text: "" };
       case "searching":
-        return { text: `Searched ${count(activity.done)} of ${plural(activity.total, "record")}…`, action: button("Stop", stop, "small") };
+        return { text: `Searched ${count(activity.done)} of ${plural(activity.total, "offset")}…`, action: button("Stop", stop, "small") };
       case "stopped":
-        return { text: `Stopped, with ${plural(activity.unread, "record")} still to search.`, action: button("Continue", resume, "small") };
+        return { text: `Stopped, with ${plural(activity.unread, "offset")} still to search.`, action: button("Continue", resume, "small") };
       case "live":
         return { text: "New records appear at the top." };
       case "held":
@@ -114,9 +120,9 @@ export class ListView {
     }
   }
 
-  #newer(records: bigint): string {
+  #newer({ records, atMost }: Newer): string {
     if (records === 0n) return "";
-    return `${plural(records, "newer record")} not ${this.query.filters.length > 0 ? "searched" : "listed"}.`;
+    return `${atMost ? "Up to " : ""}${plural(records, "newer record")} not ${this.query.filters.length > 0 ? "searched" : "listed"}.`;
   }
 
   drawRows(listing: Listing | undefined, live: boolean): void {
@@ -132,7 +138,7 @@ export class ListView {
         ["Offset", (row) => link(recordHref(row), mono(`${row.partition}:${row.offset}`))],
         ["Time", (row) => dim(time(row.time)), "minor"],
         ["Key", (row) => excerptView(row.key), "clip"],
-        ["Value", (row) => excerptView(row.value), "fill"],
+        ["Value", (row) => (isTombstone(row) ? tombstoneView() : excerptView(row.value)), "fill"],
         ["Size", (row) => dim(bytes(row.size)), "num minor"],
       ],
       this.actions.open,

@@ -53,6 +53,7 @@ export class RecordList {
   /** The scan has gone on from what is on the screen. */
   #ahead = false;
   #partitions: wire.PartitionStatus[] = [];
+  #compacted = false;
   #filledAt = 0;
   #returnTo?: Bookmark["left"];
 
@@ -181,6 +182,7 @@ export class RecordList {
       this.#view.sayTopicIsNew();
     }
     this.topicId = id;
+    this.#compacted = topic?.config?.compact ?? false;
     this.#partitions = partitions.filter((status) => partition === undefined || status.partition === partition);
     if (this.#partitions.length === 0) throw new Error(`Topic ${name} has no partition ${partition}. Choose one from 0 to ${partitions.length - 1}.`);
     return id;
@@ -236,12 +238,14 @@ export class RecordList {
   #activity(): Activity {
     if (this.#stopped) return { kind: "stopped", unread: this.#scan?.unread ?? 0n };
     if (this.#goal) return { kind: "waiting" };
-    if (this.#live) return this.#held ? { kind: "held", newer: this.#newer } : { kind: "live" };
+    const atMost = this.#compacted;
+    if (this.#live) return this.#held ? { kind: "held", newer: { records: this.#newer, atMost } } : { kind: "live" };
     const lacking = new Set(this.#shown?.unreadable.map(({ partition }) => partition));
     const canRetry = this.#newestFirst && this.#partitions.some(({ partition, error }) => !error && lacking.has(partition));
     if (canRetry) return { kind: "lacking" };
     // Oldest first, new records are worth a mention only once the list has reached the end.
-    return { kind: "still", newer: this.#newestFirst || !this.#shown?.hasMore ? this.#newer : 0n };
+    const records = this.#newestFirst || !this.#shown?.hasMore ? this.#newer : 0n;
+    return { kind: "still", newer: { records, atMost } };
   }
 
   #fail(error: unknown): void {

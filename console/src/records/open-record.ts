@@ -57,7 +57,7 @@ async function read(visit: Visit, place: RecordLocation, signal: AbortSignal): P
     if (!hasReason(error, "OFFSET_OUT_OF_RANGE")) throw error;
   }
   await checkKept(visit, place, signal);
-  throw new Missing(`Partition ${place.partition} of ${place.topic} has no record at offset ${place.offset} that you may read.`);
+  throw new Missing(`Partition ${place.partition} of ${place.topic} has no record at offset ${place.offset} that you may read. Compaction or an erasure may have removed it.`);
 }
 
 async function checkKept(visit: Visit, place: RecordLocation, signal: AbortSignal): Promise<void> {

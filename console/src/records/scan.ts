@@ -24,7 +24,7 @@ export interface Unread {
 type Rank = Pick<Row, "time" | "partition">;
 
 /**
- * Gives a query's records in order, with no holes: a record is given only once no partition can have an
+ * Gives a query's records in order, and leaves none out: a record is given only once no partition can have an
  * unread one that comes before it. A partition that cannot be read is passed over, and named in `unreadable`.
  */
 export class Scan {
@@ -64,7 +64,7 @@ export class Scan {
     return this.#all.filter(({ error }) => error).map(({ partition, error }) => ({ partition, error }));
   }
 
-  /** How many records are still to be searched, in the partitions that can be read. */
+  /** How many offsets are still to be searched, in the partitions that can be read. */
   get unread(): bigint {
     return this.#all.reduce((total, cursor) => (cursor.error ? total : total + cursor.unread), 0n);
   }

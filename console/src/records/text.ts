@@ -38,11 +38,20 @@ export function isPlainText(bytes: Uint8Array): boolean {
 
 export const hex = (bytes: Uint8Array) => `0x${Array.from(bytes, (byte) => byte.toString(16).padStart(2, "0")).join("")}`;
 
-/** Reads bytes written as "00ff", "0x00ff" or "00 ff". `what` names them in the error. */
-export function parseHex(what: string, text: string): Uint8Array {
+/** Reads bytes written as "00ff", "0x00ff" or "00 ff". `what` names them in the error, and `otherwise` says how to enter text instead. */
+export function parseHex(what: string, text: string, otherwise = "turn Hex off"): Uint8Array {
   const digits = text.replace(/\s/g, "").replace(/^0x/i, "");
-  if (digits.length % 2 !== 0 || /[^0-9a-f]/i.test(digits)) throw new Error(`${what} is not hex. Write two digits for each byte, such as 00ff1a, or turn Hex off.`);
+  if (digits.length % 2 !== 0 || /[^0-9a-f]/i.test(digits)) throw new Error(`${what} is not hex. Write two digits for each byte, such as 00ff1a, or ${otherwise}.`);
   return Uint8Array.from(digits.match(/../g) ?? [], (pair) => parseInt(pair, 16));
+}
+
+/** Reads bytes in base64, in the standard or the URL-safe alphabet. `what` names them in the error. */
+export function parseBase64(what: string, text: string): Uint8Array {
+  try {
+    return Uint8Array.from(atob(text.replaceAll("-", "+").replaceAll("_", "/")), (char) => char.charCodeAt(0));
+  } catch (cause) {
+    throw new Error(`${what} is not base64. Write it as in AP8a, which is the bytes 00 ff 1a.`, { cause });
+  }
 }
 
 /** The start of a key, value or header: as text if it is text, and else in hex. */
@@ -70,6 +79,11 @@ export function excerptView(shown: Excerpt | undefined): Child {
   if (!shown?.text) return dim(shown ? "empty" : "none");
   return shown.isHex ? h("span", { class: "mono binary", title: "Binary, shown in hex" }, shown.text) : mono(shown.text);
 }
+
+/** Whether a record has a key and no value. An empty value is a value. */
+export const isTombstone = ({ key, value }: { key?: unknown; value?: unknown }) => key !== undefined && value === undefined;
+
+export const tombstoneView = () => h("span", { class: "badge", title: "It has no value. In a compacted topic it deletes its key." }, "Tombstone");
 
 /** Shows a key or a header's value. */
 export const bytesView = (bytes: Uint8Array | undefined, limit?: number) => excerptView(bytes && keyExcerpt(bytes, limit));

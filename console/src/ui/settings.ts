@@ -33,10 +33,14 @@ export function readField<T>(label: string, control: HTMLInputElement | HTMLSele
   }
 }
 
+export function checkField(label: string, box: HTMLInputElement, hint: string): HTMLElement {
+  return h("div", { class: "field" }, h("label", { class: "check" }, box, h("span", {}, label)), h("small", {}, hint));
+}
+
 export function checkSetting(label: string, initial: boolean, hint: string): Setting<boolean> {
   const box = input({ type: "checkbox", checked: initial });
   return {
-    element: h("div", { class: "field" }, h("label", { class: "check" }, box, h("span", {}, label)), h("small", {}, hint)),
+    element: checkField(label, box, hint),
     change: () => (box.checked === initial ? undefined : box.checked),
   };
 }
