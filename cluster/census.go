@@ -38,7 +38,7 @@ func (c Census) Bounds(topicID string, index int32) (_ Bounds, led bool) {
 
 // Totals adds up the bytes and records of a topic's partitions, and counts the partitions that are offline.
 func (c Census) Totals(topic *arusv1.Topic) *arusv1.TopicTotals {
-	totals := &arusv1.TopicTotals{RecordsAtMost: c.view.Topics[topic.GetId()].MayHaveHoles()}
+	totals := new(arusv1.TopicTotals)
 	for i := range topic.GetConfig().GetPartitions() {
 		leader := c.survey.leader(stored.Log(topic.GetId(), i))
 		if leader == nil {

@@ -40,7 +40,9 @@ type cleaningService struct {
 func (c *cleaningService) CleaningTotals() CleaningTotals { return c.replicas.CleaningTotals() }
 
 // MayHaveHoles reports whether compaction or erasure may have removed some of a topic's records.
-func (c *cleaningService) MayHaveHoles(topicID string) bool { return c.catalog.MayHaveHoles(topicID) }
+func (c *cleaningService) MayHaveHoles(topicID string) bool {
+	return c.catalog.ByID(topicID).GetMayHaveHoles()
+}
 
 // Compact compacts each partition of a topic up to its log's offset in below, or as far as its records are old enough. It
 // returns once every replica on a live broker has done that, with the offset that each partition has reached.
@@ -90,9 +92,9 @@ func (c *cleaningService) Erase(ctx context.Context, e Erasure) (Erased, error) 
 		return Erased{}, err
 	}
 	erased := Erased{Ends: map[string]int64{}, Down: slices.Sorted(maps.Keys(outcome.down))}
-	// The catalog keeps a replica from serving the records until it has erased them. A log in which no replica has is left
-	// out, since none could serve it.
-	maps.DeleteFunc(points, func(log string, _ *stored.Point) bool { return !outcome.doneSomewhere[log] })
+	// The catalog keeps a replica from serving the records until it has erased them. A log whose replicas have failed to is
+	// left out, and the call fails. Otherwise a full disk would stop the very consumers whose acks can free it.
+	maps.DeleteFunc(points, func(log string, _ *stored.Point) bool { return outcome.failedIn[log] && !outcome.doneSomewhere[log] })
 	for log, point := range points {
 		erased.Ends[log] = point.GetOffset()
 	}
@@ -132,6 +134,7 @@ func logsOf(topics []*arusv1.Topic) (logs []string) {
 type cleaningOutcome struct {
 	working       bool            // some replica has yet to finish, and may
 	failure       error           // why some replica cannot finish
+	failedIn      map[string]bool // by log
 	doneSomewhere map[string]bool // by log
 	down          map[uint64]bool // by node id
 }
@@ -145,7 +148,7 @@ func (c *cleaningService) await(ctx context.Context, topics []*arusv1.Topic, don
 	logs := logsOf(topics)
 	for pause := 5 * time.Millisecond; ; pause = min(pause+pause/4, maxCleaningPause) {
 		s := c.surveyor.ask(ctx, req)
-		outcome := cleaningOutcome{doneSomewhere: map[string]bool{}, down: map[uint64]bool{}}
+		outcome := cleaningOutcome{failedIn: map[string]bool{}, doneSomewhere: map[string]bool{}, down: map[uint64]bool{}}
 		for _, log := range logs {
 			c.addProgress(&outcome, s, log, done)
 		}
@@ -173,6 +176,7 @@ func (c *cleaningService) addProgress(outcome *cleaningOutcome, s *survey, log s
 			outcome.doneSomewhere[log] = true
 		case cause != nil:
 			outcome.failure = errs.From(cause).Reason.New("broker %d cannot finish: %v", node, cause)
+			outcome.failedIn[log] = true
 		case c.state(node).Full && r.GetLastIndex() < s.leader(log).GetLastIndex():
 			// It may take no entry until it has room. The caller is told only after the other replicas have finished.
 			outcome.failure = errs.DiskFull.New("broker %d is nearly out of disk and behind, and finishes once it has room", node)

@@ -96,6 +96,6 @@ func (c *compactor) startTombstoneRetention(ctx context.Context, replicas map[st
 		for _, id := range slices.Concat(c.catalog.Placement(log).All(), []uint64{replicas[log].ID()}) {
 			everywhere = min(everywhere, s.replica(log, id).GetCompactedOffset())
 		}
-		replicas[log].NoteCompactedEverywhere(everywhere)
+		replicas[log].NoteCompactedEverywhere(everywhere, c.replicas.ExpiryTime)
 	}
 }

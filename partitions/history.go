@@ -58,6 +58,9 @@ func (l *Log) History() *History {
 // Empty reports whether there is nothing left to read.
 func (h *History) Empty() bool { return len(h.rest) == 0 }
 
+// Size returns how many bytes are left to read.
+func (h *History) Size() int64 { return h.rest.size() - h.at.Pos }
+
 // Read returns the next verified frames, about maxBytes of them, or io.EOF. If they begin a segment, it also returns the point
 // before them. It fails if their segment has been trimmed or rewritten since the History was made.
 func (h *History) Read(maxBytes int) (frames []byte, segmentStart *Point, err error) {

@@ -38,7 +38,7 @@ type recovery struct {
 func recoverLog(s *Store, id ID, dir string) (*Log, error) {
 	l := newLog(s, id, dir)
 	r := &recovery{Log: l, fs: s.fs}
-	for _, step := range []func() error{r.readBounds, r.cleanUp, r.loadSegments, r.checkForDamage, r.readHistoryEnd, r.finish} {
+	for _, step := range []func() error{r.readBounds, r.cleanUp, r.readHistoryEnd, r.loadSegments, r.checkForDamage, r.finish} {
 		if err := step(); err != nil {
 			return nil, errors.Join(err, l.close(false))
 		}
@@ -133,6 +133,9 @@ func (r *recovery) loadSegments() error {
 		if err != nil {
 			return err
 		}
+		if r.end.Index == r.historyEnd.Index { // A repair may have changed the term and the time of that entry.
+			r.historyEnd = r.end
+		}
 		r.segments = append(r.segments, s)
 		r.end, r.flaw, r.later = s.End().Point, flaw, r.later[1:]
 	}
@@ -159,6 +162,7 @@ func (r *recovery) checkForDamage() error {
 	return d
 }
 
+// readHistoryEnd also raises the durable mark to that point. History was synced, so a flaw in it is never a torn tail.
 func (r *recovery) readHistoryEnd() error {
 	if !slices.Contains(r.names, meta.HistoryFile) {
 		return nil
@@ -168,10 +172,8 @@ func (r *recovery) readHistoryEnd() error {
 		return &segment.Damage{File: filepath.Join(r.dir, meta.HistoryFile), From: r.start.Offset, Err: err}
 	}
 	r.historyEnd = end.Point
-	for _, s := range r.segments {
-		if s.Start().Index == end.Index { // A repair may have changed the term and the time of that entry.
-			r.historyEnd = s.Start()
-		}
+	if end.Index > r.durable.Index {
+		r.durable = end.Point
 	}
 	return err
 }

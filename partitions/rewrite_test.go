@@ -276,6 +276,22 @@ func TestARepairOfHistoryLosesOnlyWhatIsDamaged(t *testing.T) {
 	}
 }
 
+func TestDamageInHistoryIsNeverTakenForATornTail(t *testing.T) {
+	t.Parallel()
+	disk := simdisk.New(1)
+	store := open(disk)
+	l := must(store.Create(orders, origin))
+	oldMark := contents(disk, ordersDir+"/durable")
+	fill(l, 10)
+	check(errors.Join(remove(l, mostRecords), store.Close()))
+	tamper(disk, ordersDir+"/durable", func([]byte) []byte { return oldMark }) // as a power cut may leave it
+	removeAll(disk, files(disk, ordersDir, "index")...)
+	flip(disk, files(disk, ordersDir, ".log")[0], batch.Overhead+10)
+	store = open(disk)
+	defer store.Close()
+	wantDamage(t, errorOf(store.Load(orders)))
+}
+
 func TestAWipedJournalHasNoneOfItsEarlierBytes(t *testing.T) {
 	t.Parallel()
 	disk := simdisk.New(1)

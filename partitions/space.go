@@ -68,6 +68,12 @@ type space struct {
 // its urgency allows. It is cheap enough to call before every write.
 func (s *Store) CheckSpace(u Urgency, bytes int) error { return s.space.admit(u, int64(bytes)) }
 
+// Room measures how many bytes of writes of an urgency the disk has room for. That may be negative.
+func (s *Store) Room(u Urgency) (int64, error) {
+	free, err := s.fs.FreeSpace(s.dir)
+	return free - u.floor(s.space.reserve), err
+}
+
 // Space measures the free bytes on the disk, and returns the reserve too.
 func (s *Store) Space() (free, reserve int64, err error) {
 	free, err = s.fs.FreeSpace(s.dir)

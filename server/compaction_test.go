@@ -10,6 +10,7 @@ import (
 
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/errs"
+	"github.com/arusmq/arus/internal/stored"
 )
 
 func compacted(tombstoneAge time.Duration) *arusv1.TopicConfig {
@@ -183,7 +184,8 @@ func TestReadersPassHolesWithNoGap(t *testing.T) {
 	epoch := s.assigned()[0].GetEpoch()
 	equal(t, "a stream group's records", changesIn(s.delivery().GetBatches()), []string{"1:b=1", "2:a=2"})
 	s.awaitPosition(6)
-	s.must(commit(epoch, 6))
+	s.must(commit(epoch, 3))
+	b.eventually("the group had passed the last hole", func() bool { return b.group("stream").GetPartitions()[0].GetCommittedOffset() == 6 })
 	s.expectNoGap()
 
 	b.bound("queue", queueMode, &arusv1.Binding{Topic: "t", Start: theStart})
@@ -231,6 +233,32 @@ func TestTombstonesOutlastAReplicaThatIsAway(t *testing.T) {
 	back.awaitReady()
 	b.awaitChangelog("1:b=1")
 	back.awaitChangelog("1:b=1")
+}
+
+func TestAReplicaWithNoRoomBesideItsOldLogIsRebuilt(t *testing.T) {
+	t.Parallel()
+	brokers := startCluster(t, 3, Config{})
+	topic := brokers[0].topicWith("t", compacted(time.Hour))
+	large := "a=" + strings.Repeat("x", 100_000)
+	brokers[0].change(large, large)
+	leader, followers := byRole(brokers, "t")
+	away := followers[0]
+	away.eventually("it had the records", func() bool { return len(away.filesWith("xxx")) > 0 })
+	away.crash()
+	leader.eventually("the key was set", func() bool { return second(leader.publish("t", 0, withProducer(changes(large), 7, 0))) == nil })
+	leader.eventually("the topic was compacted", func() bool {
+		return second(leader.CompactTopic(leader.ctx, &arusv1.CompactTopicRequest{Name: "t"})) == nil
+	})
+	replicas := func() string {
+		return fmt.Sprint(leader.server.Node().Catalog.Placement(stored.Log(topic.GetId(), 0)).GetReplicas())
+	}
+	before := replicas()
+
+	away.disk.SetFree(256<<20 + 50_000) // A follower stops at half of the reserve.
+	back := away.restartOn(away.disk)
+	leader.eventually("the replica was replaced", func() bool { return replicas() != before })
+	away.disk.SetFree(1 << 40)
+	back.eventually("the new one was in sync", func() bool { return len(leader.partition("t", 0).GetInSync()) == 3 })
 }
 
 func withProducer(batch *arusv1.Batch, id, sequence uint64) *arusv1.Batch {

@@ -167,6 +167,25 @@ func TestABrokerThatWasDownServesNoErasedRecord(t *testing.T) {
 	back.eventually("it had erased the record", func() bool { return len(back.filesWith("secret")) == 0 })
 }
 
+func TestAFollowerThatMissesAnErasureClearsItsJournalWithTheSnapshot(t *testing.T) {
+	t.Parallel()
+	brokers := startCluster(t, 3, Config{})
+	brokers[0].topic("t", 1)
+	leader, followers := byRole(brokers, "t")
+	behind := followers[0]
+	behind.useJournal()
+	leader.change("secret=1")
+	behind.eventually("its segment and its journal had the record", func() bool { return len(behind.filesWith("secret")) == 2 })
+	behind.disk.SetFree(200 << 20) // It takes no more records.
+	leader.eventually("it was known to be full", func() bool {
+		return leader.server.Node().Network.State(behind.server.Config.NodeID).Full
+	})
+	leader.change("kept=1")
+	refused(t, second(leader.EraseKey(leader.ctx, &arusv1.EraseKeyRequest{Name: "t", KeyForm: &arusv1.EraseKeyRequest_Key{Key: "secret"}})), errs.DiskFull)
+	behind.disk.SetFree(1 << 40)
+	behind.eventually("it had erased the record", func() bool { return len(behind.filesWith("secret")) == 0 })
+}
+
 func TestDeletingATopicOrPurgingDeadLettersClearsTheJournal(t *testing.T) {
 	t.Parallel()
 	b := start(t)

@@ -68,9 +68,12 @@ func examplesIn(markdown string) (examples []example) {
 
 var timestamp = regexp.MustCompile(`\d{4}-\d\d-\d\dT[\d:.]+Z`)
 
-// normal drops what differs from run to run: times, and the spacing of JSON.
+// sizeChange depends on how a producer happened to batch its records.
+var sizeChange = regexp.MustCompile(`from \d+ B to \d+ B`)
+
+// normal drops what differs from run to run: times, a compaction's sizes, and the spacing of JSON.
 func normal(output string) string {
-	output = timestamp.ReplaceAllString(output, "TIME")
+	output = sizeChange.ReplaceAllString(timestamp.ReplaceAllString(output, "TIME"), "SIZES")
 	var compact bytes.Buffer
 	if json.Compact(&compact, []byte(output)) == nil {
 		return compact.String()

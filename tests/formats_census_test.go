@@ -47,6 +47,9 @@ func (c *census) topic(topic *arusv1.Topic) {
 	c.add("topic %s replicas=%d %v", topic.GetName(), config.GetReplicas(), config.GetPartitioner())
 	c.add("retention=%s retention-bytes=%d segment-bytes=%d max-record-bytes=%d",
 		retention, config.GetRetentionBytes(), config.GetSegmentBytes(), config.GetMaxRecordBytes())
+	if config.GetCompact() {
+		c.add("compacted tombstone-retention=%v", config.GetTombstoneRetention().AsDuration())
+	}
 	for _, name := range slices.Sorted(maps.Keys(topic.GetKafkaConfigs())) {
 		c.add("Kafka's config %s=%s", name, topic.GetKafkaConfigs()[name])
 	}

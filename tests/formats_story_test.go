@@ -50,6 +50,7 @@ func tellStory(c *cluster) origin {
 	storeOrders(c.anyLive())
 	storeReadings(c.anyLive())
 	storeDeadLetters(c.anyLive())
+	storePrices(c.anyLive())
 	storeClicks(c.anyLive())
 	o.Kafka.ClassicID, o.Kafka.ClassicGeneration = storeShoppers(c.anyLive())
 	c.stop()

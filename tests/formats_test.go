@@ -95,6 +95,7 @@ func openSample(c *cluster, dir, sample string) {
 	if filepath.Base(dir) != "1" {
 		aClosedProducerStaysClosed(n)
 		anOldBindingReadsTheNewTopic(n)
+		compactionGoesOn(n)
 		kafkasRecordsGoOn(n)
 		kafkasGroupsGoOn(n, o.Kafka)
 	}

@@ -121,6 +121,7 @@ func (u *upgrade) exercise(level feature.Level) {
 			u.checkSeekAndReject(n, level)
 			u.checkKafka(n, level)
 			u.checkTrim(n, level)
+			u.checkCompaction(n, level)
 		}
 	}
 }

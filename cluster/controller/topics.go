@@ -67,6 +67,7 @@ func (p *plan) setTopic(topic *arusv1.Topic, asked *arusv1.TopicConfig) error {
 		return errs.InvalidRequest.New("a topic has from 1 replica to as many as there are brokers (%d), not %d", p.staying(), replicas)
 	}
 	completeCompaction(topic.GetConfig())
+	topic.MayHaveHoles = old.GetTopic().GetMayHaveHoles() || topic.GetConfig().GetCompact()
 	if err := check(topic.GetConfig()); err != nil {
 		return err
 	}
@@ -109,6 +110,7 @@ func (p *plan) noteErased(erased *peerpb.Erased) {
 			changed[topicID] = proto.CloneOf(p.Topics[topicID])
 		}
 		t := changed[topicID]
+		t.Topic.MayHaveHoles = true
 		for len(t.Erased) <= int(partition) {
 			t.Erased = append(t.Erased, new(stored.Point))
 		}

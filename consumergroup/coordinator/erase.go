@@ -58,7 +58,7 @@ func (c *Coordinator) EraseKey(ctx context.Context, req *arusv1.EraseKeyRequest)
 	}
 	if err := e.eraseAll(ctx); err != nil {
 		reason := errs.From(err).Reason
-		if errs.Retryable(err) || ctx.Err() != nil { // Those would say that nothing was done.
+		if reason == errs.Unavailable || reason == errs.Draining || ctx.Err() != nil { // Those would say that nothing was done.
 			reason = errs.OutcomeUnknown
 		}
 		return nil, reason.New("the erasure is unfinished, and some copies may be left; run it again: %v", err)

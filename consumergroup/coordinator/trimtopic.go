@@ -29,7 +29,7 @@ func (c *Coordinator) TrimTopic(ctx context.Context, req *arusv1.TrimTopicReques
 	if err != nil {
 		return nil, err
 	}
-	reply := &arusv1.TrimTopicResponse{TopicId: topic.GetId()}
+	reply := &arusv1.TrimTopicResponse{TopicId: topic.GetId(), MayHaveHoles: topic.GetMayHaveHoles()}
 	reply.Trims, err = resolveTrims(ctx, c.node, topic, targets)
 	if err != nil {
 		return nil, err

@@ -51,14 +51,14 @@ func (m *member) watchdog() {
 	}
 }
 
-// commitSkipped commits past the records that a member's filters left out, in each partition where it has committed all
-// that it was sent. It does not commit past a gap. The member must do that itself, to prove that it has seen the gap.
+// commitSkipped commits past holes and the records that a member's filters left out, in each partition where it has committed
+// all that it was sent. It does not commit past a gap. The member must do that itself, to prove that it has seen the gap.
 func (m *member) commitSkipped() {
 	s := m.session
 	skipped := map[*cursor]int64{}
 	s.mu.Lock()
 	for _, c := range s.cursors.byEpoch {
-		if c.filter != nil && c.phase < finished && c.committed < c.next && c.committed >= max(c.delivered, c.gapEnd) {
+		if c.phase < finished && c.committed < c.next && c.committed >= max(c.delivered, c.gapEnd) {
 			skipped[c] = c.next
 		}
 	}

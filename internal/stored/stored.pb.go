@@ -290,7 +290,7 @@ type Compaction struct {
 	// Every replica had compacted up to this offset by everywhere_time_ms. The retention of the tombstones
 	// before it counts from then.
 	EverywhereBelow int64 `protobuf:"varint,3,opt,name=everywhere_below,json=everywhereBelow,proto3" json:"everywhere_below,omitempty"`
-	// In Unix milliseconds.
+	// In Unix milliseconds, by the leader's clock or by those of a majority, whichever is later.
 	EverywhereTimeMs int64 `protobuf:"varint,4,opt,name=everywhere_time_ms,json=everywhereTimeMs,proto3" json:"everywhere_time_ms,omitempty"`
 	unknownFields    protoimpl.UnknownFields
 	sizeCache        protoimpl.SizeCache
@@ -1332,7 +1332,11 @@ type StatePage struct {
 	// The next frames of the log's history.
 	Frames []byte `protobuf:"bytes,4,opt,name=frames,proto3" json:"frames,omitempty"`
 	// Set if the frames begin a segment: the point before them.
-	SegmentStart  *Point `protobuf:"bytes,5,opt,name=segment_start,json=segmentStart,proto3" json:"segment_start,omitempty"`
+	SegmentStart *Point `protobuf:"bytes,5,opt,name=segment_start,json=segmentStart,proto3" json:"segment_start,omitempty"`
+	// In the first page of a history: its size.
+	HistoryBytes int64 `protobuf:"varint,6,opt,name=history_bytes,json=historyBytes,proto3" json:"history_bytes,omitempty"`
+	// The term in which its sender leads.
+	Term          uint64 `protobuf:"varint,7,opt,name=term,proto3" json:"term,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1400,6 +1404,20 @@ func (x *StatePage) GetSegmentStart() *Point {
 		return x.SegmentStart
 	}
 	return nil
+}
+
+func (x *StatePage) GetHistoryBytes() int64 {
+	if x != nil {
+		return x.HistoryBytes
+	}
+	return 0
+}
+
+func (x *StatePage) GetTerm() uint64 {
+	if x != nil {
+		return x.Term
+	}
+	return 0
 }
 
 // A Topic is an entry of the catalog.
@@ -3308,13 +3326,15 @@ const file_stored_proto_rawDesc = "" +
 	"checkpoint\x12)\n" +
 	"\x05state\x18\x04 \x03(\v2\x13.arus.stored.ChangeR\x05state\x12\x16\n" +
 	"\x06staged\x18\x05 \x01(\bR\x06staged\x12\x16\n" +
-	"\x06copied\x18\x06 \x01(\bR\x06copied\"\xbb\x01\n" +
+	"\x06copied\x18\x06 \x01(\bR\x06copied\"\xf4\x01\n" +
 	"\tStatePage\x12\x1a\n" +
 	"\btransfer\x18\x01 \x01(\x06R\btransfer\x12\x16\n" +
 	"\x06number\x18\x02 \x01(\rR\x06number\x12)\n" +
 	"\x05state\x18\x03 \x03(\v2\x13.arus.stored.ChangeR\x05state\x12\x16\n" +
 	"\x06frames\x18\x04 \x01(\fR\x06frames\x127\n" +
-	"\rsegment_start\x18\x05 \x01(\v2\x12.arus.stored.PointR\fsegmentStart\"\x9e\x01\n" +
+	"\rsegment_start\x18\x05 \x01(\v2\x12.arus.stored.PointR\fsegmentStart\x12#\n" +
+	"\rhistory_bytes\x18\x06 \x01(\x03R\fhistoryBytes\x12\x12\n" +
+	"\x04term\x18\a \x01(\x04R\x04term\"\x9e\x01\n" +
 	"\x05Topic\x12$\n" +
 	"\x05topic\x18\x01 \x01(\v2\x0e.arus.v1.TopicR\x05topic\x12\x18\n" +
 	"\adeleted\x18\x02 \x01(\bR\adeleted\x12)\n" +

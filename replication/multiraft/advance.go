@@ -39,6 +39,12 @@ func (g *Group) advance() {
 			return
 		}
 	}
+	if g.pagesOffered { // Unless Raft had the snapshot installed, its pages are of no use.
+		g.pagesOffered = false
+		if err := g.storage.DiscardCopy(); err != nil {
+			g.Fail(err)
+		}
+	}
 }
 
 // ready runs the inbox's events and any pending tick, and returns Raft's output with its commit

@@ -76,10 +76,13 @@ type Group struct {
 	sender    sender
 
 	sendingSnapshots atomic.Int32
+	followerFull     atomic.Bool // the latest snapshot was refused for lack of room
 
 	// workMu is held while the storage is written or the machine is called. The lock order is
 	// workMu, then any lock of the machine's, then mu.
 	workMu sync.Mutex
+	// pagesOffered means that Raft was given a snapshot with pages in this turn. It is guarded by workMu.
+	pagesOffered bool
 
 	mu       sync.Mutex
 	node     *raft.RawNode

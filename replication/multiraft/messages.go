@@ -73,6 +73,7 @@ func (g *Group) step(m *raftpb.Message, e *peerpb.Envelope) {
 	if g.lacksPages(e) {
 		return
 	}
+	g.pagesOffered = g.pagesOffered || e.GetPage() != nil
 	g.checkNoEntriesLost(m)
 	g.checkCommitted(m)
 	was := g.node.BasicStatus()

@@ -2,6 +2,7 @@ package raftlog
 
 import (
 	"errors"
+	"fmt"
 	"io"
 
 	"github.com/arusmq/arus/internal/stored"
@@ -24,14 +25,18 @@ func (c *Capture) WithHistory(history *partitions.History) *Capture {
 func (c *Capture) HasHistory() bool { return c.content.GetCopied() }
 
 func (c *Capture) sendHistory(send func(*stored.StatePage) error) error {
-	for c.HasHistory() {
+	for first := true; c.HasHistory(); first = false {
+		page := new(stored.StatePage)
+		if first {
+			page.HistoryBytes = c.history.Size()
+		}
 		frames, start, err := c.history.Read(pageBytes)
 		if errors.Is(err, io.EOF) {
 			return nil
 		} else if err != nil {
 			return c.note(err)
 		}
-		page := &stored.StatePage{Frames: frames}
+		page.Frames = frames
 		if start != nil {
 			page.SegmentStart = toStored(*start)
 		}
@@ -57,8 +62,24 @@ func (s *Storage) stageFrames(page *stored.StatePage) (err error) {
 	return s.copy.Append(page.GetFrames(), start)
 }
 
-// discardCopy deletes the copy of a transfer that will not be finished, and forgets that transfer.
-func (s *Storage) discardCopy() error {
+// checkRoomToCopy fails unless the disk has room for a history beside this replica's log. If it would have room without that
+// log, the replica is reported as damaged, so that it is removed and made again. It cannot delete its log while it votes.
+func (s *Storage) checkRoomToCopy(bytes int64) error {
+	if bytes == 0 {
+		return nil
+	}
+	room, err := s.disk.Store.Room(partitions.Replicated)
+	if err != nil || bytes <= room {
+		return err
+	}
+	if bytes <= room+s.Log().Size() {
+		_ = s.Note(Lossf("it must copy %d bytes from its leader, and its disk has room for them only in the place of its own", bytes))
+	}
+	return fmt.Errorf("%w: it has no room for the %d bytes of %s", partitions.ErrDiskFull, bytes, s.folderName())
+}
+
+// DiscardCopy deletes the copy of a transfer that will not be finished, and forgets that transfer. Only the writer may call it.
+func (s *Storage) DiscardCopy() error {
 	if s.copy == nil {
 		return nil
 	}

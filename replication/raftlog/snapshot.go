@@ -79,10 +79,16 @@ func (s *Storage) Install(snapshot *raftpb.Snapshot) error {
 	if err := s.Flush(); err != nil { // No sync may be left waiting on the old log.
 		return err
 	}
+	// The snapshot counts its erasures as done here too, and the journal may have copies of their records.
+	if content.GetCheckpoint().GetLastErasure() != nil {
+		if err := s.disk.Store.WipeJournal(); err != nil {
+			return err
+		}
+	}
 	if content.GetCopied() {
 		err = s.finishCopy(content.GetStart())
 	} else {
-		err = s.discardCopy()
+		err = s.DiscardCopy()
 	}
 	if err != nil {
 		return err

@@ -64,17 +64,25 @@ func (c *Capture) sendKeys(send func(*stored.StatePage) error) error {
 // Stage stores a page of the snapshot that is to follow. The first page of a transfer deletes the
 // pages of any other. Only the writer may call it.
 func (s *Storage) Stage(page *stored.StatePage) error {
+	if page.GetTerm() < s.hard.GetTerm() {
+		return fmt.Errorf("a page of a snapshot came from the leader of term %d, which has ended", page.GetTerm())
+	}
 	if page.GetNumber() > 0 && !s.HasStagedUpTo(page) {
 		return fmt.Errorf("page %d of a snapshot came without those before it", page.GetNumber())
 	}
 	if err := s.stage(page); err != nil {
-		return errors.Join(err, s.discardCopy())
+		return errors.Join(err, s.DiscardCopy())
 	}
 	s.staged = transfer{id: page.GetTransfer(), pages: page.GetNumber() + 1}
 	return nil
 }
 
 func (s *Storage) stage(page *stored.StatePage) error {
+	if page.GetNumber() == 0 {
+		if err := errors.Join(s.DiscardCopy(), s.checkRoomToCopy(page.GetHistoryBytes())); err != nil {
+			return err
+		}
+	}
 	if err := s.CheckSpace(partitions.Replicated, proto.Size(page)); err != nil {
 		return err
 	}
@@ -84,7 +92,7 @@ func (s *Storage) stage(page *stored.StatePage) error {
 	}
 	// Install syncs Pebble, and the pages with it.
 	if page.GetNumber() == 0 {
-		err = errors.Join(s.discardCopy(), stored.Replace(s.disk.DB, pebble.NoSync, s.key("staged"), changes...))
+		err = stored.Replace(s.disk.DB, pebble.NoSync, s.key("staged"), changes...)
 	} else {
 		err = stored.Write(s.disk.DB, pebble.NoSync, changes...)
 	}

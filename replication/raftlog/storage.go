@@ -138,7 +138,7 @@ func (s *Storage) Append(entries []*raftpb.Entry) error {
 	if len(entries) == 0 {
 		return nil
 	}
-	if err := s.discardCopy(); err != nil { // A leader has entries that follow on, so no snapshot is needed.
+	if err := s.DiscardCopy(); err != nil { // A leader has entries that follow on, so no snapshot is needed.
 		return err
 	}
 	log := s.Log()

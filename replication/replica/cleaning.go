@@ -69,7 +69,7 @@ func (s *cleaning) apply(e partitions.Entry, h batch.Header, control *stored.Con
 			EverywhereBelow: was.GetEverywhereBelow(), EverywhereTimeMs: was.GetEverywhereTimeMs(),
 		}
 		if c.GetEverywhereBelow() > was.GetEverywhereBelow() {
-			s.wanted.EverywhereBelow, s.wanted.EverywhereTimeMs = c.GetEverywhereBelow(), h.AppendTime
+			s.wanted.EverywhereBelow, s.wanted.EverywhereTimeMs = c.GetEverywhereBelow(), max(c.GetEverywhereTimeMs(), h.AppendTime)
 		}
 	}
 	if erasure := control.GetErasure(); erasure != nil {
@@ -199,6 +199,11 @@ func (w *Work) finish(done *stored.Compaction) error {
 	r := w.replica
 	if r.storage.Log() != w.log {
 		return ErrCleanLater
+	}
+	if w.Erases() { // An unfinished copy of a leader's history may have the records too.
+		if err := r.storage.DiscardCopy(); err != nil {
+			return err
+		}
 	}
 	r.mu.Lock()
 	r.cleaning.done, r.cleaning.erasures = done, r.cleaning.erasures[len(w.state.erasures):]

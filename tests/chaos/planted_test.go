@@ -81,6 +81,10 @@ var bugs = []bug{
 		{"consumergroup/kafkaoffsets.go", "		if o.InLog {\n			s.moveTo(p, o.Commit.Offset)\n		}\n		s.setKafkaCommit(p, o.Commit)\n		s.save(p)\n",
 			"		p.Committed, p.Unset, p.KafkaCommit = o.Commit.Offset, false, o.Commit\n"},
 	}, "binary-1", "kill", check.CommitLost},
+
+	{"tombstones dropped early", []edit{
+		{"replication/replica/compaction.go", "now.cutoff(policy.TombstoneAge)", "now.cutoff(0)"},
+	}, "binary-3", "kill", check.TombstoneEarly},
 }
 
 // This tests the checker and the faults: a run must find each planted bug.

@@ -88,6 +88,7 @@ func (s scenario) play(t *testing.T) {
 	r.victim = pick(random, r.brokers)
 
 	r.createTopicsAndGroups()
+	r.createTable()
 	r.filtered = r.newFiltered()
 	stopSending := r.startWorkload()
 	r.awaitActors()
@@ -196,6 +197,7 @@ func (r *run) checkHistory(lasted time.Duration) {
 		history.Stored, history.Refused, history.Unknown, history.Delivered, history.Confirmed, history.Denied, history.DeadLetter,
 		history.Polled, history.OffsetCommitted, history.OffsetFenced, history.OffsetShown,
 		history.Handled, history.Sought, history.Redriven, history.Unbound, history.Grown, history.SetAside,
+		history.Changed, history.Scanned, history.KeyErased,
 	} {
 		totals.add("events: "+string(op), result.Events[op])
 	}

@@ -59,6 +59,8 @@ func (r *run) startWorkload() (stopSending func()) {
 	}
 	stubs.Go(func() { r.commitStaleEpochs(sending) })
 	stubs.Go(func() { r.filtered.publishEvents(sending) })
+	stubs.Go(func() { r.changeTable(sending) })
+	stubs.Go(func() { r.eraseKeys(sending) })
 	r.tasks.Go(stubs.Wait)
 	r.tasks.Go(r.watchGroups)
 	r.tasks.Go(r.watchKafkaGroups)

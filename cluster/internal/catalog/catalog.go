@@ -115,13 +115,6 @@ func (c *Catalog) Erased(log string) *stored.Point {
 	return nil
 }
 
-// MayHaveHoles is stored.Topic.MayHaveHoles for the topic with this id.
-func (c *Catalog) MayHaveHoles(id string) bool {
-	c.mu.RLock()
-	defer c.mu.RUnlock()
-	return c.view.Topics[id].MayHaveHoles()
-}
-
 // Deleted reports whether the topic with this id was deleted. Remove a topic's data only if this is true, never
 // because the topic is missing: the catalog may be behind.
 func (c *Catalog) Deleted(id string) bool {

@@ -56,7 +56,7 @@ function confirmErasure(visit: Visit, topic: wire.Topic, key: Uint8Array, previe
       h("p", { class: "risk erased-key" }, "Key: ", bytesView(key, MAX_FIELD)),
       riskList([
         effect,
-        "Other records keep their offsets, and groups keep their positions. The topic's Records figure counts offsets, so it does not go down.",
+        "Other records keep their offsets, and groups keep their positions.",
         "It can take as long as reading the topic twice.",
       ]),
     ],

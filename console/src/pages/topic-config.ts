@@ -22,17 +22,14 @@ export interface TopicChange {
 /** Whether a topic belongs to a group, so that nobody else may change it or publish to it. */
 export const isInternal = (name: string) => name.startsWith("_dlq.") || name.startsWith("_retry.");
 
-/** Whether a topic is or was compacted. Some of its offsets may then have no record, so a count of offsets is only an upper bound. */
-export const mayHaveHoles = (config: wire.TopicConfig | undefined) => config?.compact !== undefined;
-
-/** Gives a count of a topic's offsets as a count of its records. */
-export function recordCount(config: wire.TopicConfig | undefined, offsets: bigint, incomplete: boolean): string {
-  return `${mayHaveHoles(config) && offsets > 0n ? "≤ " : ""}${total(offsets, incomplete)}`;
+/** Gives a count of a topic's offsets as a count of its records. After compaction or erasure that is only an upper bound. */
+export function recordCount(topic: wire.Topic, offsets: bigint, incomplete: boolean): string {
+  return `${topic.mayHaveHoles && offsets > 0n ? "≤ " : ""}${total(offsets, incomplete)}`;
 }
 
 /** The same, as part of a sentence. */
-export function recordsInWords(config: wire.TopicConfig | undefined, offsets: bigint): string {
-  return `${mayHaveHoles(config) && offsets > 0n ? "up to " : ""}${plural(offsets, "record")}`;
+export function recordsInWords(mayHaveHoles: boolean, offsets: bigint): string {
+  return `${mayHaveHoles && offsets > 0n ? "up to " : ""}${plural(offsets, "record")}`;
 }
 
 export const PARTITIONERS: [wire.Partitioner, string][] = [

@@ -117,12 +117,12 @@ export function askToDeleteTopic(visit: Visit, shown: wire.Topic): void {
   });
 }
 
-function topicDeletion(visit: Visit, { name, id: topicId, config }: wire.Topic, partitions: wire.PartitionStatus[]): Confirmation {
+function topicDeletion(visit: Visit, { name, id: topicId, mayHaveHoles }: wire.Topic, partitions: wire.PartitionStatus[]): Confirmation {
   const online = partitions.filter((p) => !p.error);
   const offline = partitions.length - online.length;
   const offsets = sum(online, (p) => p.endOffset - p.startOffset);
   const contents = [
-    online.length > 0 && `${recordsInWords(config, offsets)} (${bytes(sum(online, (p) => p.bytes))}) in ${plural(online.length, "partition")}`,
+    online.length > 0 && `${recordsInWords(mayHaveHoles, offsets)} (${bytes(sum(online, (p) => p.bytes))}) in ${plural(online.length, "partition")}`,
     offline > 0 && `an unknown number of records in ${plural(offline, "offline partition")}`,
   ];
   return {

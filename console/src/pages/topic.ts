@@ -78,7 +78,7 @@ function holds({ topic, partitions, holds, holdsError }: TopicState): Child {
   const rows = table(holds, [
     ["Group", ({ group }) => (group ? link(href("groups", group), group) : dim("Groups that you have no grant on"))],
     ["", ({ createdByMember }) => createdByMember && badge("Created by its first member"), "fill detail"],
-    [untilAcked ? "Records" : "Expired records", ({ records }) => recordCount(topic.config, records, incomplete), "num"],
+    [untilAcked ? "Records" : "Expired records", ({ records }) => recordCount(topic, records, incomplete), "num"],
   ]);
   return card("Held back by", h("div", { class: "short" }, rows));
 }
@@ -121,7 +121,7 @@ function totals({ topic, partitions }: TopicState, rate: Rate): Child {
   const offsets = sum(online, (p) => p.endOffset - p.startOffset);
   const where = incomplete ? `${count(offline)} of ${plural(partitions.length, "partition")} offline` : `in ${plural(partitions.length, "partition")}`;
   return stats(
-    stat("Records", recordCount(topic.config, offsets, incomplete), where, incomplete ? "bad" : "plain"),
+    stat("Records", recordCount(topic, offsets, incomplete), where, incomplete ? "bad" : "plain"),
     stat("Rate", rate.last === undefined && !incomplete ? "–" : total(rate.last ?? 0, incomplete, compact), "records per second"),
     stat("Size", total(sum(online, (p) => p.bytes), incomplete, bytes), replicas > 1 ? `on each of ${replicas} replicas` : "on one replica"),
     stat("Retention", retentionText(topic.config), retentionBytes > 0n ? `at most ${exactBytes(retentionBytes)} a partition` : "no limit on size"),

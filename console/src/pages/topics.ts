@@ -76,7 +76,7 @@ const COLUMNS: Column<Row>[] = [
   ["Partitions", ({ topic }) => count(topic.config?.partitions ?? 0), "num minor", ({ topic }) => topic.config?.partitions ?? 0],
   ["Replicas", ({ topic }) => count(topic.config?.replicas ?? 0), "num minor"],
   ["Retention", ({ topic }) => retentionText(topic.config), "num minor"],
-  ["Records", ({ topic, totals }) => recordCount(topic.config, totals.records, totals.offline > 0), "num minor", ({ totals }) => totalKey(totals.records, totals.offline > 0)],
+  ["Records", ({ topic, totals }) => recordCount(topic, totals.records, totals.offline > 0), "num minor", ({ totals }) => totalKey(totals.records, totals.offline > 0)],
   ["Size", ({ totals }) => total(totals.bytes, totals.offline > 0, bytes), "num", ({ totals }) => totalKey(totals.bytes, totals.offline > 0)],
   ["Records/s", rateCell, "num", ({ rate }) => rate.last ?? 0],
 ];

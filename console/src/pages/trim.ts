@@ -38,11 +38,11 @@ export function askToTrim(visit: Visit, topic: wire.Topic): void {
 }
 
 /** Shows a preview, and deletes just those records if the user confirms. */
-function confirmTrim(visit: Visit, { name, config }: wire.Topic, preview: wire.TrimTopicResponse): Promise<boolean> {
+function confirmTrim(visit: Visit, { name }: wire.Topic, preview: wire.TrimTopicResponse): Promise<boolean> {
   const { topicId, trims, unprocessed } = preview;
   const partitions = trims.filter((trim) => trim.toOffset > trim.fromOffset).length;
   const risks = [
-    `This deletes ${recordsInWords(config, offsetsOf(preview))} in ${plural(partitions, "partition")}. It cannot be undone.`,
+    `This deletes ${recordsInWords(preview.mayHaveHoles, offsetsOf(preview))} in ${plural(partitions, "partition")}. It cannot be undone.`,
     ...unprocessed.slice(0, MAX_GROUPS).map(lossText),
   ];
   if (unprocessed.length > MAX_GROUPS) risks.push(`Records are also lost by ${plural(unprocessed.length - MAX_GROUPS, "more group")}.`);
@@ -53,7 +53,7 @@ function confirmTrim(visit: Visit, { name, config }: wire.Topic, preview: wire.T
     typed: name,
     async act(signal) {
       const result = await visit.admin.trimTopic({ name, topicId, trims }, { signal });
-      return `Deleted ${recordsInWords(config, offsetsOf(result))} from ${name}`;
+      return `Deleted ${recordsInWords(result.mayHaveHoles, offsetsOf(result))} from ${name}`;
     },
   });
 }

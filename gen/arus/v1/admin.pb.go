@@ -248,16 +248,14 @@ type TopicTotals struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The size of one copy of its segments.
 	Bytes int64 `protobuf:"varint,1,opt,name=bytes,proto3" json:"bytes,omitempty"`
-	// How many offsets it keeps. Each has a record, unless records_at_most is set.
+	// How many offsets it keeps. Each has a record, unless the topic may have holes.
 	Records int64 `protobuf:"varint,2,opt,name=records,proto3" json:"records,omitempty"`
 	// How many it has ever stored.
 	Appended int64 `protobuf:"varint,3,opt,name=appended,proto3" json:"appended,omitempty"`
 	// How many partitions are left out because they have no leader.
 	Offline int32 `protobuf:"varint,4,opt,name=offline,proto3" json:"offline,omitempty"`
-	// Compaction or erasure may have removed some of the records, so their count is an upper bound.
-	RecordsAtMost bool `protobuf:"varint,5,opt,name=records_at_most,json=recordsAtMost,proto3" json:"records_at_most,omitempty"`
 	// In a compacted topic, how many of its bytes have yet to be compacted.
-	UncompactedBytes int64 `protobuf:"varint,6,opt,name=uncompacted_bytes,json=uncompactedBytes,proto3" json:"uncompacted_bytes,omitempty"`
+	UncompactedBytes int64 `protobuf:"varint,5,opt,name=uncompacted_bytes,json=uncompactedBytes,proto3" json:"uncompacted_bytes,omitempty"`
 	unknownFields    protoimpl.UnknownFields
 	sizeCache        protoimpl.SizeCache
 }
@@ -318,13 +316,6 @@ func (x *TopicTotals) GetOffline() int32 {
 		return x.Offline
 	}
 	return 0
-}
-
-func (x *TopicTotals) GetRecordsAtMost() bool {
-	if x != nil {
-		return x.RecordsAtMost
-	}
-	return false
 }
 
 func (x *TopicTotals) GetUncompactedBytes() int64 {
@@ -829,7 +820,9 @@ type TrimTopicResponse struct {
 	Trims []*PartitionTrim `protobuf:"bytes,2,rep,name=trims,proto3" json:"trims,omitempty"`
 	// In a dry run, the groups that have yet to process some of the records. Those with the most come
 	// first.
-	Unprocessed   []*Unprocessed `protobuf:"bytes,3,rep,name=unprocessed,proto3" json:"unprocessed,omitempty"`
+	Unprocessed []*Unprocessed `protobuf:"bytes,3,rep,name=unprocessed,proto3" json:"unprocessed,omitempty"`
+	// As in Topic: some of the trims' offsets may have no record.
+	MayHaveHoles  bool `protobuf:"varint,4,opt,name=may_have_holes,json=mayHaveHoles,proto3" json:"may_have_holes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -883,6 +876,13 @@ func (x *TrimTopicResponse) GetUnprocessed() []*Unprocessed {
 		return x.Unprocessed
 	}
 	return nil
+}
+
+func (x *TrimTopicResponse) GetMayHaveHoles() bool {
+	if x != nil {
+		return x.MayHaveHoles
+	}
+	return false
 }
 
 // A PartitionTrim is the range of offsets that a trim deletes in one partition. It may be empty.
@@ -4360,14 +4360,13 @@ const file_arus_v1_admin_proto_rawDesc = "" +
 	"\x12ListTopicsResponse\x12&\n" +
 	"\x06topics\x18\x01 \x03(\v2\x0e.arus.v1.TopicR\x06topics\x12&\n" +
 	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\x12,\n" +
-	"\x06totals\x18\x03 \x03(\v2\x14.arus.v1.TopicTotalsR\x06totals\"\xc8\x01\n" +
+	"\x06totals\x18\x03 \x03(\v2\x14.arus.v1.TopicTotalsR\x06totals\"\xa0\x01\n" +
 	"\vTopicTotals\x12\x14\n" +
 	"\x05bytes\x18\x01 \x01(\x03R\x05bytes\x12\x18\n" +
 	"\arecords\x18\x02 \x01(\x03R\arecords\x12\x1a\n" +
 	"\bappended\x18\x03 \x01(\x03R\bappended\x12\x18\n" +
-	"\aoffline\x18\x04 \x01(\x05R\aoffline\x12&\n" +
-	"\x0frecords_at_most\x18\x05 \x01(\bR\rrecordsAtMost\x12+\n" +
-	"\x11uncompacted_bytes\x18\x06 \x01(\x03R\x10uncompactedBytes\"*\n" +
+	"\aoffline\x18\x04 \x01(\x05R\aoffline\x12+\n" +
+	"\x11uncompacted_bytes\x18\x05 \x01(\x03R\x10uncompactedBytes\"*\n" +
 	"\x14DescribeTopicRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\"\xd2\x01\n" +
 	"\x15DescribeTopicResponse\x12$\n" +
@@ -4400,11 +4399,12 @@ const file_arus_v1_admin_proto_rawDesc = "" +
 	"\btopic_id\x18\x05 \x01(\tR\atopicId\x12,\n" +
 	"\x05trims\x18\x06 \x03(\v2\x16.arus.v1.PartitionTrimR\x05trimsB\f\n" +
 	"\n" +
-	"_partition\"\x94\x01\n" +
+	"_partition\"\xba\x01\n" +
 	"\x11TrimTopicResponse\x12\x19\n" +
 	"\btopic_id\x18\x01 \x01(\tR\atopicId\x12,\n" +
 	"\x05trims\x18\x02 \x03(\v2\x16.arus.v1.PartitionTrimR\x05trims\x126\n" +
-	"\vunprocessed\x18\x03 \x03(\v2\x14.arus.v1.UnprocessedR\vunprocessed\"k\n" +
+	"\vunprocessed\x18\x03 \x03(\v2\x14.arus.v1.UnprocessedR\vunprocessed\x12$\n" +
+	"\x0emay_have_holes\x18\x04 \x01(\bR\fmayHaveHoles\"k\n" +
 	"\rPartitionTrim\x12\x1c\n" +
 	"\tpartition\x18\x01 \x01(\x05R\tpartition\x12\x1f\n" +
 	"\vfrom_offset\x18\x02 \x01(\x03R\n" +

@@ -88,7 +88,10 @@ type Topic struct {
 	// The topic configs that Kafka's clients have set, by name: at most 2 KiB. Only Kafka's protocol
 	// changes them. One that stands for a setting, such as "retention.ms", is dropped when that
 	// setting is given another value.
-	KafkaConfigs  map[string]string `protobuf:"bytes,4,rep,name=kafka_configs,json=kafkaConfigs,proto3" json:"kafka_configs,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	KafkaConfigs map[string]string `protobuf:"bytes,4,rep,name=kafka_configs,json=kafkaConfigs,proto3" json:"kafka_configs,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// The topic is or was compacted, or has had a key erased. Some of its offsets may then have no
+	// record, so a count of its offsets is only an upper bound on its records.
+	MayHaveHoles  bool `protobuf:"varint,5,opt,name=may_have_holes,json=mayHaveHoles,proto3" json:"may_have_holes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -149,6 +152,13 @@ func (x *Topic) GetKafkaConfigs() map[string]string {
 		return x.KafkaConfigs
 	}
 	return nil
+}
+
+func (x *Topic) GetMayHaveHoles() bool {
+	if x != nil {
+		return x.MayHaveHoles
+	}
+	return false
 }
 
 // PartitionStatus is a partition's state.
@@ -526,12 +536,13 @@ var File_arus_v1_topic_proto protoreflect.FileDescriptor
 
 const file_arus_v1_topic_proto_rawDesc = "" +
 	"\n" +
-	"\x13arus/v1/topic.proto\x12\aarus.v1\x1a\x13arus/v1/error.proto\x1a\x1egoogle/protobuf/duration.proto\"\xe1\x01\n" +
+	"\x13arus/v1/topic.proto\x12\aarus.v1\x1a\x13arus/v1/error.proto\x1a\x1egoogle/protobuf/duration.proto\"\x87\x02\n" +
 	"\x05Topic\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12,\n" +
 	"\x06config\x18\x03 \x01(\v2\x14.arus.v1.TopicConfigR\x06config\x12E\n" +
-	"\rkafka_configs\x18\x04 \x03(\v2 .arus.v1.Topic.KafkaConfigsEntryR\fkafkaConfigs\x1a?\n" +
+	"\rkafka_configs\x18\x04 \x03(\v2 .arus.v1.Topic.KafkaConfigsEntryR\fkafkaConfigs\x12$\n" +
+	"\x0emay_have_holes\x18\x05 \x01(\bR\fmayHaveHoles\x1a?\n" +
 	"\x11KafkaConfigsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xec\x02\n" +

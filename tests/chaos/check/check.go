@@ -96,6 +96,7 @@ func History(events []history.Event) Result {
 	c.checkRemainingLetters()
 	c.checkGrowth()
 	c.checkOldCopies()
+	c.checkTable()
 	c.checkOutcome()
 	return c.Result
 }

@@ -291,7 +291,7 @@ func (a *app) topicDelete() *cobra.Command {
 					return err
 				}
 				previewedID = described.GetTopic().GetId()
-				return previewTopicDelete(w, described.GetPartitions())
+				return previewTopicDelete(w, described.GetTopic(), described.GetPartitions())
 			}); err != nil {
 				return err
 			}
@@ -320,7 +320,7 @@ func deleteTopic(ctx context.Context, admin *arus.Admin, name, id string) error 
 	return admin.DeleteTopic(ctx, name)
 }
 
-func previewTopicDelete(w io.Writer, partitions []*arusv1.PartitionStatus) error {
+func previewTopicDelete(w io.Writer, topic *arusv1.Topic, partitions []*arusv1.PartitionStatus) error {
 	var records, bytes int64
 	for _, p := range partitions {
 		records += p.GetEndOffset() - p.GetStartOffset()
@@ -329,7 +329,7 @@ func previewTopicDelete(w io.Writer, partitions []*arusv1.PartitionStatus) error
 	offline := countOffline(partitions)
 	var parts []string
 	if online := len(partitions) - offline; online > 0 {
-		parts = append(parts, fmt.Sprintf("%s (%s) in %s", ui.Count(records, "record"), ui.Bytes(bytes), ui.Count(online, "partition")))
+		parts = append(parts, fmt.Sprintf("%s (%s) in %s", recordsInOffsets(records, topic.GetMayHaveHoles()), ui.Bytes(bytes), ui.Count(online, "partition")))
 	}
 	if offline > 0 {
 		parts = append(parts, "an unknown number of records in "+ui.Count(offline, "offline partition"))

@@ -200,3 +200,11 @@ func segmentText(config *arusv1.TopicConfig) string {
 	}
 	return fmt.Sprintf("%s, not the %s of its setting, so that %s the disk sooner", ui.Bytes(limit), ui.Bytes(config.GetSegmentBytes()), reason)
 }
+
+// recordsInOffsets gives a count of a topic's offsets as a count of its records.
+func recordsInOffsets(offsets int64, mayHaveHoles bool) string {
+	if mayHaveHoles && offsets > 0 {
+		return "up to " + ui.Count(offsets, "record")
+	}
+	return ui.Count(offsets, "record")
+}

@@ -57,7 +57,7 @@ func (a *app) trim(ctx context.Context, admin *arus.Admin, req *arusv1.TrimTopic
 			a.console.Say("%s", unprocessedNote(u))
 		}
 	}
-	return a.report(trimObjectOf(name, result), "Deleted %s from topic %s.", ui.Count(trimmedRecords(result), "record"), name)
+	return a.report(trimObjectOf(name, result), "Deleted %s from topic %s.", recordsInOffsets(trimmedRecords(result), result.GetMayHaveHoles()), name)
 }
 
 func recordsOfTrim(t *arusv1.PartitionTrim) int64 { return t.GetToOffset() - t.GetFromOffset() }
@@ -79,7 +79,7 @@ func previewTrim(w io.Writer, preview *arusv1.TrimTopicResponse) error {
 	if err := table.Flush(); err != nil {
 		return err
 	}
-	fmt.Fprintf(w, "This deletes %s for good.\n", ui.Count(trimmedRecords(preview), "record"))
+	fmt.Fprintf(w, "This deletes %s for good.\n", recordsInOffsets(trimmedRecords(preview), preview.GetMayHaveHoles()))
 	for _, u := range preview.GetUnprocessed() {
 		fmt.Fprintln(w, unprocessedNote(u))
 	}

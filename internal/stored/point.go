@@ -5,8 +5,3 @@ package stored
 func (p *Point) Reaches(other *Point) bool {
 	return p.GetTerm() > other.GetTerm() || p.GetTerm() == other.GetTerm() && p.GetIndex() >= other.GetIndex()
 }
-
-// MayHaveHoles reports whether the topic is or was compacted, or has had a key erased. t may be nil.
-func (t *Topic) MayHaveHoles() bool {
-	return t.GetTopic().GetConfig().GetTombstoneRetention() != nil || len(t.GetErased()) > 0
-}
