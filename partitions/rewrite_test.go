@@ -289,7 +289,7 @@ func TestDamageInHistoryIsNeverTakenForATornTail(t *testing.T) {
 	flip(disk, files(disk, ordersDir, ".log")[0], batch.Overhead+10)
 	store = open(disk)
 	defer store.Close()
-	wantDamage(t, errorOf(store.Load(orders)))
+	equal(t, "the damaged offset", wantDamage(t, errorOf(store.Load(orders))).FromOffset, 0)
 }
 
 func TestAWipedJournalHasNoneOfItsEarlierBytes(t *testing.T) {

@@ -148,7 +148,7 @@ func (r *Replica) Work() (*Work, error) {
 	w := &Work{replica: r, log: r.loaded, state: r.cleaning, end: r.bounds.End}
 	applied := &stored.Point{Term: r.appliedTerm, Index: r.applied}
 	r.mu.Unlock()
-	if !w.state.pending() || r.Err() != nil {
+	if ended := r.Err() != nil; ended || !w.state.pending() {
 		return nil, nil
 	}
 	// A snapshot may have brought instructions whose entries are yet to come.
