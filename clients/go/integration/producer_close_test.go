@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"net/http"
-	"net/http/httptest"
 	"testing"
 
 	"connectrpc.com/connect/v2"
@@ -15,7 +14,6 @@ import (
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/gen/arus/v1/arusv1connect"
 	"github.com/arusmq/arus/internal/errs"
-	"github.com/arusmq/arus/internal/wire"
 )
 
 // awaitRefusalOfFirstProducer waits until a batch far ahead of the first producer of topic "t" is refused
@@ -67,15 +65,7 @@ func (s closingScript) CloseProducers(ctx context.Context, req *arusv1.CloseProd
 
 func startClosingScript(t *testing.T, features ...string) (closingScript, *scriptedProducer) {
 	s := closingScript{&script{produces: make(chan *produceCall, 16)}, features, make(chan *arusv1.CloseProducersRequest, 16)}
-	rpc, mux := connect.NewServer(), http.NewServeMux()
-	arusv1connect.RegisterBrokerServiceHandler(rpc, s)
-	connecthttp.Mount(mux, rpc, connecthttp.WithCodecs(wire.Binary()))
-	server := httptest.NewUnstartedServer(mux)
-	server.Config.Protocols = new(http.Protocols)
-	server.Config.Protocols.SetUnencryptedHTTP2(true)
-	server.Start()
-	t.Cleanup(server.Close)
-	client := newClient(t, server.Listener.Addr().String())
+	client := newClient(t, serveStub(t, s))
 	return s, &scriptedProducer{script: s.script, Producer: newProducer(t, client, arus.ProducerConfig{Topic: "t"})}
 }
 

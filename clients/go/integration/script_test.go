@@ -35,6 +35,12 @@ func startScript(t *testing.T) (*script, *arus.Client) {
 
 func listenScript(t *testing.T) *script {
 	s := &script{produces: make(chan *produceCall, 16), consumes: make(chan *consumeCall, 16)}
+	s.addr = serveStub(t, s)
+	return s
+}
+
+// serveStub serves a stand-in for a broker over cleartext HTTP/2, and returns its address.
+func serveStub(t *testing.T, s arusv1connect.BrokerServiceHandler) string {
 	rpc, mux := connect.NewServer(), http.NewServeMux()
 	arusv1connect.RegisterBrokerServiceHandler(rpc, s)
 	connecthttp.Mount(mux, rpc, connecthttp.WithCodecs(wire.Binary()))
@@ -43,8 +49,7 @@ func listenScript(t *testing.T) *script {
 	server.Config.Protocols.SetUnencryptedHTTP2(true)
 	server.Start()
 	t.Cleanup(server.Close)
-	s.addr = server.Listener.Addr().String()
-	return s
+	return server.Listener.Addr().String()
 }
 
 func (*script) Metadata(context.Context, *arusv1.MetadataRequest) (*arusv1.MetadataResponse, error) {
