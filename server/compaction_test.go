@@ -119,6 +119,7 @@ func TestCompactionKeepsEachKeysLastRecordAtItsOffset(t *testing.T) {
 	result := b.compact()[0]
 	equal(t, "how far", []int64{result.GetCompactedOffset(), result.GetEndOffset()}, []int64{7, 7})
 	b.expectChangelog("2:c=1 4:b 6:a=4")
+	b.awaitMetrics(map[string]float64{"arus_cleaner_compacted_records_total": 4, "arus_topic_uncompacted_size_bytes t": 0})
 	b = b.afterPowerCut()
 	b.expectChangelog("2:c=1 4:b 6:a=4")
 	equal(t, "a repeated batch", must(b.publish("t", 0, numbered))(t).GetBaseOffset(), 4)

@@ -248,6 +248,7 @@ func (b *broker) withEveryMetric() scrape {
 	b.t.Helper()
 	b.withEveryQueueState()
 	b.holdBack("old", "idle")
+	b.topicWith("table", compacted(0))
 	b.topic("gone", 1)
 	b.bind("idle", whole("gone"))
 	b.deleteTopic("gone")

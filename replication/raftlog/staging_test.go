@@ -22,6 +22,7 @@ func pagedSnapshot(t *testing.T, keys int) (snapshot *raftpb.Snapshot, pages []*
 	check(t, leader.SaveCheckpoint(pebble.NoSync, &stored.Checkpoint{Index: 20}, state...))
 	captured := leader.Capture(partitions.Point{Index: 20, Term: 2}, &stored.Checkpoint{Index: 20})
 	last, err := captured.SendPages(func(page *stored.StatePage) error {
+		page.Term = 2
 		pages = append(pages, page)
 		return nil
 	})
@@ -99,5 +100,14 @@ func TestAPowerCutLeavesAPagedSnapshotWhollyInstalledOrNotAtAll(t *testing.T) {
 				t.Fatalf("after the power cut, got %q", got)
 			}
 		})
+	}
+}
+
+func TestAPageFromADeposedLeaderIsRefused(t *testing.T) {
+	_, pages, _ := pagedSnapshot(t, pageKeys+1)
+	s := open(t, openDisk(t, simdisk.New(1)))
+	check(t, s.SaveVote(pages[0].GetTerm()+1, 1))
+	if err := s.Stage(pages[0]); err == nil {
+		t.Fatal("it was staged")
 	}
 }

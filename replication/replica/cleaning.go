@@ -148,7 +148,7 @@ func (r *Replica) Work() (*Work, error) {
 	w := &Work{replica: r, log: r.loaded, state: r.cleaning, end: r.bounds.End}
 	applied := &stored.Point{Term: r.appliedTerm, Index: r.applied}
 	r.mu.Unlock()
-	if ended := r.Err() != nil; ended || !w.state.pending() {
+	if r.hasEnded() || !w.state.pending() {
 		return nil, nil
 	}
 	// A snapshot may have brought instructions whose entries are yet to come.
@@ -159,6 +159,8 @@ func (r *Replica) Work() (*Work, error) {
 	}
 	return w, nil
 }
+
+func (r *Replica) hasEnded() bool { return r.Err() != nil }
 
 // Erases reports whether the work is erasure, and not compaction. The caller must then wipe the journal before it calls Do.
 func (w *Work) Erases() bool { return len(w.state.erasures) > 0 }
@@ -178,7 +180,7 @@ func (w *Work) Do(ctx context.Context, c *cleaner.Cleaner) error {
 		err = r.WhileIdle(func() error { return w.finish(done) })
 	}
 	// A log is closed if the replica has ended, or has installed a snapshot.
-	if errors.Is(err, ErrCleanLater) || errors.Is(err, partitions.ErrClosed) || ctx.Err() != nil || r.Err() != nil {
+	if errors.Is(err, ErrCleanLater) || errors.Is(err, partitions.ErrClosed) || ctx.Err() != nil || r.hasEnded() {
 		return ErrCleanLater
 	}
 	return w.Fail(err)

@@ -8,16 +8,18 @@ import io.grpc.CallCredentials;
 import io.grpc.Metadata;
 import io.grpc.Status;
 import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.CompletionException;
 import java.util.concurrent.Executor;
 import java.util.concurrent.ExecutorService;
 import java.util.concurrent.LinkedBlockingQueue;
 import java.util.concurrent.ThreadPoolExecutor;
 import java.util.concurrent.TimeoutException;
+import org.jspecify.annotations.Nullable;
 
 /**
  * Gives each call a token. gRPC asks on its transport's threads, which must not block, so the
- * source runs on a thread of its own, one call at a time. Calls that come meanwhile share the
- * result.
+ * source runs on a thread of its own, one call at a time. Calls that come meanwhile share the next
+ * result, or this one if the source is slow.
  */
 final class Bearer extends CallCredentials {
   private static final Metadata.Key<String> AUTHORIZATION =
@@ -29,11 +31,16 @@ final class Bearer extends CallCredentials {
    */
   private static final long TIMEOUT_SECONDS = 5;
 
+  /** A source that takes longer is not asked again for the calls that came meanwhile. */
+  private static final long SLOW_SECONDS = 1;
+
   private final TokenSource source;
   private final ExecutorService asker;
 
   private boolean asking;
-  private CompletableFuture<String> answer = CompletableFuture.completedFuture("");
+
+  /** For the calls that no run of the source has begun to answer. */
+  private @Nullable CompletableFuture<String> waiting;
 
   Bearer(TokenSource source, String threadName) {
     this.source = source;
@@ -64,35 +71,53 @@ final class Bearer extends CallCredentials {
             });
   }
 
-  /**
-   * Returns the next token. A source that runs past the timeout is left to finish, and its token
-   * goes to the calls that are waiting by then.
-   */
+  /** Returns the next token. A source that runs past the timeout is left to finish. */
   private synchronized CompletableFuture<String> next() {
-    if (!asking || answer.isDone()) {
-      answer = new CompletableFuture<String>().orTimeout(TIMEOUT_SECONDS, SECONDS);
+    if (waiting == null || waiting.isDone()) {
+      waiting = new CompletableFuture<String>().orTimeout(TIMEOUT_SECONDS, SECONDS);
     }
     if (!asking) {
       asking = true;
       asker.execute(this::ask);
     }
-    return answer;
+    return waiting;
   }
 
   private void ask() {
-    String token;
-    try {
-      token = source.get();
-    } catch (Throwable e) { // Even an Error must fail the waiting calls.
-      takeAnswer().completeExceptionally(e);
-      return;
-    }
-    takeAnswer().complete(token);
+    CompletableFuture<String> answer = takeWaiting();
+    long began = System.nanoTime();
+    CompletableFuture<String> result = CompletableFuture.supplyAsync(source::get, Runnable::run);
+    // The calls that came meanwhile may expect a newer token, so a quick source is asked again.
+    boolean slow = System.nanoTime() - began > SECONDS.toNanos(SLOW_SECONDS);
+    CompletableFuture<String> later = slow ? takeWaiting() : null;
+    askAgainIfAwaited();
+    forward(result, answer);
+    forward(result, later);
   }
 
-  private synchronized CompletableFuture<String> takeAnswer() {
-    asking = false;
-    return answer;
+  private synchronized @Nullable CompletableFuture<String> takeWaiting() {
+    CompletableFuture<String> taken = waiting;
+    waiting = null;
+    return taken;
+  }
+
+  private synchronized void askAgainIfAwaited() {
+    asking = waiting != null;
+    if (asking) {
+      asker.execute(this::ask);
+    }
+  }
+
+  private static void forward(
+      CompletableFuture<String> result, @Nullable CompletableFuture<String> to) {
+    if (to == null) {
+      return;
+    }
+    try {
+      to.complete(result.join());
+    } catch (CompletionException e) { // Even an Error must fail the waiting calls.
+      to.completeExceptionally(e.getCause() == null ? e : e.getCause());
+    }
   }
 
   private static ArusException unavailable(Throwable cause) {
