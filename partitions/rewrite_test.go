@@ -150,7 +150,7 @@ func TestASwapIsAtomicWhereverACrashComes(t *testing.T) {
 	} {
 		for operations := 1; ; operations++ {
 			disk := simdisk.New(uint64(operations))
-			store := open(disk)
+			store := must(partitions.Open(dataDir, partitions.Options{FS: disk, Logger: quiet}.WithJournalFiles(256<<10)))
 			l, other := must(store.Create(orders, origin)), must(store.Create(partitions.ID{Topic: "other", TopicID: "t2"}, origin))
 			l.SetRollLimits(6000, 0)
 			for range 40 { // Two logs that are synced together leave their entries in the journal.
