@@ -23,6 +23,12 @@ var expected = []struct {
 		"InitProducerID, an empty transactional id | ErrorCode: INVALID_REQUEST → UNSUPPORTED_VERSION",
 		"Produce, a transactional batch | *ErrorCode: TRANSACTIONAL_ID_AUTHORIZATION_FAILED → INVALID_RECORD",
 	}},
+	{"If it is not set, `retention.ms` is reported as −1", []string{
+		"CreateTopics, cleanup.policy=compact | *.Configs[retention.ms]: absent → present",
+	}},
+	{"As in Kafka, whose default is no limit", []string{
+		`DescribeConfigs, all of a topic's | *[max.compaction.lag.ms].Value: "9223372036854775807" → "86400000"`,
+	}},
 	{"There are no fetch sessions, so a client names all its partitions each time.", []string{
 		"Fetch, a new session | SessionID: positive → 0",
 	}},
