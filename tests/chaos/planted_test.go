@@ -71,7 +71,7 @@ var bugs = []bug{
 	{"an advance before the dead letter is stored", []edit{
 		{"consumergroup/progress.go", "	p.Failure = s.decideFailure(p, p.Failure, c)\n",
 			"	if p.Failure = s.decideFailure(p, p.Failure, c); p.deadLettering() {\n		s.moveTo(p, c.Offset+1)\n	}\n"},
-	}, "binary-3", "isolate+kill", check.LetterLate},
+	}, "simulated-1", "full-disk+slow-disk", check.LetterLate},
 
 	{"no dedupe of a Kafka producer's batches", []edit{
 		{"replication/replica/producers_kafka.go", "return Stored{BaseOffset: original.start, Count: count, Duplicate: true}, nil", "return Stored{}, nil"},
