@@ -133,8 +133,8 @@ func TestATopicIsCompactedUnaided(t *testing.T) {
 	b.topicWith("t", config)
 	b.change("kept=1", "deleted=1")
 	b.change("deleted")
-	filler := "filler=" + strings.Repeat("x", 5000) // It fills a segment.
-	b.change(filler)
+	b.change("filler=" + strings.Repeat("x", 5000))   // It fills a segment.
+	filler := "filler=" + strings.Repeat("x", 10_000) // It is over half of the log, even if a compaction has come before it.
 	b.change(filler)
 	b.change("filler=last")
 	b.change("filler=in the active segment")

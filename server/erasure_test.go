@@ -71,13 +71,13 @@ func TestAnErasureLeavesNoCopyInAnyFile(t *testing.T) {
 	b.useJournal()
 	b.topic("t", 2)
 	b.bound("q", queueMode, whole("t"))
-	b.enqueue("t", 0, "secret1", "kept1", "secret2", "secret3")
+	b.enqueue("t", 0, "kept1", "secret1", "secret2", "secret3")
 	b.enqueue("t", 1, "secret4")
 	for offset := range int64(4) {
 		b.giveUpOn("t", offset)
 	}
-	// One dead letter is redriven, one is purged and stays in its file, and one is still listed.
-	must(b.RedriveDeadLetters(b.ctx, &arusv1.RedriveDeadLettersRequest{Group: "q", Offsets: []int64{0}}))(t)
+	// One dead letter is redriven, one is purged, and one is still listed. The first stays, so no trim wipes the journal meanwhile.
+	must(b.RedriveDeadLetters(b.ctx, &arusv1.RedriveDeadLettersRequest{Group: "q", Offsets: []int64{1}}))(t)
 	must(b.PurgeDeadLetters(b.ctx, &arusv1.PurgeDeadLettersRequest{Group: "q", Offsets: []int64{2}}))(t)
 	b.enqueue("t", 0, "secret5")
 	if found := b.filesWith("secret"); len(found) < 5 {
@@ -86,7 +86,7 @@ func TestAnErasureLeavesNoCopyInAnyFile(t *testing.T) {
 
 	refused(t, second(b.EraseKey(b.ctx, &arusv1.EraseKeyRequest{Name: "t"})), errs.InvalidRequest)
 	preview := b.erase("t", "secret", true)
-	equal(t, "the preview's records and copies", []int64{preview.GetRecords(), preview.GetCopies()}, []int64{5, 3})
+	equal(t, "the preview's records and copies", []int64{preview.GetRecords(), preview.GetCopies()}, []int64{5, 4})
 	equal(t, "the records after the preview", len(must(b.values("t", 0))(t)), 5)
 	equal(t, "the erased records", b.erase("t", "secret", false).GetRecords(), 5)
 	equal(t, "the files that have the key", b.filesWith("secret"), nil)
@@ -94,11 +94,23 @@ func TestAnErasureLeavesNoCopyInAnyFile(t *testing.T) {
 
 	b.enqueue("t", 0, "secret6")
 	b = b.afterPowerCut()
-	b.expectChangelog("1:kept=kept1 5:secret=secret6")
+	b.expectChangelog("0:kept=kept1 5:secret=secret6")
 	w := b.joined(worker("w", 10, "t"))
 	w.must(ack(w.expectOne("secret6")))
 	b.awaitLag("q", 0)
 	w.expectNoGap()
+}
+
+func TestAnErasureFindsTrimmedRecordsThatAreStillInAFile(t *testing.T) {
+	t.Parallel()
+	b := start(t)
+	b.topic("t", 1)
+	b.change("secret=1", "kept=1")
+	b.trimTopic(at(1), false)
+	equal(t, "the files that have the key", len(b.filesWith("secret")) > 0, true)
+	equal(t, "the records that can be read", b.erase("t", "secret", false).GetRecords(), 0)
+	equal(t, "the files that still have the key", b.filesWith("secret"), nil)
+	b.expectChangelog("1:kept=1")
 }
 
 func TestAQueueGetsNoRecordThatWasErasedAfterItWasRead(t *testing.T) {
@@ -193,7 +205,9 @@ func TestDeletingATopicOrPurgingDeadLettersClearsTheJournal(t *testing.T) {
 	b.withQueue("secret1")
 	b.giveUpOn("t", 0)
 	must(b.DeleteTopic(b.ctx, &arusv1.DeleteTopicRequest{Name: "t"}))(t)
-	equal(t, "the files that have the record", b.filesWith("secret"), []string{path.Join(b.server.Config.DataDir, "_dlq.q-0", "00000000000000000000.log")})
+	// A power cut could bring back the folder that was being deleted, until the next start. So only the live files are searched.
+	dir := b.server.Config.DataDir
+	equal(t, "the files that have the record", search(t, b.disk, dir, "secret"), []string{path.Join(dir, "_dlq.q-0", "00000000000000000000.log")})
 
 	b.topic("t", 1)
 	b.enqueue("t", 0, "x1")
