@@ -20,24 +20,32 @@ linters:
   settings:
     depguard:
       # Each top-level folder is a layer, and imports only those after it:
-      # cmd → server → consumergroup → cluster → replication → partitions → internal.
+      # cmd → server → transactions → consumergroup → cluster → replication → partitions → internal.
       rules:
         server:
           files: ["${config-path}/server/**", "!$test"]
           deny:
             - {pkg: github.com/arusmq/arus/cmd, desc: imports run down the layers}
             - {pkg: github.com/arusmq/arus/clients, desc: imports run down the layers}
+        transactions:
+          files: ["${config-path}/transactions/**", "!$test"]
+          deny:
+            - {pkg: github.com/arusmq/arus/cmd, desc: imports run down the layers}
+            - {pkg: github.com/arusmq/arus/server, desc: imports run down the layers}
+            - {pkg: github.com/arusmq/arus/clients, desc: imports run down the layers}
         consumergroup:
           files: ["${config-path}/consumergroup/**", "!$test"]
           deny:
             - {pkg: github.com/arusmq/arus/cmd, desc: imports run down the layers}
             - {pkg: github.com/arusmq/arus/server, desc: imports run down the layers}
+            - {pkg: github.com/arusmq/arus/transactions, desc: imports run down the layers}
             - {pkg: github.com/arusmq/arus/clients, desc: imports run down the layers}
         cluster:
           files: ["${config-path}/cluster/**", "!$test"]
           deny:
             - {pkg: github.com/arusmq/arus/cmd, desc: imports run down the layers}
             - {pkg: github.com/arusmq/arus/server, desc: imports run down the layers}
+            - {pkg: github.com/arusmq/arus/transactions, desc: imports run down the layers}
             - {pkg: github.com/arusmq/arus/consumergroup, desc: imports run down the layers}
             - {pkg: github.com/arusmq/arus/clients, desc: imports run down the layers}
         replication:
@@ -45,6 +53,7 @@ linters:
           deny:
             - {pkg: github.com/arusmq/arus/cmd, desc: imports run down the layers}
             - {pkg: github.com/arusmq/arus/server, desc: imports run down the layers}
+            - {pkg: github.com/arusmq/arus/transactions, desc: imports run down the layers}
             - {pkg: github.com/arusmq/arus/consumergroup, desc: imports run down the layers}
             - {pkg: github.com/arusmq/arus/cluster, desc: imports run down the layers}
             - {pkg: github.com/arusmq/arus/clients, desc: imports run down the layers}
@@ -64,6 +73,7 @@ linters:
           deny:
             - {pkg: github.com/arusmq/arus/cmd, desc: imports run down the layers}
             - {pkg: github.com/arusmq/arus/server, desc: imports run down the layers}
+            - {pkg: github.com/arusmq/arus/transactions, desc: imports run down the layers}
             - {pkg: github.com/arusmq/arus/consumergroup, desc: imports run down the layers}
             - {pkg: github.com/arusmq/arus/cluster, desc: imports run down the layers}
             - {pkg: github.com/arusmq/arus/replication, desc: imports run down the layers}
@@ -80,7 +90,7 @@ linters:
           deny:
             - {pkg: github.com/arusmq/arus, desc: the format depends on nothing but the error catalogue}
         state-machine:
-          files: ["${config-path}/consumergroup/*.go", "${config-path}/consumergroup/internal/**", "!$test"]
+          files: ["${config-path}/consumergroup/*.go", "${config-path}/consumergroup/internal/**", "${config-path}/transactions/*.go", "!$test"]
           deny:
             - {pkg: github.com/arusmq/arus/cluster, desc: the state machine does no I/O}
             - {pkg: github.com/arusmq/arus/replication, desc: the state machine does no I/O}
@@ -92,6 +102,7 @@ linters:
             - {pkg: github.com/arusmq/arus/internal/vfs, desc: the client stays light}
             - {pkg: github.com/arusmq/arus/cmd, desc: the client stays light}
             - {pkg: github.com/arusmq/arus/server, desc: the client stays light}
+            - {pkg: github.com/arusmq/arus/transactions, desc: the client stays light}
             - {pkg: github.com/arusmq/arus/consumergroup, desc: the client stays light}
             - {pkg: github.com/arusmq/arus/cluster, desc: the client stays light}
             - {pkg: github.com/arusmq/arus/replication, desc: the client stays light}

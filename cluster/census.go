@@ -6,6 +6,7 @@ import (
 	"github.com/arusmq/arus/cluster/internal/catalog"
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/stored"
+	"github.com/arusmq/arus/replication/replica"
 )
 
 // A Census is the state of every partition at about one moment.
@@ -33,7 +34,7 @@ func (c Census) Cluster() *arusv1.DescribeClusterResponse {
 // Bounds returns a partition's start and end offsets. led is false if the partition has no leader.
 func (c Census) Bounds(topicID string, index int32) (_ Bounds, led bool) {
 	leader := c.survey.leader(stored.Log(topicID, index))
-	return Bounds{Start: leader.GetBounds().GetStart(), End: leader.GetBounds().GetEnd()}, leader != nil
+	return replica.DecodeBounds(leader.GetBounds()), leader != nil
 }
 
 // Totals adds up the bytes and records of a topic's partitions, and counts the partitions that are offline.
@@ -47,8 +48,9 @@ func (c Census) Totals(topic *arusv1.Topic) *arusv1.TopicTotals {
 		}
 		totals.Bytes += leader.GetBytes()
 		totals.UncompactedBytes += leader.GetUncompactedBytes()
-		totals.Records += leader.GetBounds().GetEnd() - leader.GetBounds().GetStart()
-		totals.Appended += leader.GetBounds().GetEnd()
+		bounds := replica.DecodeBounds(leader.GetBounds())
+		totals.Records += bounds.End - bounds.Start
+		totals.Appended += bounds.LogEnd()
 	}
 	return totals
 }

@@ -39,7 +39,7 @@ type cleaningService struct {
 // CleaningTotals returns the work that this broker has done since it started.
 func (c *cleaningService) CleaningTotals() CleaningTotals { return c.replicas.CleaningTotals() }
 
-// MayHaveHoles reports whether compaction or erasure may have removed some of a topic's records.
+// MayHaveHoles reports whether compaction, erasure or transactions may have left some of a topic's offsets with no record.
 func (c *cleaningService) MayHaveHoles(topicID string) bool {
 	return c.catalog.ByID(topicID).GetMayHaveHoles()
 }

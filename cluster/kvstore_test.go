@@ -34,7 +34,7 @@ func openTestStore(t *testing.T, disk *simdisk.Disk) *testStore {
 		t.Fatal(err)
 	}
 	b := &testStore{t: t, node: node, terms: make(chan kvstore.Term, 1)}
-	node.AddKVStore(kvstore.Spec{Log: "@test/0", Prefix: "test", Owner: b})
+	node.AddKVStore(kvstore.Spec{Log: "@test/0", Prefix: "test", Owners: []kvstore.Owner{b}})
 	if err := node.Start(nil, nil); err != nil {
 		t.Fatal(err)
 	}

@@ -25,8 +25,17 @@ type kvStores struct {
 	groupsBehind atomic.Bool
 }
 
-// AddKVStore registers the replicated key-value store of another state machine. Call it before Start.
-func (k *kvStores) AddKVStore(spec kvstore.Spec) { k.specs = append(k.specs, spec) }
+// AddKVStore registers the replicated key-value store of another state machine. If the log has a store already, the
+// spec's owners share that one. Call it before Start.
+func (k *kvStores) AddKVStore(spec kvstore.Spec) {
+	for i := range k.specs {
+		if k.specs[i].Log == spec.Log {
+			k.specs[i].Owners = append(k.specs[i].Owners, spec.Owners...)
+			return
+		}
+	}
+	k.specs = append(k.specs, spec)
+}
 
 // startStores opens and starts each store. The node fails if a store later stops.
 func (k *kvStores) startStores(identity *stored.Identity) error {

@@ -15,6 +15,7 @@ import (
 	"github.com/arusmq/arus/internal/batch"
 	"github.com/arusmq/arus/internal/errs"
 	"github.com/arusmq/arus/internal/stored"
+	"github.com/arusmq/arus/replication/replica"
 )
 
 // These are aliases of the types in the internal route package.
@@ -29,6 +30,14 @@ type (
 	Bounds = route.Bounds
 	// Found is an offset that a lookup gave.
 	Found = route.Found
+	// An Isolation says which records of transactions a read gives.
+	Isolation = replica.Isolation
+)
+
+// The isolations.
+const (
+	ReadCommitted   = replica.ReadCommitted
+	ReadUncommitted = replica.ReadUncommitted
 )
 
 // A partitionService finds partitions by topic id and index, and offsets in them.
@@ -65,7 +74,7 @@ func (s *partitionService) Leader(topicID string, index int32) uint64 {
 	return s.router.Leader(stored.Log(topicID, index))
 }
 
-// EndHere returns the committed end offset of this broker's replica of a partition, if it has one. It does not
+// EndHere returns the stable offset of this broker's replica of a partition, if it has one. It does not
 // unquiesce the partition.
 func (s *partitionService) EndHere(topicID string, index int32) (int64, bool) {
 	r, err := s.replicas.Replica(stored.Log(topicID, index))
@@ -126,11 +135,12 @@ func resolve(ctx context.Context, p *Partition, at *arusv1.Position) (int64, Bou
 	return 0, bounds, errs.InvalidRequest.New("the position's edge %d is unknown; use earliest or latest", at.GetEdge())
 }
 
-// CheckOffset fails unless offset is within the bounds b. The end offset counts as within them.
+// CheckOffset fails unless offset is within the bounds b. The end offset counts as within them, and so do
+// the offsets that an open transaction holds back.
 func CheckOffset(topic string, index int32, offset int64, b Bounds) error {
-	if offset < b.Start || offset > b.End {
+	if offset < b.Start || offset > b.LogEnd() {
 		return errs.OffsetOutOfRange.New("offset %d is not in partition %d of topic %q, which runs from %d to its end at %d",
-			offset, index, topic, b.Start, b.End)
+			offset, index, topic, b.Start, b.LogEnd())
 	}
 	return nil
 }
@@ -174,7 +184,7 @@ func (s *partitionService) Ends(ctx context.Context) (map[string]int64, error) {
 			if bounds, err := p.Bounds(ctx); err == nil {
 				mu.Lock()
 				defer mu.Unlock()
-				ends[logs[i]] = bounds.End
+				ends[logs[i]] = bounds.LogEnd()
 			}
 		}
 		return ctx.Err()

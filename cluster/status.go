@@ -4,12 +4,17 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"time"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/arusmq/arus/cluster/controller"
 	"github.com/arusmq/arus/cluster/internal/catalog"
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/errs"
 	"github.com/arusmq/arus/internal/stored"
+	"github.com/arusmq/arus/replication/peerpb"
+	"github.com/arusmq/arus/replication/replica"
 )
 
 // maxListedPartitions bounds the offline, under-replicated and moving partitions that DescribeCluster lists, in the
@@ -29,9 +34,10 @@ func (v *surveyor) DescribePartitions(ctx context.Context, topic *arusv1.Topic) 
 func (s *survey) describe(topic *arusv1.Topic, index int32, placement *stored.Placement) *arusv1.PartitionStatus {
 	log := stored.Log(topic.GetId(), index)
 	leader := s.leader(log)
+	bounds := replica.DecodeBounds(leader.GetBounds())
 	status := &arusv1.PartitionStatus{
 		Partition: index, Leader: stored.NodeOf(leader.GetId()), Bytes: leader.GetBytes(),
-		StartOffset: leader.GetBounds().GetStart(), EndOffset: leader.GetBounds().GetEnd(),
+		StartOffset: bounds.Start, EndOffset: bounds.LogEnd(), HeldBack: heldBackBy(leader),
 		Replicas: stored.NodesOf(placement.GetReplicas()), Leaving: stored.NodesOf(placement.GetLeaving()), InSync: stored.NodesOf(s.inSync(log)),
 	}
 	if topic.GetConfig().GetCompact() {
@@ -46,6 +52,16 @@ func (s *survey) describe(topic *arusv1.Topic, index int32, placement *stored.Pl
 	status.Error = cmp.Or(status.Error, errs.ToProto(errs.Unavailable.New(
 		"it has no leader, with %d of its %d replicas up", len(s.replicas[log]), len(status.Replicas))))
 	return status
+}
+
+// heldBackBy returns the oldest open transaction of a replica, or nil. The replica may be nil.
+func heldBackBy(r *peerpb.ReplicaStatus) *arusv1.HeldBack {
+	oldest := r.GetOldestTransaction()
+	if oldest == nil {
+		return nil
+	}
+	since := timestamppb.New(time.UnixMilli(oldest.GetTimeMs()))
+	return &arusv1.HeldBack{Offset: r.GetBounds().GetEnd(), Producer: oldest.GetTransaction().GetProducer(), Since: since}
 }
 
 // DescribeCluster implements the call of that name.

@@ -17,8 +17,8 @@ type Notice struct {
 	Event   Event
 }
 
-// An Event is something that a member's session must learn. A stream group sends Assigned, Revoking and Unassigned. A
-// queue group sends Joined, Granted, Gap, Stalled and Retired. Both send Unbound and Dismissed.
+// An Event is something that a member's session must learn. A stream group sends Assigned, Revoking, Unassigned and
+// Committed. A queue group sends Joined, Granted, Gap, Stalled and Retired. Both send Unbound and Dismissed.
 type Event interface{ event() }
 
 // Assigned begins epochs. The first Assigned of a session lists every partition that its member owns.
@@ -51,6 +51,12 @@ type Revoking struct {
 type Unassigned struct {
 	Epoch Epoch
 	Cause error
+}
+
+// Committed says that a transaction has committed an offset of the member's.
+type Committed struct {
+	Epoch  Epoch
+	Offset int64
 }
 
 // Joined is the first event of a queue member's session. Between brokers it travels as peerpb.Joined.
@@ -118,6 +124,7 @@ func (CancelScan) effect()  {}
 func (Assigned) event()   {}
 func (Revoking) event()   {}
 func (Unassigned) event() {}
+func (Committed) event()  {}
 func (Joined) event()     {}
 func (Granted) event()    {}
 func (Gap) event()        {}

@@ -153,6 +153,7 @@ func (c Finish) run(s *step) error {
 		s.performRedrive(g)
 	default:
 		s.closeIntents(g, g.intents)
+		s.dropPending(g)
 		g.gone = true
 		delete(s.groups, strings.ToLower(g.name))
 	}

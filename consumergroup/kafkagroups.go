@@ -246,7 +246,7 @@ func (s *step) tidy(g *group) {
 		s.unbindIfUnused(g, b)
 	}
 	hadDeadLetters := g.LastIntent != 0
-	if len(g.Bindings) == 0 && !g.hasKafkaMembers() && !hadDeadLetters {
+	if len(g.Bindings) == 0 && !g.hasKafkaMembers() && !hadDeadLetters && len(g.pending) == 0 {
 		g.closeKafka()
 		g.gone = true
 		s.save(g)

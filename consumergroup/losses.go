@@ -52,7 +52,7 @@ func (s *step) countLoss(m *member) {
 	}
 	for _, u := range held {
 		p := g.epochs[u.Epoch]
-		if p == nil || p.Owner != m.id || p.deadLettering() {
+		if p == nil || p.Owner != m.id || p.deadLettering() || len(p.pending) > 0 {
 			continue
 		}
 		before := p.losses()

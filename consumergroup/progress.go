@@ -82,6 +82,9 @@ func (s *step) failPartition(c Fail) error {
 	if err != nil {
 		return err
 	}
+	if err := p.checkNoTransaction(); err != nil {
+		return err
+	}
 	if err := s.commit(p, c.Offset); err != nil {
 		return err
 	}

@@ -139,6 +139,9 @@ func (s *step) assignment(p *partition, offset int64) Assignment {
 	if losses := p.losses(); offset == p.Committed && losses.GetCount() >= lossesToSuspect {
 		a.Losses, a.SuspectEnd = losses.Count, losses.End
 	}
+	if p.awaitsMarker() {
+		a.Delay = untilMarker
+	}
 	return a
 }
 

@@ -28,6 +28,7 @@ func (c Reconcile) run(s *step) error {
 		}
 		s.save(g)
 		s.removeKafkaMembers(g)
+		s.dropPending(g) // Their offsets may be lost.
 		if oldest := g.oldestIntent((*intent).isDeadLetter); oldest != nil {
 			// The batch's offsets might be reused for larger records, so its old size might no longer fit.
 			oldest.BatchSize = 0

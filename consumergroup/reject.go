@@ -99,6 +99,9 @@ func (c Reject) run(s *step) error {
 	if p.window != nil {
 		return c.inQueue(s, p)
 	}
+	if err := p.checkNoTransaction(); err != nil {
+		return err
+	}
 	return c.inStream(s, p)
 }
 
@@ -123,6 +126,8 @@ func (c Reject) inQueue(s *step, p *partition) error {
 		return c.refuse(p, "it is settled already, and its key waits until member %q lets go of it", r.Holder().Member)
 	case r.GivenUp():
 		return c.errGivenUp(p)
+	case r.Locked():
+		return p.checkNoTransaction()
 	}
 	r.Reject(c.giveUp(s, p, r.FailureState()))
 	s.dispatchLater(p.group)

@@ -82,6 +82,9 @@ func (m *Machine) checkSeek(c Seek) ([]*partition, error) {
 		case c.Exact && t.Offset < m.floorOf(p.partitionID()):
 			return nil, errDropped(p.binding.Topic, t.Partition, t.Offset)
 		}
+		if err := p.checkNoTransaction(); err != nil {
+			return nil, err
+		}
 		partitions[i] = p
 	}
 	return partitions, nil

@@ -111,8 +111,8 @@ func (c Return) run(s *step) error {
 }
 
 // failureCounts reports whether a held record can use an attempt. It cannot if a seek skipped it, or an operator
-// rejected it, while it was held.
-func failureCounts(r *queue.Record) bool { return !r.Withdrawn() && !r.GivenUp() }
+// rejected it, while it was held. Nor can it while a transaction might ack it.
+func failureCounts(r *queue.Record) bool { return !r.Withdrawn() && !r.GivenUp() && !r.Locked() }
 
 func (s *step) failRecord(c Fail) error {
 	h, err := s.findHeld(Records{c.Session, c.Epoch, []int64{c.Offset}})

@@ -20,9 +20,10 @@ type group struct {
 	*stored.Group
 	name     string
 	members  map[string]*member
-	topics   map[string][]*partition // by topic id, for each binding
-	epochs   map[Epoch]*partition    // the partitions that have an owner or a window
-	intents  []*intent               // in order; the first is being performed
+	topics   map[string][]*partition   // by topic id, for each binding
+	epochs   map[Epoch]*partition      // the partitions that have an owner or a window
+	intents  []*intent                 // in order; the first is being performed
+	pending  map[uint64]*pendingCommit // by the epoch of their producer
 	gone     bool
 	failures Failures
 
@@ -66,11 +67,12 @@ type partition struct {
 	group       *group
 	binding     *stored.Binding
 	index       int32
-	nextOwner   *member       // the member that gets it once it is released, or nil
-	window      *queue.Window // nil in a stream group
-	scan        ScanID        // the one under way, or 0
-	rereading   bool          // the scan is reading the keys of the records that were loaded from Pebble
-	needsMember bool          // a scan found a matching record at the committed offset, or a gap, so only a member can move it on
+	nextOwner   *member                 // the member that gets it once it is released, or nil
+	window      *queue.Window           // nil in a stream group
+	scan        ScanID                  // the one under way, or 0
+	rereading   bool                    // the scan is reading the keys of the records that were loaded from Pebble
+	pending     []*stored.PendingOffset // the offsets that transactions may yet commit
+	needsMember bool                    // a scan found a matching record at the committed offset, or a gap, so only a member can move it on
 	gone        bool
 }
 
@@ -88,6 +90,7 @@ func newGroup(name string) *group {
 		members: map[string]*member{},
 		topics:  map[string][]*partition{},
 		epochs:  map[Epoch]*partition{},
+		pending: map[uint64]*pendingCommit{},
 	}
 }
 

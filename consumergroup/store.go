@@ -16,17 +16,18 @@ import (
 )
 
 // Prefix is the first part of every key that the groups have in Pebble.
-const Prefix = "group"
+const Prefix = stored.GroupsPrefix
 
 // The kinds of key under group/<name>/. They sort in the order that Load needs.
 const (
-	kindGroup        = "group"
-	kindIntent       = "intent"
-	kindKafkaMember  = "kafka"
-	kindMember       = "member"
-	kindProgress     = "progress"
-	kindQueued       = "queued"
-	kindFailureState = "trouble"
+	kindGroup         = "group"
+	kindIntent        = "intent"
+	kindKafkaMember   = "kafka"
+	kindMember        = "member"
+	kindProgress      = "progress"
+	kindQueued        = "queued"
+	kindFailureState  = "trouble"
+	kindPendingCommit = "txn"
 )
 
 // floorsName takes the place of the group's name in the floors' keys. It is not a valid group name, so the keys cannot
@@ -61,6 +62,10 @@ func (m kafkaMember) change() *stored.Change {
 
 func (p *partition) change() *stored.Change {
 	return write(p.gone, p.Progress, p.group.name, kindProgress, p.partitionID().String())
+}
+
+func (p *pendingCommit) change() *stored.Change {
+	return write(p.gone, p.PendingCommit, p.group.name, kindPendingCommit, ordinal(p.Transaction.GetEpoch()))
 }
 
 func (f *floor) change() *stored.Change {
@@ -123,6 +128,9 @@ func Load(db pebble.Reader, term uint64, now time.Time) (*Machine, []Effect, err
 }
 
 func (s *step) load(key []string, value []byte) error {
+	if key[0] == stored.ProducersName {
+		return nil
+	}
 	if len(key) < 2 || len(key) != keyParts(key[0], key[1]) {
 		return errors.New("this version of Arus knows no key of that form")
 	}
@@ -139,6 +147,8 @@ func (s *step) load(key []string, value []byte) error {
 		return fmt.Errorf("group %q has no record of its own", name)
 	case kind == kindIntent:
 		return g.loadIntent(value)
+	case kind == kindPendingCommit:
+		return g.loadPendingCommit(value)
 	case kind == kindKafkaMember:
 		return g.loadKafkaMember(rest[0], value)
 	case kind == kindMember:
@@ -161,7 +171,7 @@ func (s *step) load(key []string, value []byte) error {
 // keyParts returns how many parts a key with this name and kind has after Prefix, or 0 if the kind is unknown.
 func keyParts(name, kind string) int {
 	switch {
-	case name == floorsName, kind == kindIntent, kind == kindKafkaMember, kind == kindMember:
+	case name == floorsName, kind == kindIntent, kind == kindKafkaMember, kind == kindMember, kind == kindPendingCommit:
 		return 3
 	case kind == kindGroup:
 		return 2
@@ -195,6 +205,18 @@ func (g *group) loadKafkaMember(escapedID string, value []byte) error {
 		return err
 	}
 	g.kafka.Load(id, state)
+	return nil
+}
+
+func (g *group) loadPendingCommit(value []byte) error {
+	pending := &pendingCommit{PendingCommit: new(stored.PendingCommit), group: g}
+	if err := proto.Unmarshal(value, pending.PendingCommit); err != nil {
+		return err
+	}
+	if len(pending.Acks) > 0 && g.queue == nil {
+		return fmt.Errorf("group %q has no place for it", g.name)
+	}
+	pending.attach()
 	return nil
 }
 

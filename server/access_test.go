@@ -55,12 +55,25 @@ func probes(partition int32, node uint64, peerAddress string) map[string][]probe
 		twoTopics        = reading(&arusv1.Source{Topic: "mine"}, &arusv1.Source{Topic: "other"})
 		joiner           = joining(member("mine-joined", "m", "mine"))
 		listServices     = new(emptypb.Empty)
+		useName, runName = []string{"produce producers mine"}, []string{"admin producers mine", "admin cluster"}
+		unknown          = &arusv1.Transaction{Producer: "mine-unknown", Epoch: 1, Number: 1}
 	)
 	listServices.ProtoReflect().SetUnknown([]byte{7<<3 | 2, 0})
 	return map[string][]probe{
-		"Produce":        {needing(&arusv1.ProduceRequest{Sends: []*arusv1.Send{{Topic: "mine", Partition: &partition, Batch: batchOf("x")}}}, produce)},
-		"Publish":        {needing(&arusv1.PublishRequest{Topic: "mine", Partition: &partition, Batch: batchOf("x")}, produce)},
-		"CloseProducers": {needing(closing("mine", 7, false), produce)},
+		"Produce": {needing(&arusv1.ProduceRequest{Sends: []*arusv1.Send{{Topic: "mine", Partition: &partition, Batch: batchOf("x")}}}, produce)},
+		"Publish": {
+			needing(&arusv1.PublishRequest{Topic: "mine", Partition: &partition, Batch: batchOf("x")}, produce),
+			needing(&arusv1.PublishRequest{Topic: "mine", Batch: batchOf("x"), Atomic: true}, produce),
+			needing(&arusv1.PublishRequest{Topic: "mine", Batch: batchOf("x"), Transaction: unknown}, produce, useName).allowedAs(nil, errs.UnknownProducer),
+		},
+		"OpenProducer": {
+			needing(&arusv1.OpenProducerRequest{Name: "mine"}, useName),
+			needing(new(arusv1.OpenProducerRequest), []string{"produce topics mine", "produce topics other"}),
+		},
+		"CommitTransaction": {needing(&arusv1.CommitTransactionRequest{Transaction: unknown}, useName).allowedAs(nil, errs.UnknownProducer)},
+		"AbortTransaction":  {needing(&arusv1.AbortTransactionRequest{Transaction: unknown}, useName).allowedAs(nil, errs.UnknownProducer)},
+		"DeleteProducer":    {needing(&arusv1.DeleteProducerRequest{Name: "mine-unknown"}, slices.Concat(useName, runName))},
+		"CloseProducers":    {needing(closing("mine", 7, false), produce)},
 		"Fetch": {
 			needing(&arusv1.FetchRequest{Topic: "mine", Partition: partition}, consume),
 			needing(&arusv1.FetchRequest{Topic: "mine", Partition: partition, Raw: true}, consume),
@@ -119,6 +132,9 @@ func probes(partition int32, node uint64, peerAddress string) map[string][]probe
 		},
 		"RedriveDeadLetters": {needing(&arusv1.RedriveDeadLettersRequest{Group: "mine", Offsets: []int64{0}}, runGroup)},
 		"PurgeDeadLetters":   {needing(&arusv1.PurgeDeadLettersRequest{Group: "mine", Offsets: []int64{1}}, runGroup)},
+
+		"ListTransactions":      {needing(new(arusv1.ListTransactionsRequest), allPowers)},
+		"ForceAbortTransaction": {needing(&arusv1.ForceAbortTransactionRequest{Producer: "mine-unknown"}, runName).allowedAs(nil, errs.UnknownProducer)},
 
 		"DescribeCluster": {needing(new(arusv1.DescribeClusterRequest), []string{"admin cluster", "monitor cluster"})},
 		"AddBroker":       {needing(&arusv1.AddBrokerRequest{NodeId: 9, PeerAddress: peerAddress}, runCluster).allowedAs(new(arusv1.AddBrokerRequest), errs.InvalidRequest)},

@@ -34,7 +34,8 @@ const (
 
 // allPowers are the grants that a JWT can ask for by its "has" claim, one action on one prefix each.
 var allPowers = slices.Concat(
-	anyOn("topics mine"), anyOn("topics other"), anyOn("groups mine"), anyOn("groups other"), []string{"admin cluster", "monitor cluster"})
+	anyOn("topics mine"), anyOn("topics other"), anyOn("groups mine"), anyOn("groups other"),
+	[]string{"produce producers mine", "admin producers mine", "produce producers other", "admin cluster", "monitor cluster"})
 
 func anyOn(target string) []string {
 	return []string{"produce " + target, "consume " + target, "admin " + target, "monitor " + target}
@@ -46,7 +47,7 @@ func testRules() string {
 tokens: [{name: root, file: root.token}]
 issuers: [{issuer: tests, audience: arus, secret-file: signing.secret}]
 grants:
-  - {to: ["token:root", "cert:root"], allow: [admin, produce, consume], topics: ["*"], groups: ["*"], cluster: true}
+  - {to: ["token:root", "cert:root"], allow: [admin, produce, consume], topics: ["*"], groups: ["*"], producers: ["*"], cluster: true}
   - {to: ["jwt:*"], claims: {has: own key}, allow: [consume], topics: ["mine*"], key: "{sub}"}
   - {to: ["jwt:*"], claims: {has: own route}, allow: [consume], topics: ["mine*"], route: "to.{sub}.#"}
 `

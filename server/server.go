@@ -1,7 +1,7 @@
 // Package server runs an Arus broker, in the arus command or inside any Go program.
 //
 // It owns the broker's settings, its sockets, and the order in which its parts start and stop. It may call every layer
-// below it: consumergroup, cluster, replication and internal.
+// below it: transactions, consumergroup, cluster, replication and internal.
 package server
 
 import (
@@ -28,6 +28,7 @@ import (
 	"github.com/arusmq/arus/server/internal/connect"
 	"github.com/arusmq/arus/server/internal/kafka"
 	"github.com/arusmq/arus/server/internal/telemetry"
+	transactions "github.com/arusmq/arus/transactions/coordinator"
 )
 
 // ErrOldCopy is matched by the error of Failed when a peer has seen a later state of the broker's
@@ -36,16 +37,17 @@ var ErrOldCopy = cluster.ErrOldCopy
 
 // A Server is a running broker.
 type Server struct {
-	config    Config
-	node      *cluster.Node
-	groups    *coordinator.Coordinator
-	consumers *delivery.Hub
-	broker    *broker.Broker
-	listener  *listener
-	splitter  *protocolSplitter // nil if Kafka's protocol is off
-	kafka     *kafka.Server     // likewise
-	meter     *telemetry.Meter
-	metrics   *telemetry.Metrics // nil if they are off
+	config       Config
+	node         *cluster.Node
+	groups       *coordinator.Coordinator
+	transactions *transactions.Coordinator
+	consumers    *delivery.Hub
+	broker       *broker.Broker
+	listener     *listener
+	splitter     *protocolSplitter // nil if Kafka's protocol is off
+	kafka        *kafka.Server     // likewise
+	meter        *telemetry.Meter
+	metrics      *telemetry.Metrics // nil if they are off
 
 	beginDrain context.CancelFunc
 	failed     chan error
@@ -106,6 +108,7 @@ func Start(config Config) (*Server, error) {
 		Limits: &connect.Limits{Calls: int64(config.MaxStreams), Requests: requests}, Replies: replies,
 	}
 	s.addPages(&parts)
+	s.tasks.Go(func() { s.transactions.EndOrphans(s.broker.Serving()) })
 	s.tasks.Go(func() { access.Watch(s.broker.Serving()) })
 	s.serve(socket, connections, gate.Guard(connect.NewHandler(parts), listening.IP.IsLoopback(), access.Enforces()))
 	return s, nil
@@ -160,11 +163,12 @@ func (s *Server) open(listening *net.TCPAddr, peerSocket net.Listener, trust *tl
 	cache := new(batchcache.Cache)
 	s.groups = coordinator.New(s.node, cache, c.Logger)
 	s.groups.KafkaSessionTimeout = c.KafkaSessionTimeout
+	s.transactions = transactions.New(s.node, s.groups, c.Logger)
 	s.consumers = delivery.NewHub(s.node, s.groups, cache, c.Logger)
 	serving, beginDrain := context.WithCancel(context.Background())
 	s.beginDrain = beginDrain
 	s.broker = broker.New(broker.Options{
-		Node: s.node, Groups: s.groups, Consumers: s.consumers, Meter: s.meter, Serving: serving,
+		Node: s.node, Groups: s.groups, Transactions: s.transactions, Consumers: s.consumers, Meter: s.meter, Serving: serving,
 		AutoCreateTopics: c.AutoCreateTopics, MaxPendingBytes: c.shares().Pending,
 	})
 	err = s.node.Start(peerSocket, s.registerForPeers)
@@ -184,6 +188,7 @@ func (s *Server) open(listening *net.TCPAddr, peerSocket net.Listener, trust *tl
 // no access check, because the forwarding broker has checked the caller and only brokers can reach them.
 func (s *Server) registerForPeers(server *connectrpc.Server) {
 	s.groups.RegisterForPeers(server, func(encoded string) coordinator.Reader { return auth.DecodeReader(encoded) })
+	s.transactions.RegisterForPeers(server)
 	s.consumers.RegisterForPeers(server)
 }
 
@@ -204,6 +209,7 @@ func (s *Server) close(ctx context.Context) error {
 		s.metrics.Stop(ctx)
 	}
 	defer s.groups.Wait()
+	defer s.transactions.Wait()
 	// Wait for handlers only after the node has closed, because one may be waiting for a write that ends only then.
 	if s.listener != nil {
 		defer s.listener.wait()

@@ -76,6 +76,8 @@ func (c *Controller) decide(p *plan, d *peerpb.Decision, result *peerpb.Decided)
 		p.deleteTopic(topic)
 	case *peerpb.Decision_Erased:
 		p.noteErased(kind.Erased)
+	case *peerpb.Decision_MayHaveHoles:
+		p.allowHoles(kind.MayHaveHoles)
 	case *peerpb.Decision_Add:
 		err = p.add(kind.Add)
 	case *peerpb.Decision_Remove:

@@ -98,6 +98,15 @@ func (p *plan) deleteTopic(topic *arusv1.Topic) {
 	p.putTopic(&stored.Topic{Topic: &arusv1.Topic{Name: topic.GetName(), Id: topic.GetId()}, Deleted: true})
 }
 
+// allowHoles records that a topic may have offsets with no record. It ignores a topic that has been deleted.
+func (p *plan) allowHoles(topicID string) {
+	if old := p.Topics[topicID]; old != nil && !old.GetDeleted() {
+		t := proto.CloneOf(old)
+		t.Topic.MayHaveHoles = true
+		p.putTopic(t)
+	}
+}
+
 // noteErased raises the points up to which logs have had records erased. It ignores topics that have been deleted.
 func (p *plan) noteErased(erased *peerpb.Erased) {
 	changed := map[string]*stored.Topic{}

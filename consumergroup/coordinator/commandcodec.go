@@ -22,6 +22,8 @@ func encodeCommand(command consumergroup.MemberCommand) *peerpb.MemberCommand {
 			fails[i] = encodeFail(fail)
 		}
 		m.Kind = &peerpb.MemberCommand_Fails{Fails: &peerpb.Fails{Fails: fails}}
+	case consumergroup.Prepare:
+		m.Kind = &peerpb.MemberCommand_Prepare{Prepare: &arusv1.CommitTransactionRequest{Transaction: c.Transaction, Commits: c.Commits, Acks: c.Acks}}
 	case consumergroup.Release:
 		m.Kind = &peerpb.MemberCommand_Release{Release: uint64(c.Epoch)}
 	case consumergroup.Seek: // A member seeks in one partition at a time.
@@ -75,6 +77,8 @@ func decodeCommand(group string, m *peerpb.MemberCommand) consumergroup.MemberCo
 			fails[i] = decodeFail(fail)
 		}
 		return consumergroup.FailEach{Fails: fails}
+	case *peerpb.MemberCommand_Prepare:
+		return consumergroup.Prepare{Transaction: kind.Prepare.GetTransaction(), Commits: kind.Prepare.GetCommits(), Acks: kind.Prepare.GetAcks()}
 	case *peerpb.MemberCommand_Release:
 		return consumergroup.Release{Epoch: consumergroup.Epoch(kind.Release)}
 	case *peerpb.MemberCommand_Seek:

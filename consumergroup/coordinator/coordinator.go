@@ -50,6 +50,8 @@ type Coordinator struct {
 	overdue  overdueRecords
 	tasks    sync.WaitGroup
 
+	joinTransaction TransactionJoiner
+
 	peers cluster.PeerService[groupAPI]
 	// leader, admin and kafka all reach the broker that coordinates the groups, which might be this broker.
 	leader cluster.Target[groupAPI]
@@ -73,7 +75,7 @@ func New(node *cluster.Node, cache *batchcache.Cache, logger *slog.Logger) *Coor
 	c.admin = cluster.NewPeerService[Admin](node, c, newRemoteAdmin).OnLeader(stored.GroupsLog)
 	c.kafka = cluster.NewPeerService[kafkaAPI](node, localKafka{c}, newRemoteKafka).OnLeader(stored.GroupsLog)
 	c.KafkaSessionTimeout = DefaultKafkaSessionTimeout
-	node.AddKVStore(kvstore.Spec{Log: stored.GroupsLog, Prefix: consumergroup.Prefix, Owner: (*owner)(c)})
+	node.AddKVStore(kvstore.Spec{Log: stored.GroupsLog, Prefix: consumergroup.Prefix, Owners: []kvstore.Owner{(*owner)(c)}})
 	node.ApproveExpiryWith(c.approveExpiry)
 	node.ApproveCompactionWith(c.Compactable)
 	return c

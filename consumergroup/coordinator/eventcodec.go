@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/arusmq/arus/consumergroup"
+	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/errs"
 	"github.com/arusmq/arus/replication/peerpb"
 )
@@ -27,6 +28,8 @@ func encodeEvent(event consumergroup.Event) *peerpb.MemberEvent {
 		message.Kind, message.TimeoutNs = &peerpb.MemberEvent_Revoking{Revoking: uint64(event.Epoch)}, int64(event.Timeout)
 	case consumergroup.Unassigned:
 		message.Kind, message.Error = &peerpb.MemberEvent_Unassigned{Unassigned: uint64(event.Epoch)}, errs.ToProto(event.Cause)
+	case consumergroup.Committed:
+		message.Kind = &peerpb.MemberEvent_Committed{Committed: &arusv1.Commit{Epoch: uint64(event.Epoch), Offset: event.Offset}}
 	case consumergroup.Joined:
 		message.Kind = &peerpb.MemberEvent_Joined{Joined: &peerpb.Joined{Term: event.Term, Held: event.Held, Topics: event.Topics}}
 	case consumergroup.Granted:
@@ -65,6 +68,8 @@ func decodeEvent(message *peerpb.MemberEvent) consumergroup.Event {
 		return consumergroup.Revoking{Epoch: consumergroup.Epoch(kind.Revoking), Timeout: time.Duration(message.GetTimeoutNs())}
 	case *peerpb.MemberEvent_Unassigned:
 		return consumergroup.Unassigned{Epoch: consumergroup.Epoch(kind.Unassigned), Cause: errs.FromProto(message.GetError())}
+	case *peerpb.MemberEvent_Committed:
+		return consumergroup.Committed{Epoch: consumergroup.Epoch(kind.Committed.GetEpoch()), Offset: kind.Committed.GetOffset()}
 	case *peerpb.MemberEvent_Joined:
 		return consumergroup.Joined{Term: kind.Joined.GetTerm(), Held: kind.Joined.GetHeld(), Topics: kind.Joined.GetTopics()}
 	case *peerpb.MemberEvent_Granted:

@@ -153,7 +153,7 @@ func checkEnd(ctx context.Context, node *cluster.Node, o *pendingOffset) {
 	if err != nil {
 		return
 	}
-	o.InLog, *o.code = o.Commit.Offset <= bounds.End, 0
+	o.InLog, *o.code = o.Commit.Offset <= bounds.LogEnd(), 0
 	if !o.InLog && node.Catalog.ByID(o.TopicID).GetConfig().GetRetention().GetUntilAcked() {
 		*o.code = kerr.OffsetOutOfRange.Code
 	}

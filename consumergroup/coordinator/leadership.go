@@ -66,10 +66,14 @@ func (lead *leadership) await(d decision) error {
 	return <-result
 }
 
-// submit runs a command through decide. It refuses the command first if the disk is too full for its changes, or too
-// many earlier changes have yet to be applied.
+// admit refuses a command if the disk is too full for its changes, or too many earlier changes have yet to be applied.
+func (lead *leadership) admit(command consumergroup.Command) error {
+	return cmp.Or(lead.term.CheckRoom(), lead.coordinator.node.CheckSpace(urgencyOf(command)))
+}
+
+// submit runs a command through decide, if it is admitted.
 func (lead *leadership) submit(command consumergroup.Command, done func(error)) {
-	if err := cmp.Or(lead.term.CheckRoom(), lead.coordinator.node.CheckSpace(urgencyOf(command))); err != nil {
+	if err := lead.admit(command); err != nil {
 		done(err)
 		return
 	}

@@ -22,6 +22,7 @@ const resumeCheckTimeout = 2 * time.Second
 // A localConn is a MemberConn to the coordinator on this broker.
 type localConn struct {
 	leadership *leadership
+	group      string
 	session    consumergroup.Session
 }
 
@@ -53,7 +54,7 @@ func (c *Coordinator) joinLocal(ctx context.Context, req *peerpb.Join, onEvent f
 	join.Session, lead.sessions[c.lastSession] = c.lastSession, onEvent
 	c.mu.Unlock()
 
-	m := &localConn{leadership: lead, session: join.Session}
+	m := &localConn{leadership: lead, group: join.Group, session: join.Session}
 	if err := lead.run(join); err != nil {
 		m.Disconnect(0)
 		if errors.Is(err, errs.OutcomeUnknown) { // Joining again is harmless.
@@ -122,11 +123,14 @@ func (c *Coordinator) checkResume(ctx context.Context, lead *leadership, join co
 }
 
 func (m *localConn) Do(command consumergroup.MemberCommand, done func(error)) {
-	if fails, ok := command.(consumergroup.FailEach); ok {
-		m.failEach(fails, done)
-		return
+	switch c := command.(type) {
+	case consumergroup.FailEach:
+		m.failEach(c, done)
+	case consumergroup.Prepare:
+		m.prepare(c, done)
+	default:
+		m.leadership.submit(command.From(m.session), done)
 	}
-	m.leadership.submit(command.From(m.session), done)
 }
 
 func (m *localConn) Disconnect(time.Duration) {

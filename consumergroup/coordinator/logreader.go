@@ -198,8 +198,10 @@ func (l logReader) checkRecordExists(ctx context.Context, p consumergroup.Partit
 	switch {
 	case err != nil:
 		return err
+	case offset >= bounds.End && offset < bounds.LogEnd():
+		return errs.OffsetOutOfRange.New("offset %d of partition %d of topic %q is held back by an open transaction", offset, p.Partition, p.Topic)
 	case offset >= bounds.End:
-		return errs.OffsetOutOfRange.New("partition %d of topic %q has no record at offset %d; its next one will get offset %d", p.Partition, p.Topic, offset, bounds.End)
+		return errs.OffsetOutOfRange.New("partition %d of topic %q has no record at offset %d; its next one will get offset %d", p.Partition, p.Topic, offset, bounds.LogEnd())
 	case offset < bounds.Start && offset >= p.CommittedOffset:
 		// This case leaves out offsets below the committed offset. For those, the machine gives the more useful error
 		// that the record is settled.
@@ -208,7 +210,7 @@ func (l logReader) checkRecordExists(ctx context.Context, p consumergroup.Partit
 		for _, err := range l.records(ctx, p.TopicID, p.Partition, []*stored.Range{{Start: offset, End: offset + 1}}) {
 			return err
 		}
-		return errs.OffsetOutOfRange.New("offset %d of partition %d of topic %q is gone: it was compacted or erased", offset, p.Partition, p.Topic)
+		return errs.OffsetOutOfRange.New("offset %d of partition %d of topic %q is gone: it was compacted, erased or aborted", offset, p.Partition, p.Topic)
 	}
 	return nil
 }

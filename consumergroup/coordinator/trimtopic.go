@@ -100,6 +100,10 @@ func resolveTrims(ctx context.Context, node *cluster.Node, topic *arusv1.Topic, 
 		if errors.Is(err, errs.OffsetOutOfRange) && offset >= 0 && offset < bounds.Start { // Those records are gone already.
 			offset, err = bounds.Start, nil
 		}
+		if err == nil && offset > bounds.End {
+			err = errs.OffsetOutOfRange.New("partition %d of topic %q has a transaction open from offset %d; "+
+				"trim only the records before it, or wait for it to end", t.partition, topic.GetName(), bounds.End)
+		}
 		trims[i] = &arusv1.PartitionTrim{Partition: t.partition, FromOffset: bounds.Start, ToOffset: offset}
 		return err
 	})

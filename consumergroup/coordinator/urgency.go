@@ -9,7 +9,7 @@ import (
 // the most. So can commands that might have to run before space can be freed.
 func urgencyOf(command consumergroup.Command) partitions.Urgency {
 	switch c := command.(type) {
-	case consumergroup.Delete, consumergroup.Finish, consumergroup.FollowTopics:
+	case consumergroup.Delete, consumergroup.Finish, consumergroup.FollowTopics, consumergroup.EndTransaction:
 		return partitions.Reclaiming
 	case consumergroup.Sweep, consumergroup.Expire, consumergroup.TrimTopic, consumergroup.Update, consumergroup.Seek:
 		// These can allow records to be trimmed.

@@ -21,13 +21,18 @@ type sessionAPI = peerpbconnect.SessionServiceClient
 // Control gives commands to a session that the principal opened, on whichever broker has it. It returns their replies
 // once all are done.
 func (h *Hub) Control(ctx context.Context, principal, sessionID string, commands []*arusv1.Command) ([]*arusv1.Reply, error) {
+	req := &peerpb.Commands{Principal: principal, Request: &arusv1.ControlRequest{SessionId: sessionID, Commands: commands}}
+	res, err := cluster.Mutate(ctx, h.brokerOf(sessionID), sessionAPI.Control, req)
+	return res.GetReplies(), err
+}
+
+// brokerOf returns the broker that has a session.
+func (h *Hub) brokerOf(sessionID string) cluster.Target[sessionAPI] {
 	node := nodeOf(sessionID)
 	if !h.node.Catalog.Broker(node).Joined() && !h.node.Network.Live(node) {
 		node = h.node.ID() // No such broker exists, so let this broker answer that the session is unknown.
 	}
-	req := &peerpb.Commands{Principal: principal, Request: &arusv1.ControlRequest{SessionId: sessionID, Commands: commands}}
-	res, err := cluster.Mutate(ctx, h.peers.On(node), sessionAPI.Control, req)
-	return res.GetReplies(), err
+	return h.peers.On(node)
 }
 
 // nodeOf returns the node id of the broker that a session id is from, or 0.

@@ -16,7 +16,7 @@ import (
 const (
 	// singleRecordCost is about what a reply adds to the size of each record, in the SingleRecords form.
 	singleRecordCost = 32
-	// maxReads bounds the reads of one fetch that has found no record yet, because of its filters or of compaction.
+	// maxReads bounds the reads of one fetch that has found no record yet, because of its filters or of holes.
 	maxReads = 64
 )
 
@@ -73,13 +73,13 @@ func (h *Hub) Fetch(ctx context.Context, caller Caller, req Fetch) (Fetched, err
 	}
 	deadline := time.Now().Add(req.MaxWait)
 	for reads := 1; ; reads++ {
-		if f.from == f.bounds.End && req.MaxWait > 0 {
+		if f.from >= f.bounds.End && req.MaxWait > 0 {
 			if err := f.awaitRecords(ctx, time.Until(deadline)); err != nil {
 				return Fetched{}, err
 			}
 		}
 		fetched, err := f.next(ctx)
-		allSkipped := (f.filter != nil || f.sparse) && fetched.Next != f.from && len(fetched.Records)+len(fetched.Batches) == 0
+		allSkipped := (f.filter != nil || f.holes) && fetched.Next != f.from && len(fetched.Records)+len(fetched.Batches) == 0
 		if err != nil || !allSkipped || reads == maxReads {
 			return fetched, err
 		}
@@ -101,7 +101,7 @@ type fetch struct {
 	source   *cluster.Partition
 	from     int64
 	bounds   cluster.Bounds
-	sparse   bool // the latest read had sparse frames
+	holes    bool // the latest read had offsets with no record
 }
 
 // beginFetch checks a request, and finds its partition and its first offset.
@@ -171,14 +171,14 @@ func (f *fetch) next(ctx context.Context) (Fetched, error) {
 		return Fetched{}, err
 	}
 	from := cluster.FirstKept(run, f.from, bounds)
-	f.sparse = batch.HasSparse(run)
+	f.holes = batch.HasHoles(run)
 	// The replica that was read may be behind the leader, which gave f.bounds.
 	fetched := Fetched{Next: from, Bounds: cluster.Bounds{Start: max(bounds.Start, f.bounds.Start), End: max(bounds.End, f.bounds.End)}}
 	switch {
 	case len(run) == 0:
 	case f.req.Form == SingleRecords:
 		fetched.Records, fetched.Next, err = f.singleRecords(run, from)
-	case f.filter != nil || f.sparse:
+	case f.filter != nil || f.holes:
 		var t turn
 		fetched.Batches, err = f.buffers.excerptMatching(&t, run, from, f.filter, f.maxBytes, noRecordLimit)
 		fetched.Next = t.next

@@ -124,6 +124,10 @@ func (m *member) onGroupEvent(event consumergroup.Event) {
 				Epoch: uint64(c.epoch), Error: errs.ToProto(event.Cause),
 			}}})
 		}
+	case consumergroup.Committed:
+		if c := s.cursors.byEpoch[event.Epoch]; c != nil {
+			m.noteCommitted(c, event.Offset)
+		}
 	case consumergroup.Joined:
 		s.becomeQueueMember(event)
 	case consumergroup.Granted:
@@ -168,20 +172,28 @@ func (m *member) reportClientLost(inconclusive bool) {
 func (m *member) commitAt(c *cursor, offset int64, done func(error)) {
 	s := m.session
 	m.conn.Do(consumergroup.Commit{Epoch: c.epoch, Offset: offset}, func(err error) {
-		s.mu.Lock()
-		if err == nil && offset > c.committed {
-			hadUncommitted := c.uncommitted()
-			c.committed = offset
-			if hadUncommitted {
-				m.noteProgress(c)
-			}
-			if c.phase == revoked {
-				m.wakeWatchdog()
-			}
+		if err == nil {
+			s.mu.Lock()
+			m.noteCommitted(c, offset)
+			s.mu.Unlock()
 		}
-		s.mu.Unlock()
 		done(err)
 	})
+}
+
+// noteCommitted updates a cursor after a commit has become durable. The lock is held.
+func (m *member) noteCommitted(c *cursor, offset int64) {
+	if offset <= c.committed {
+		return
+	}
+	hadUncommitted := c.uncommitted()
+	c.committed = offset
+	if hadUncommitted {
+		m.noteProgress(c)
+	}
+	if c.phase == revoked {
+		m.wakeWatchdog()
+	}
 }
 
 // noteProgress records that the member has committed, failed or released a cursor's records. The lock is held.

@@ -159,7 +159,7 @@ func (s *Session) readTurn(c *cursor, from int64, maxBytes, maxRecords int, b *b
 	if err != nil {
 		return t, err
 	}
-	if from > bounds.End {
+	if from > bounds.LogEnd() {
 		return t, cluster.CheckOffset(c.topic, c.partition, from, bounds)
 	}
 	if resume := cluster.FirstKept(run, from, bounds); resume > from {
@@ -171,7 +171,7 @@ func (s *Session) readTurn(c *cursor, from int64, maxBytes, maxRecords int, b *b
 		return turn{next: from, atEnd: true}, nil
 	}
 	var frames []byte
-	if c.filter == nil && maxRecords == noRecordLimit && !batch.HasSparse(run) {
+	if c.filter == nil && maxRecords == noRecordLimit && !batch.HasHoles(run) {
 		frames, t.next, err = b.excerpt(run, from, s.raw)
 		t.shown = t.next
 	} else {

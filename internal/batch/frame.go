@@ -56,8 +56,13 @@ const (
 	fieldKept // only in a sparse frame
 )
 
-// flagSparse is the bit of the header's flags that stands for Header.Sparse.
-const flagSparse = 1 << 31
+// The header's flags hold Header.Sparse, Header.Marker and Header.Slot.
+const (
+	flagSparse = 1 << 31
+	flagMarker = 1 << 30
+	slotShift  = 18
+	knownFlags = flagSparse | flagMarker | MaxSlot<<slotShift
+)
 
 var (
 	// ErrShort means that the bytes end inside a batch.
@@ -75,7 +80,7 @@ func checksum(b []byte) uint32 { return crc32.Checksum(b, castagnoli) }
 // Header holds the fixed-size fields at the start of a batch.
 type Header struct {
 	BaseOffset  int64  // of the first record; with no records, the next offset of the log
-	Count       int    // offsets, each with a record unless the frame is sparse; 0 in Raft's own entries
+	Count       int    // offsets, each with a record unless the frame is sparse or a marker; 0 in Raft's own entries
 	AppendTime  int64  // Unix milliseconds, by the leader's clock
 	ProducerID  uint64 // 0 if the batch has no producer id and sequence
 	Sequence    uint64
@@ -84,7 +89,9 @@ type Header struct {
 	Compression Compression
 	PayloadSize int
 	PayloadCRC  uint32
-	Sparse      bool // compaction or erasure has removed some or all of its records
+	Sparse      bool   // compaction or erasure has removed some or all of its records
+	Marker      bool   // it is a transaction's marker, which takes an offset and has no record
+	Slot        uint32 // of the transaction that it belongs to, or 0
 }
 
 // NextOffset is the offset after the batch's last record.
@@ -113,10 +120,14 @@ func (h Header) AppendTo(dst []byte) []byte {
 }
 
 func (h Header) flags() uint32 {
+	flags := h.Slot << slotShift
 	if h.Sparse {
-		return flagSparse
+		flags |= flagSparse
 	}
-	return 0
+	if h.Marker {
+		flags |= flagMarker
+	}
+	return flags
 }
 
 func append64(dst []byte, field protowire.Number, v uint64) []byte {
@@ -159,7 +170,7 @@ func ParseHeader(b []byte) (Header, error) {
 	if n != prefixSize-1 || size != uint64(headerSize+h.PayloadSize) || h.FrameSize() > MaxFrameSize {
 		return Header{}, fmt.Errorf("%w: its length does not match its header", ErrCorrupt)
 	}
-	if binary.LittleEndian.Uint32(b[atFlags:])&^flagSparse != 0 || h.Compression > LZ4 {
+	if Frame(b).flags()&^knownFlags != 0 || h.Compression > LZ4 {
 		return Header{}, ErrNewer
 	}
 	return h, nil
@@ -217,10 +228,13 @@ func (f Frame) Header() Header {
 		PayloadSize: int(le.Uint32(f[atPayloadSize:])),
 		PayloadCRC:  le.Uint32(f[atPayloadCRC:]),
 		Sparse:      f.sparse(),
+		Marker:      f.flags()&flagMarker != 0,
+		Slot:        f.flags() >> slotShift & MaxSlot,
 	}
 }
 
-func (f Frame) sparse() bool { return binary.LittleEndian.Uint32(f[atFlags:])&flagSparse != 0 }
+func (f Frame) flags() uint32 { return binary.LittleEndian.Uint32(f[atFlags:]) }
+func (f Frame) sparse() bool  { return f.flags()&flagSparse != 0 }
 
 // SetHeader overwrites the header in place. h must describe the same payload.
 func (f Frame) SetHeader(h Header) { h.AppendTo(f[:0]) }

@@ -14,7 +14,7 @@ func (f Frame) PlainIn(buf *[]byte) ([]byte, error) {
 	h := f.Header()
 	_, records := f.splitPayload()
 	switch {
-	case h.Count == 0:
+	case h.Count == 0, h.Marker:
 		return nil, nil
 	case h.Compression == None:
 		return records, nil

@@ -44,8 +44,11 @@ func (f Frame) splitPayload() (kept bitmap, records []byte) {
 
 // Records returns how many records the frame has.
 func (f Frame) Records() (count int) {
-	if !f.sparse() {
-		return f.Header().Count
+	switch h := f.Header(); {
+	case h.Marker:
+		return 0
+	case !h.Sparse:
+		return h.Count
 	}
 	kept, _ := f.splitPayload()
 	for _, b := range kept {

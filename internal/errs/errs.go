@@ -60,6 +60,10 @@ const (
 	MemberEvicted   = Reason(arusv1.Reason_REASON_MEMBER_EVICTED)
 	MemberReplaced  = Reason(arusv1.Reason_REASON_MEMBER_REPLACED)
 	SessionNotFound = Reason(arusv1.Reason_REASON_SESSION_NOT_FOUND)
+
+	ProducerFenced     = Reason(arusv1.Reason_REASON_PRODUCER_FENCED)
+	TransactionAborted = Reason(arusv1.Reason_REASON_TRANSACTION_ABORTED)
+	TransactionEnded   = Reason(arusv1.Reason_REASON_TRANSACTION_ENDED)
 )
 
 var catalogue = map[Reason]struct {
@@ -107,6 +111,10 @@ var catalogue = map[Reason]struct {
 	MemberEvicted:   {code: connect.CodeAborted, retryable: true},
 	MemberReplaced:  {code: connect.CodeFailedPrecondition},
 	SessionNotFound: {code: connect.CodeNotFound},
+
+	ProducerFenced:     {code: connect.CodeFailedPrecondition},
+	TransactionAborted: {code: connect.CodeAborted},
+	TransactionEnded:   {code: connect.CodeFailedPrecondition},
 }
 
 // Error returns the reason's name, such as "DISK_FULL".

@@ -1,4 +1,4 @@
-// Package names owns the rules for the names of topics, groups and members, and the names of a group's own topics. Of
+// Package names owns the rules for the names of topics, groups, members and producers, and the names of a group's own topics. Of
 // this module it calls only errs.
 package names
 

@@ -73,6 +73,13 @@ const (
 	GroupsLog  = "@groups/0"
 )
 
+const (
+	// GroupsPrefix is the first part of every key in the store whose log is GroupsLog.
+	GroupsPrefix = "group"
+	// ProducersName takes the place of a group's name in the keys that the transaction coordinator has in that store.
+	ProducersName = "@producer"
+)
+
 // IsKVStore reports whether a log belongs to a replicated key-value store, and not to a partition.
 func IsKVStore(log string) bool { return strings.HasPrefix(log, "@") }
 

@@ -9,6 +9,7 @@
 //	raft/<log>/members                             Membership
 //	raft/<log>/applied                             Checkpoint
 //	raft/<log>/producer/<id>                       Producer
+//	raft/<log>/producer/~aborted/<end>-<slot>      AbortedRange
 //	raft/<log>/staged/<id>                         Producer, of a snapshot that is arriving
 //	raft/<log>/time/<end offset>                   TimeRange
 //	catalog/broker/<node id>                       Broker
@@ -16,12 +17,17 @@
 //	catalog/placement/<log>                        Placement
 //	catalog/topic/<topic id>                       Topic
 //	group/@floor/<log>                             Floor
+//	group/@producer/<name>/@state                  NamedProducer
+//	group/@producer/<name>/checkpoint              ProducerCheckpoint
+//	group/@producer/<name>/group/<group>           no value: the group takes part in the name's transaction
+//	group/@producer/<name>/log/<log>               no value: the partition takes part in it
 //	group/<name>/group                             Group
 //	group/<name>/intent/<id>                       Intent
 //	group/<name>/member/<id>                       Member
 //	group/<name>/progress/<log>                    Progress
 //	group/<name>/queued/<log>/<first offset>       Page
 //	group/<name>/trouble/<log>/<offset>            FailureState: a record's failure state
+//	group/<name>/txn/<epoch of the producer>       PendingCommit
 //
 // <log> is <topic id>/<partition>. The identity and the keys under boot/ and raft/ are local to this broker. The others
 // are written only through a replicated key-value store, so they are the same on every broker.

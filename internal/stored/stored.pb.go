@@ -76,7 +76,7 @@ func (x KafkaGroup_Phase) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use KafkaGroup_Phase.Descriptor instead.
 func (KafkaGroup_Phase) EnumDescriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{23, 0}
+	return file_stored_proto_rawDescGZIP(), []int{30, 0}
 }
 
 // Changes is an entry in the Raft log of a replicated key-value store: writes to make to Pebble, all or none.
@@ -203,7 +203,11 @@ type Control struct {
 	// Compact the log this far. It needs feature level 2.
 	Compaction *Compaction `protobuf:"bytes,5,opt,name=compaction,proto3" json:"compaction,omitempty"`
 	// Erase a key from the records before this entry. It needs feature level 2.
-	Erasure       *Erasure `protobuf:"bytes,6,opt,name=erasure,proto3" json:"erasure,omitempty"`
+	Erasure *Erasure `protobuf:"bytes,6,opt,name=erasure,proto3" json:"erasure,omitempty"`
+	// A transaction's batches follow. It needs feature level 2.
+	Begin *OpenTransaction `protobuf:"bytes,7,opt,name=begin,proto3" json:"begin,omitempty"`
+	// A transaction has ended. It needs feature level 2.
+	Marker        *Marker `protobuf:"bytes,8,opt,name=marker,proto3" json:"marker,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -280,6 +284,531 @@ func (x *Control) GetErasure() *Erasure {
 	return nil
 }
 
+func (x *Control) GetBegin() *OpenTransaction {
+	if x != nil {
+		return x.Begin
+	}
+	return nil
+}
+
+func (x *Control) GetMarker() *Marker {
+	if x != nil {
+		return x.Marker
+	}
+	return nil
+}
+
+// An OpenTransaction is a transaction that has begun in a partition, and has no marker there yet.
+type OpenTransaction struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The transaction.
+	Transaction *v1.Transaction `protobuf:"bytes,1,opt,name=transaction,proto3" json:"transaction,omitempty"`
+	// The number in the headers of its batches, from 1. No two open transactions of a partition share one.
+	Slot uint32 `protobuf:"varint,2,opt,name=slot,proto3" json:"slot,omitempty"`
+	// The log's end when it began. It is unset in the entry itself.
+	FirstOffset int64 `protobuf:"varint,3,opt,name=first_offset,json=firstOffset,proto3" json:"first_offset,omitempty"`
+	// When it began, in Unix milliseconds. It is unset in the entry itself.
+	TimeMs        int64 `protobuf:"varint,4,opt,name=time_ms,json=timeMs,proto3" json:"time_ms,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *OpenTransaction) Reset() {
+	*x = OpenTransaction{}
+	mi := &file_stored_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *OpenTransaction) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*OpenTransaction) ProtoMessage() {}
+
+func (x *OpenTransaction) ProtoReflect() protoreflect.Message {
+	mi := &file_stored_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use OpenTransaction.ProtoReflect.Descriptor instead.
+func (*OpenTransaction) Descriptor() ([]byte, []int) {
+	return file_stored_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *OpenTransaction) GetTransaction() *v1.Transaction {
+	if x != nil {
+		return x.Transaction
+	}
+	return nil
+}
+
+func (x *OpenTransaction) GetSlot() uint32 {
+	if x != nil {
+		return x.Slot
+	}
+	return 0
+}
+
+func (x *OpenTransaction) GetFirstOffset() int64 {
+	if x != nil {
+		return x.FirstOffset
+	}
+	return 0
+}
+
+func (x *OpenTransaction) GetTimeMs() int64 {
+	if x != nil {
+		return x.TimeMs
+	}
+	return 0
+}
+
+// A Marker tells a partition or a group how a transaction has ended.
+type Marker struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The transaction.
+	Transaction *v1.Transaction `protobuf:"bytes,1,opt,name=transaction,proto3" json:"transaction,omitempty"`
+	// It has committed. Otherwise it is aborted.
+	Commit bool `protobuf:"varint,2,opt,name=commit,proto3" json:"commit,omitempty"`
+	// In a partition the marker takes an offset, as Kafka's clients expect.
+	TakesOffset   bool `protobuf:"varint,3,opt,name=takes_offset,json=takesOffset,proto3" json:"takes_offset,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Marker) Reset() {
+	*x = Marker{}
+	mi := &file_stored_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Marker) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Marker) ProtoMessage() {}
+
+func (x *Marker) ProtoReflect() protoreflect.Message {
+	mi := &file_stored_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Marker.ProtoReflect.Descriptor instead.
+func (*Marker) Descriptor() ([]byte, []int) {
+	return file_stored_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *Marker) GetTransaction() *v1.Transaction {
+	if x != nil {
+		return x.Transaction
+	}
+	return nil
+}
+
+func (x *Marker) GetCommit() bool {
+	if x != nil {
+		return x.Commit
+	}
+	return false
+}
+
+func (x *Marker) GetTakesOffset() bool {
+	if x != nil {
+		return x.TakesOffset
+	}
+	return false
+}
+
+// An AbortedRange is where an aborted transaction's batches are: those with its slot, from start up to end.
+type AbortedRange struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The transaction's first offset.
+	Start int64 `protobuf:"varint,1,opt,name=start,proto3" json:"start,omitempty"`
+	// The log's end just before its marker.
+	End int64 `protobuf:"varint,2,opt,name=end,proto3" json:"end,omitempty"`
+	// Its slot.
+	Slot uint32 `protobuf:"varint,3,opt,name=slot,proto3" json:"slot,omitempty"`
+	// No transaction that was aborted later begins before this offset.
+	LaterFrom     int64 `protobuf:"varint,4,opt,name=later_from,json=laterFrom,proto3" json:"later_from,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AbortedRange) Reset() {
+	*x = AbortedRange{}
+	mi := &file_stored_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AbortedRange) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AbortedRange) ProtoMessage() {}
+
+func (x *AbortedRange) ProtoReflect() protoreflect.Message {
+	mi := &file_stored_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AbortedRange.ProtoReflect.Descriptor instead.
+func (*AbortedRange) Descriptor() ([]byte, []int) {
+	return file_stored_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *AbortedRange) GetStart() int64 {
+	if x != nil {
+		return x.Start
+	}
+	return 0
+}
+
+func (x *AbortedRange) GetEnd() int64 {
+	if x != nil {
+		return x.End
+	}
+	return 0
+}
+
+func (x *AbortedRange) GetSlot() uint32 {
+	if x != nil {
+		return x.Slot
+	}
+	return 0
+}
+
+func (x *AbortedRange) GetLaterFrom() int64 {
+	if x != nil {
+		return x.LaterFrom
+	}
+	return 0
+}
+
+// A NamedProducer is what the transaction coordinator keeps of one name. It needs feature level 2.
+type NamedProducer struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The holder's transaction that is open, or else its next one.
+	Current *v1.Transaction `protobuf:"bytes,1,opt,name=current,proto3" json:"current,omitempty"`
+	// The name's first epoch. The transactions of earlier epochs are from before the name was last forgotten.
+	FirstEpoch uint64 `protobuf:"fixed64,2,opt,name=first_epoch,json=firstEpoch,proto3" json:"first_epoch,omitempty"`
+	// How long a transaction may stay open.
+	TimeoutMs int64 `protobuf:"varint,3,opt,name=timeout_ms,json=timeoutMs,proto3" json:"timeout_ms,omitempty"`
+	// When the transaction that is open or ending began, in Unix milliseconds; 0 if there is none.
+	StartedMs int64 `protobuf:"varint,4,opt,name=started_ms,json=startedMs,proto3" json:"started_ms,omitempty"`
+	// Set from a transaction's decision until all of its participants have their marker.
+	Ending *Marker `protobuf:"bytes,5,opt,name=ending,proto3" json:"ending,omitempty"`
+	// The last transaction that committed in each of the latest epochs that had one, oldest first.
+	Committed []*v1.Transaction `protobuf:"bytes,6,rep,name=committed,proto3" json:"committed,omitempty"`
+	// When the name was last opened, or last began or ended a transaction, in Unix milliseconds.
+	LastUsedMs int64 `protobuf:"varint,7,opt,name=last_used_ms,json=lastUsedMs,proto3" json:"last_used_ms,omitempty"`
+	// The name is forgotten once its transaction's markers are written.
+	Deleted bool `protobuf:"varint,8,opt,name=deleted,proto3" json:"deleted,omitempty"`
+	// Why the broker aborted the transaction before current, or empty if it did not.
+	AbortCause    string `protobuf:"bytes,9,opt,name=abort_cause,json=abortCause,proto3" json:"abort_cause,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *NamedProducer) Reset() {
+	*x = NamedProducer{}
+	mi := &file_stored_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *NamedProducer) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*NamedProducer) ProtoMessage() {}
+
+func (x *NamedProducer) ProtoReflect() protoreflect.Message {
+	mi := &file_stored_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use NamedProducer.ProtoReflect.Descriptor instead.
+func (*NamedProducer) Descriptor() ([]byte, []int) {
+	return file_stored_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *NamedProducer) GetCurrent() *v1.Transaction {
+	if x != nil {
+		return x.Current
+	}
+	return nil
+}
+
+func (x *NamedProducer) GetFirstEpoch() uint64 {
+	if x != nil {
+		return x.FirstEpoch
+	}
+	return 0
+}
+
+func (x *NamedProducer) GetTimeoutMs() int64 {
+	if x != nil {
+		return x.TimeoutMs
+	}
+	return 0
+}
+
+func (x *NamedProducer) GetStartedMs() int64 {
+	if x != nil {
+		return x.StartedMs
+	}
+	return 0
+}
+
+func (x *NamedProducer) GetEnding() *Marker {
+	if x != nil {
+		return x.Ending
+	}
+	return nil
+}
+
+func (x *NamedProducer) GetCommitted() []*v1.Transaction {
+	if x != nil {
+		return x.Committed
+	}
+	return nil
+}
+
+func (x *NamedProducer) GetLastUsedMs() int64 {
+	if x != nil {
+		return x.LastUsedMs
+	}
+	return 0
+}
+
+func (x *NamedProducer) GetDeleted() bool {
+	if x != nil {
+		return x.Deleted
+	}
+	return false
+}
+
+func (x *NamedProducer) GetAbortCause() string {
+	if x != nil {
+		return x.AbortCause
+	}
+	return ""
+}
+
+// A ProducerCheckpoint is what a named producer last stored with a commit.
+type ProducerCheckpoint struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The producer's own bytes.
+	Value         []byte `protobuf:"bytes,1,opt,name=value,proto3" json:"value,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ProducerCheckpoint) Reset() {
+	*x = ProducerCheckpoint{}
+	mi := &file_stored_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ProducerCheckpoint) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ProducerCheckpoint) ProtoMessage() {}
+
+func (x *ProducerCheckpoint) ProtoReflect() protoreflect.Message {
+	mi := &file_stored_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ProducerCheckpoint.ProtoReflect.Descriptor instead.
+func (*ProducerCheckpoint) Descriptor() ([]byte, []int) {
+	return file_stored_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *ProducerCheckpoint) GetValue() []byte {
+	if x != nil {
+		return x.Value
+	}
+	return nil
+}
+
+// A PendingCommit is what a group is to settle if a transaction commits. It needs feature level 2.
+type PendingCommit struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The transaction.
+	Transaction *v1.Transaction `protobuf:"bytes,1,opt,name=transaction,proto3" json:"transaction,omitempty"`
+	// A stream group's offsets.
+	Offsets []*PendingOffset `protobuf:"bytes,2,rep,name=offsets,proto3" json:"offsets,omitempty"`
+	// A queue's records.
+	Acks          []*v1.Offsets `protobuf:"bytes,3,rep,name=acks,proto3" json:"acks,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PendingCommit) Reset() {
+	*x = PendingCommit{}
+	mi := &file_stored_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PendingCommit) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PendingCommit) ProtoMessage() {}
+
+func (x *PendingCommit) ProtoReflect() protoreflect.Message {
+	mi := &file_stored_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PendingCommit.ProtoReflect.Descriptor instead.
+func (*PendingCommit) Descriptor() ([]byte, []int) {
+	return file_stored_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *PendingCommit) GetTransaction() *v1.Transaction {
+	if x != nil {
+		return x.Transaction
+	}
+	return nil
+}
+
+func (x *PendingCommit) GetOffsets() []*PendingOffset {
+	if x != nil {
+		return x.Offsets
+	}
+	return nil
+}
+
+func (x *PendingCommit) GetAcks() []*v1.Offsets {
+	if x != nil {
+		return x.Acks
+	}
+	return nil
+}
+
+// A PendingOffset is an offset that a stream group is to commit.
+type PendingOffset struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The topic's id.
+	TopicId string `protobuf:"bytes,1,opt,name=topic_id,json=topicId,proto3" json:"topic_id,omitempty"`
+	// The partition.
+	Partition int32 `protobuf:"varint,2,opt,name=partition,proto3" json:"partition,omitempty"`
+	// The epoch in which its records were delivered.
+	Epoch uint64 `protobuf:"varint,3,opt,name=epoch,proto3" json:"epoch,omitempty"`
+	// The next offset to process.
+	Offset        int64 `protobuf:"varint,4,opt,name=offset,proto3" json:"offset,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PendingOffset) Reset() {
+	*x = PendingOffset{}
+	mi := &file_stored_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PendingOffset) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PendingOffset) ProtoMessage() {}
+
+func (x *PendingOffset) ProtoReflect() protoreflect.Message {
+	mi := &file_stored_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PendingOffset.ProtoReflect.Descriptor instead.
+func (*PendingOffset) Descriptor() ([]byte, []int) {
+	return file_stored_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *PendingOffset) GetTopicId() string {
+	if x != nil {
+		return x.TopicId
+	}
+	return ""
+}
+
+func (x *PendingOffset) GetPartition() int32 {
+	if x != nil {
+		return x.Partition
+	}
+	return 0
+}
+
+func (x *PendingOffset) GetEpoch() uint64 {
+	if x != nil {
+		return x.Epoch
+	}
+	return 0
+}
+
+func (x *PendingOffset) GetOffset() int64 {
+	if x != nil {
+		return x.Offset
+	}
+	return 0
+}
+
 // A Compaction says how far a log is to be compacted, or has been. Its offsets only rise.
 type Compaction struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -298,7 +827,7 @@ type Compaction struct {
 
 func (x *Compaction) Reset() {
 	*x = Compaction{}
-	mi := &file_stored_proto_msgTypes[3]
+	mi := &file_stored_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -310,7 +839,7 @@ func (x *Compaction) String() string {
 func (*Compaction) ProtoMessage() {}
 
 func (x *Compaction) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[3]
+	mi := &file_stored_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -323,7 +852,7 @@ func (x *Compaction) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Compaction.ProtoReflect.Descriptor instead.
 func (*Compaction) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{3}
+	return file_stored_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Compaction) GetBelow() int64 {
@@ -371,7 +900,7 @@ type Erasure struct {
 
 func (x *Erasure) Reset() {
 	*x = Erasure{}
-	mi := &file_stored_proto_msgTypes[4]
+	mi := &file_stored_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -383,7 +912,7 @@ func (x *Erasure) String() string {
 func (*Erasure) ProtoMessage() {}
 
 func (x *Erasure) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[4]
+	mi := &file_stored_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -396,7 +925,7 @@ func (x *Erasure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Erasure.ProtoReflect.Descriptor instead.
 func (*Erasure) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{4}
+	return file_stored_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Erasure) GetKeyHash() []byte {
@@ -442,7 +971,7 @@ type TimeRange struct {
 
 func (x *TimeRange) Reset() {
 	*x = TimeRange{}
-	mi := &file_stored_proto_msgTypes[5]
+	mi := &file_stored_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -454,7 +983,7 @@ func (x *TimeRange) String() string {
 func (*TimeRange) ProtoMessage() {}
 
 func (x *TimeRange) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[5]
+	mi := &file_stored_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -467,7 +996,7 @@ func (x *TimeRange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TimeRange.ProtoReflect.Descriptor instead.
 func (*TimeRange) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{5}
+	return file_stored_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *TimeRange) GetStart() int64 {
@@ -504,7 +1033,7 @@ type ClosedProducer struct {
 
 func (x *ClosedProducer) Reset() {
 	*x = ClosedProducer{}
-	mi := &file_stored_proto_msgTypes[6]
+	mi := &file_stored_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -516,7 +1045,7 @@ func (x *ClosedProducer) String() string {
 func (*ClosedProducer) ProtoMessage() {}
 
 func (x *ClosedProducer) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[6]
+	mi := &file_stored_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -529,7 +1058,7 @@ func (x *ClosedProducer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ClosedProducer.ProtoReflect.Descriptor instead.
 func (*ClosedProducer) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{6}
+	return file_stored_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *ClosedProducer) GetId() uint64 {
@@ -567,7 +1096,7 @@ type Identity struct {
 
 func (x *Identity) Reset() {
 	*x = Identity{}
-	mi := &file_stored_proto_msgTypes[7]
+	mi := &file_stored_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -579,7 +1108,7 @@ func (x *Identity) String() string {
 func (*Identity) ProtoMessage() {}
 
 func (x *Identity) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[7]
+	mi := &file_stored_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -592,7 +1121,7 @@ func (x *Identity) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Identity.ProtoReflect.Descriptor instead.
 func (*Identity) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{7}
+	return file_stored_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Identity) GetNodeId() uint64 {
@@ -644,7 +1173,7 @@ type BootChain struct {
 
 func (x *BootChain) Reset() {
 	*x = BootChain{}
-	mi := &file_stored_proto_msgTypes[8]
+	mi := &file_stored_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -656,7 +1185,7 @@ func (x *BootChain) String() string {
 func (*BootChain) ProtoMessage() {}
 
 func (x *BootChain) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[8]
+	mi := &file_stored_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -669,7 +1198,7 @@ func (x *BootChain) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BootChain.ProtoReflect.Descriptor instead.
 func (*BootChain) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{8}
+	return file_stored_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *BootChain) GetToken() string {
@@ -701,7 +1230,7 @@ type Boot struct {
 
 func (x *Boot) Reset() {
 	*x = Boot{}
-	mi := &file_stored_proto_msgTypes[9]
+	mi := &file_stored_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -713,7 +1242,7 @@ func (x *Boot) String() string {
 func (*Boot) ProtoMessage() {}
 
 func (x *Boot) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[9]
+	mi := &file_stored_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -726,7 +1255,7 @@ func (x *Boot) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Boot.ProtoReflect.Descriptor instead.
 func (*Boot) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{9}
+	return file_stored_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Boot) GetNumber() uint64 {
@@ -779,7 +1308,7 @@ type Broker struct {
 
 func (x *Broker) Reset() {
 	*x = Broker{}
-	mi := &file_stored_proto_msgTypes[10]
+	mi := &file_stored_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -791,7 +1320,7 @@ func (x *Broker) String() string {
 func (*Broker) ProtoMessage() {}
 
 func (x *Broker) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[10]
+	mi := &file_stored_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -804,7 +1333,7 @@ func (x *Broker) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Broker.ProtoReflect.Descriptor instead.
 func (*Broker) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{10}
+	return file_stored_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Broker) GetNodeId() uint64 {
@@ -881,7 +1410,7 @@ type FeatureLevel struct {
 
 func (x *FeatureLevel) Reset() {
 	*x = FeatureLevel{}
-	mi := &file_stored_proto_msgTypes[11]
+	mi := &file_stored_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -893,7 +1422,7 @@ func (x *FeatureLevel) String() string {
 func (*FeatureLevel) ProtoMessage() {}
 
 func (x *FeatureLevel) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[11]
+	mi := &file_stored_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -906,7 +1435,7 @@ func (x *FeatureLevel) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FeatureLevel.ProtoReflect.Descriptor instead.
 func (*FeatureLevel) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{11}
+	return file_stored_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *FeatureLevel) GetLevel() uint32 {
@@ -939,7 +1468,7 @@ type Placement struct {
 
 func (x *Placement) Reset() {
 	*x = Placement{}
-	mi := &file_stored_proto_msgTypes[12]
+	mi := &file_stored_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -951,7 +1480,7 @@ func (x *Placement) String() string {
 func (*Placement) ProtoMessage() {}
 
 func (x *Placement) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[12]
+	mi := &file_stored_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -964,7 +1493,7 @@ func (x *Placement) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Placement.ProtoReflect.Descriptor instead.
 func (*Placement) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{12}
+	return file_stored_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Placement) GetReplicas() []uint64 {
@@ -1027,7 +1556,7 @@ type Membership struct {
 
 func (x *Membership) Reset() {
 	*x = Membership{}
-	mi := &file_stored_proto_msgTypes[13]
+	mi := &file_stored_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1039,7 +1568,7 @@ func (x *Membership) String() string {
 func (*Membership) ProtoMessage() {}
 
 func (x *Membership) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[13]
+	mi := &file_stored_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1052,7 +1581,7 @@ func (x *Membership) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Membership.ProtoReflect.Descriptor instead.
 func (*Membership) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{13}
+	return file_stored_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Membership) GetVoters() []uint64 {
@@ -1100,7 +1629,7 @@ type Replica struct {
 
 func (x *Replica) Reset() {
 	*x = Replica{}
-	mi := &file_stored_proto_msgTypes[14]
+	mi := &file_stored_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1112,7 +1641,7 @@ func (x *Replica) String() string {
 func (*Replica) ProtoMessage() {}
 
 func (x *Replica) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[14]
+	mi := &file_stored_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1125,7 +1654,7 @@ func (x *Replica) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Replica.ProtoReflect.Descriptor instead.
 func (*Replica) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{14}
+	return file_stored_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Replica) GetId() uint64 {
@@ -1173,7 +1702,7 @@ type Point struct {
 
 func (x *Point) Reset() {
 	*x = Point{}
-	mi := &file_stored_proto_msgTypes[15]
+	mi := &file_stored_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1185,7 +1714,7 @@ func (x *Point) String() string {
 func (*Point) ProtoMessage() {}
 
 func (x *Point) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[15]
+	mi := &file_stored_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1198,7 +1727,7 @@ func (x *Point) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Point.ProtoReflect.Descriptor instead.
 func (*Point) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{15}
+	return file_stored_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Point) GetIndex() uint64 {
@@ -1250,7 +1779,7 @@ type Snapshot struct {
 
 func (x *Snapshot) Reset() {
 	*x = Snapshot{}
-	mi := &file_stored_proto_msgTypes[16]
+	mi := &file_stored_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1262,7 +1791,7 @@ func (x *Snapshot) String() string {
 func (*Snapshot) ProtoMessage() {}
 
 func (x *Snapshot) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[16]
+	mi := &file_stored_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1275,7 +1804,7 @@ func (x *Snapshot) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Snapshot.ProtoReflect.Descriptor instead.
 func (*Snapshot) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{16}
+	return file_stored_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Snapshot) GetStart() *Point {
@@ -1343,7 +1872,7 @@ type StatePage struct {
 
 func (x *StatePage) Reset() {
 	*x = StatePage{}
-	mi := &file_stored_proto_msgTypes[17]
+	mi := &file_stored_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1355,7 +1884,7 @@ func (x *StatePage) String() string {
 func (*StatePage) ProtoMessage() {}
 
 func (x *StatePage) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[17]
+	mi := &file_stored_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1368,7 +1897,7 @@ func (x *StatePage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatePage.ProtoReflect.Descriptor instead.
 func (*StatePage) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{17}
+	return file_stored_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *StatePage) GetTransfer() uint64 {
@@ -1438,7 +1967,7 @@ type Topic struct {
 
 func (x *Topic) Reset() {
 	*x = Topic{}
-	mi := &file_stored_proto_msgTypes[18]
+	mi := &file_stored_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1450,7 +1979,7 @@ func (x *Topic) String() string {
 func (*Topic) ProtoMessage() {}
 
 func (x *Topic) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[18]
+	mi := &file_stored_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1463,7 +1992,7 @@ func (x *Topic) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Topic.ProtoReflect.Descriptor instead.
 func (*Topic) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{18}
+	return file_stored_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Topic) GetTopic() *v1.Topic {
@@ -1513,14 +2042,20 @@ type Checkpoint struct {
 	// The erasures that this replica has yet to do, oldest first.
 	Erasures []*Erasure `protobuf:"bytes,7,rep,name=erasures,proto3" json:"erasures,omitempty"`
 	// The point after the latest erasure that it has done or has in that list.
-	LastErasure   *Point `protobuf:"bytes,8,opt,name=last_erasure,json=lastErasure,proto3" json:"last_erasure,omitempty"`
+	LastErasure *Point `protobuf:"bytes,8,opt,name=last_erasure,json=lastErasure,proto3" json:"last_erasure,omitempty"`
+	// The open transactions, oldest first. This and the next two are as of producers_index, if that is set.
+	OpenTransactions []*OpenTransaction `protobuf:"bytes,9,rep,name=open_transactions,json=openTransactions,proto3" json:"open_transactions,omitempty"`
+	// No batch of an ended transaction, and no marker, has an offset at or after this one.
+	TransactionsEnd int64 `protobuf:"varint,10,opt,name=transactions_end,json=transactionsEnd,proto3" json:"transactions_end,omitempty"`
+	// The end of the latest AbortedRange.
+	AbortedEnd    int64 `protobuf:"varint,11,opt,name=aborted_end,json=abortedEnd,proto3" json:"aborted_end,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Checkpoint) Reset() {
 	*x = Checkpoint{}
-	mi := &file_stored_proto_msgTypes[19]
+	mi := &file_stored_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1532,7 +2067,7 @@ func (x *Checkpoint) String() string {
 func (*Checkpoint) ProtoMessage() {}
 
 func (x *Checkpoint) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[19]
+	mi := &file_stored_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1545,7 +2080,7 @@ func (x *Checkpoint) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Checkpoint.ProtoReflect.Descriptor instead.
 func (*Checkpoint) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{19}
+	return file_stored_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Checkpoint) GetIndex() uint64 {
@@ -1604,6 +2139,27 @@ func (x *Checkpoint) GetLastErasure() *Point {
 	return nil
 }
 
+func (x *Checkpoint) GetOpenTransactions() []*OpenTransaction {
+	if x != nil {
+		return x.OpenTransactions
+	}
+	return nil
+}
+
+func (x *Checkpoint) GetTransactionsEnd() int64 {
+	if x != nil {
+		return x.TransactionsEnd
+	}
+	return 0
+}
+
+func (x *Checkpoint) GetAbortedEnd() int64 {
+	if x != nil {
+		return x.AbortedEnd
+	}
+	return 0
+}
+
 // A Producer is what a partition remembers of one producer id.
 type Producer struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1617,14 +2173,16 @@ type Producer struct {
 	LastIndex uint64 `protobuf:"varint,4,opt,name=last_index,json=lastIndex,proto3" json:"last_index,omitempty"`
 	// The producer has closed, but a duplicate of one of its batches may still arrive. Only last_index is then
 	// set.
-	Closed        bool `protobuf:"varint,5,opt,name=closed,proto3" json:"closed,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Closed bool `protobuf:"varint,5,opt,name=closed,proto3" json:"closed,omitempty"`
+	// If it is not 0, the entry is for an epoch of a named producer, and this is the number in its latest marker.
+	EndedTransaction uint64 `protobuf:"varint,6,opt,name=ended_transaction,json=endedTransaction,proto3" json:"ended_transaction,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *Producer) Reset() {
 	*x = Producer{}
-	mi := &file_stored_proto_msgTypes[20]
+	mi := &file_stored_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1636,7 +2194,7 @@ func (x *Producer) String() string {
 func (*Producer) ProtoMessage() {}
 
 func (x *Producer) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[20]
+	mi := &file_stored_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1649,7 +2207,7 @@ func (x *Producer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Producer.ProtoReflect.Descriptor instead.
 func (*Producer) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{20}
+	return file_stored_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Producer) GetNextSequence() uint64 {
@@ -1687,20 +2245,29 @@ func (x *Producer) GetClosed() bool {
 	return false
 }
 
+func (x *Producer) GetEndedTransaction() uint64 {
+	if x != nil {
+		return x.EndedTransaction
+	}
+	return 0
+}
+
 // A Range is the offsets from start up to, and not including, end.
 type Range struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The first offset.
 	Start int64 `protobuf:"varint,1,opt,name=start,proto3" json:"start,omitempty"`
 	// The offset after the last.
-	End           int64 `protobuf:"varint,2,opt,name=end,proto3" json:"end,omitempty"`
+	End int64 `protobuf:"varint,2,opt,name=end,proto3" json:"end,omitempty"`
+	// In a partition's bounds, how many more offsets come after end, which open transactions hold back.
+	HeldBack      int64 `protobuf:"varint,3,opt,name=held_back,json=heldBack,proto3" json:"held_back,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Range) Reset() {
 	*x = Range{}
-	mi := &file_stored_proto_msgTypes[21]
+	mi := &file_stored_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1712,7 +2279,7 @@ func (x *Range) String() string {
 func (*Range) ProtoMessage() {}
 
 func (x *Range) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[21]
+	mi := &file_stored_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1725,7 +2292,7 @@ func (x *Range) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Range.ProtoReflect.Descriptor instead.
 func (*Range) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{21}
+	return file_stored_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Range) GetStart() int64 {
@@ -1738,6 +2305,13 @@ func (x *Range) GetStart() int64 {
 func (x *Range) GetEnd() int64 {
 	if x != nil {
 		return x.End
+	}
+	return 0
+}
+
+func (x *Range) GetHeldBack() int64 {
+	if x != nil {
+		return x.HeldBack
 	}
 	return 0
 }
@@ -1782,7 +2356,7 @@ type Group struct {
 
 func (x *Group) Reset() {
 	*x = Group{}
-	mi := &file_stored_proto_msgTypes[22]
+	mi := &file_stored_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1794,7 +2368,7 @@ func (x *Group) String() string {
 func (*Group) ProtoMessage() {}
 
 func (x *Group) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[22]
+	mi := &file_stored_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1807,7 +2381,7 @@ func (x *Group) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Group.ProtoReflect.Descriptor instead.
 func (*Group) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{22}
+	return file_stored_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Group) GetMode() v1.GroupMode {
@@ -1929,7 +2503,7 @@ type KafkaGroup struct {
 
 func (x *KafkaGroup) Reset() {
 	*x = KafkaGroup{}
-	mi := &file_stored_proto_msgTypes[23]
+	mi := &file_stored_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1941,7 +2515,7 @@ func (x *KafkaGroup) String() string {
 func (*KafkaGroup) ProtoMessage() {}
 
 func (x *KafkaGroup) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[23]
+	mi := &file_stored_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1954,7 +2528,7 @@ func (x *KafkaGroup) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KafkaGroup.ProtoReflect.Descriptor instead.
 func (*KafkaGroup) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{23}
+	return file_stored_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *KafkaGroup) GetProtocol() string {
@@ -2040,7 +2614,7 @@ type KafkaMember struct {
 
 func (x *KafkaMember) Reset() {
 	*x = KafkaMember{}
-	mi := &file_stored_proto_msgTypes[24]
+	mi := &file_stored_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2052,7 +2626,7 @@ func (x *KafkaMember) String() string {
 func (*KafkaMember) ProtoMessage() {}
 
 func (x *KafkaMember) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[24]
+	mi := &file_stored_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2065,7 +2639,7 @@ func (x *KafkaMember) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KafkaMember.ProtoReflect.Descriptor instead.
 func (*KafkaMember) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{24}
+	return file_stored_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *KafkaMember) GetInstanceId() string {
@@ -2193,7 +2767,7 @@ type KafkaProtocol struct {
 
 func (x *KafkaProtocol) Reset() {
 	*x = KafkaProtocol{}
-	mi := &file_stored_proto_msgTypes[25]
+	mi := &file_stored_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2205,7 +2779,7 @@ func (x *KafkaProtocol) String() string {
 func (*KafkaProtocol) ProtoMessage() {}
 
 func (x *KafkaProtocol) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[25]
+	mi := &file_stored_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2218,7 +2792,7 @@ func (x *KafkaProtocol) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KafkaProtocol.ProtoReflect.Descriptor instead.
 func (*KafkaProtocol) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{25}
+	return file_stored_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *KafkaProtocol) GetName() string {
@@ -2250,7 +2824,7 @@ type KafkaPartitions struct {
 
 func (x *KafkaPartitions) Reset() {
 	*x = KafkaPartitions{}
-	mi := &file_stored_proto_msgTypes[26]
+	mi := &file_stored_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2262,7 +2836,7 @@ func (x *KafkaPartitions) String() string {
 func (*KafkaPartitions) ProtoMessage() {}
 
 func (x *KafkaPartitions) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[26]
+	mi := &file_stored_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2275,7 +2849,7 @@ func (x *KafkaPartitions) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KafkaPartitions.ProtoReflect.Descriptor instead.
 func (*KafkaPartitions) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{26}
+	return file_stored_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *KafkaPartitions) GetTopicUuid() []byte {
@@ -2314,7 +2888,7 @@ type KafkaCommit struct {
 
 func (x *KafkaCommit) Reset() {
 	*x = KafkaCommit{}
-	mi := &file_stored_proto_msgTypes[27]
+	mi := &file_stored_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2326,7 +2900,7 @@ func (x *KafkaCommit) String() string {
 func (*KafkaCommit) ProtoMessage() {}
 
 func (x *KafkaCommit) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[27]
+	mi := &file_stored_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2339,7 +2913,7 @@ func (x *KafkaCommit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KafkaCommit.ProtoReflect.Descriptor instead.
 func (*KafkaCommit) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{27}
+	return file_stored_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *KafkaCommit) GetOffset() int64 {
@@ -2383,7 +2957,7 @@ type Binding struct {
 
 func (x *Binding) Reset() {
 	*x = Binding{}
-	mi := &file_stored_proto_msgTypes[28]
+	mi := &file_stored_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2395,7 +2969,7 @@ func (x *Binding) String() string {
 func (*Binding) ProtoMessage() {}
 
 func (x *Binding) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[28]
+	mi := &file_stored_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2408,7 +2982,7 @@ func (x *Binding) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Binding.ProtoReflect.Descriptor instead.
 func (*Binding) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{28}
+	return file_stored_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *Binding) GetTopicId() string {
@@ -2464,7 +3038,7 @@ type Member struct {
 
 func (x *Member) Reset() {
 	*x = Member{}
-	mi := &file_stored_proto_msgTypes[29]
+	mi := &file_stored_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2476,7 +3050,7 @@ func (x *Member) String() string {
 func (*Member) ProtoMessage() {}
 
 func (x *Member) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[29]
+	mi := &file_stored_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2489,7 +3063,7 @@ func (x *Member) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Member.ProtoReflect.Descriptor instead.
 func (*Member) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{29}
+	return file_stored_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *Member) GetTopics() []string {
@@ -2546,7 +3120,7 @@ type Progress struct {
 
 func (x *Progress) Reset() {
 	*x = Progress{}
-	mi := &file_stored_proto_msgTypes[30]
+	mi := &file_stored_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2558,7 +3132,7 @@ func (x *Progress) String() string {
 func (*Progress) ProtoMessage() {}
 
 func (x *Progress) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[30]
+	mi := &file_stored_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2571,7 +3145,7 @@ func (x *Progress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Progress.ProtoReflect.Descriptor instead.
 func (*Progress) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{30}
+	return file_stored_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *Progress) GetCommitted() int64 {
@@ -2648,7 +3222,7 @@ type Losses struct {
 
 func (x *Losses) Reset() {
 	*x = Losses{}
-	mi := &file_stored_proto_msgTypes[31]
+	mi := &file_stored_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2660,7 +3234,7 @@ func (x *Losses) String() string {
 func (*Losses) ProtoMessage() {}
 
 func (x *Losses) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[31]
+	mi := &file_stored_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2673,7 +3247,7 @@ func (x *Losses) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Losses.ProtoReflect.Descriptor instead.
 func (*Losses) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{31}
+	return file_stored_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *Losses) GetCount() int32 {
@@ -2716,7 +3290,7 @@ type Page struct {
 
 func (x *Page) Reset() {
 	*x = Page{}
-	mi := &file_stored_proto_msgTypes[32]
+	mi := &file_stored_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2728,7 +3302,7 @@ func (x *Page) String() string {
 func (*Page) ProtoMessage() {}
 
 func (x *Page) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[32]
+	mi := &file_stored_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2741,7 +3315,7 @@ func (x *Page) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Page.ProtoReflect.Descriptor instead.
 func (*Page) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{32}
+	return file_stored_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *Page) GetUnsettled() []byte {
@@ -2775,7 +3349,7 @@ type FailureState struct {
 
 func (x *FailureState) Reset() {
 	*x = FailureState{}
-	mi := &file_stored_proto_msgTypes[33]
+	mi := &file_stored_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2787,7 +3361,7 @@ func (x *FailureState) String() string {
 func (*FailureState) ProtoMessage() {}
 
 func (x *FailureState) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[33]
+	mi := &file_stored_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2800,7 +3374,7 @@ func (x *FailureState) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FailureState.ProtoReflect.Descriptor instead.
 func (*FailureState) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{33}
+	return file_stored_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *FailureState) GetFailures() int32 {
@@ -2863,7 +3437,7 @@ type Floor struct {
 
 func (x *Floor) Reset() {
 	*x = Floor{}
-	mi := &file_stored_proto_msgTypes[34]
+	mi := &file_stored_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2875,7 +3449,7 @@ func (x *Floor) String() string {
 func (*Floor) ProtoMessage() {}
 
 func (x *Floor) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[34]
+	mi := &file_stored_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2888,7 +3462,7 @@ func (x *Floor) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Floor.ProtoReflect.Descriptor instead.
 func (*Floor) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{34}
+	return file_stored_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *Floor) GetOffset() int64 {
@@ -2922,7 +3496,7 @@ type Intent struct {
 
 func (x *Intent) Reset() {
 	*x = Intent{}
-	mi := &file_stored_proto_msgTypes[35]
+	mi := &file_stored_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2934,7 +3508,7 @@ func (x *Intent) String() string {
 func (*Intent) ProtoMessage() {}
 
 func (x *Intent) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[35]
+	mi := &file_stored_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2947,7 +3521,7 @@ func (x *Intent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Intent.ProtoReflect.Descriptor instead.
 func (*Intent) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{35}
+	return file_stored_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *Intent) GetId() uint64 {
@@ -3061,7 +3635,7 @@ type DeadLetter struct {
 
 func (x *DeadLetter) Reset() {
 	*x = DeadLetter{}
-	mi := &file_stored_proto_msgTypes[36]
+	mi := &file_stored_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3073,7 +3647,7 @@ func (x *DeadLetter) String() string {
 func (*DeadLetter) ProtoMessage() {}
 
 func (x *DeadLetter) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[36]
+	mi := &file_stored_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3086,7 +3660,7 @@ func (x *DeadLetter) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeadLetter.ProtoReflect.Descriptor instead.
 func (*DeadLetter) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{36}
+	return file_stored_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *DeadLetter) GetTopicId() string {
@@ -3143,7 +3717,7 @@ type DeadLetters struct {
 
 func (x *DeadLetters) Reset() {
 	*x = DeadLetters{}
-	mi := &file_stored_proto_msgTypes[37]
+	mi := &file_stored_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3155,7 +3729,7 @@ func (x *DeadLetters) String() string {
 func (*DeadLetters) ProtoMessage() {}
 
 func (x *DeadLetters) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[37]
+	mi := &file_stored_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3168,7 +3742,7 @@ func (x *DeadLetters) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeadLetters.ProtoReflect.Descriptor instead.
 func (*DeadLetters) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{37}
+	return file_stored_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *DeadLetters) GetLetters() []*DeadLetter {
@@ -3189,7 +3763,7 @@ type Redrive struct {
 
 func (x *Redrive) Reset() {
 	*x = Redrive{}
-	mi := &file_stored_proto_msgTypes[38]
+	mi := &file_stored_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3201,7 +3775,7 @@ func (x *Redrive) String() string {
 func (*Redrive) ProtoMessage() {}
 
 func (x *Redrive) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[38]
+	mi := &file_stored_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3214,7 +3788,7 @@ func (x *Redrive) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Redrive.ProtoReflect.Descriptor instead.
 func (*Redrive) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{38}
+	return file_stored_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *Redrive) GetRanges() []*Range {
@@ -3228,14 +3802,14 @@ var File_stored_proto protoreflect.FileDescriptor
 
 const file_stored_proto_rawDesc = "" +
 	"\n" +
-	"\fstored.proto\x12\varus.stored\x1a\x14arus/v1/filter.proto\x1a\x13arus/v1/group.proto\x1a\x13arus/v1/topic.proto\"L\n" +
+	"\fstored.proto\x12\varus.stored\x1a\x15arus/v1/consume.proto\x1a\x14arus/v1/filter.proto\x1a\x13arus/v1/group.proto\x1a\x13arus/v1/topic.proto\x1a\x19arus/v1/transaction.proto\"L\n" +
 	"\aChanges\x12-\n" +
 	"\achanges\x18\x01 \x03(\v2\x13.arus.stored.ChangeR\achanges\x12\x12\n" +
 	"\x04more\x18\x02 \x01(\bR\x04more\"?\n" +
 	"\x06Change\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\fR\x03key\x12\x19\n" +
 	"\x05value\x18\x02 \x01(\fH\x00R\x05value\x88\x01\x01B\b\n" +
-	"\x06_value\"\xb3\x02\n" +
+	"\x06_value\"\x94\x03\n" +
 	"\aControl\x12\x1f\n" +
 	"\vtrim_offset\x18\x01 \x01(\x03R\n" +
 	"trimOffset\x12\x1f\n" +
@@ -3247,7 +3821,50 @@ const file_stored_proto_rawDesc = "" +
 	"\n" +
 	"compaction\x18\x05 \x01(\v2\x17.arus.stored.CompactionR\n" +
 	"compaction\x12.\n" +
-	"\aerasure\x18\x06 \x01(\v2\x14.arus.stored.ErasureR\aerasure\"\xa6\x01\n" +
+	"\aerasure\x18\x06 \x01(\v2\x14.arus.stored.ErasureR\aerasure\x122\n" +
+	"\x05begin\x18\a \x01(\v2\x1c.arus.stored.OpenTransactionR\x05begin\x12+\n" +
+	"\x06marker\x18\b \x01(\v2\x13.arus.stored.MarkerR\x06marker\"\x99\x01\n" +
+	"\x0fOpenTransaction\x126\n" +
+	"\vtransaction\x18\x01 \x01(\v2\x14.arus.v1.TransactionR\vtransaction\x12\x12\n" +
+	"\x04slot\x18\x02 \x01(\rR\x04slot\x12!\n" +
+	"\ffirst_offset\x18\x03 \x01(\x03R\vfirstOffset\x12\x17\n" +
+	"\atime_ms\x18\x04 \x01(\x03R\x06timeMs\"{\n" +
+	"\x06Marker\x126\n" +
+	"\vtransaction\x18\x01 \x01(\v2\x14.arus.v1.TransactionR\vtransaction\x12\x16\n" +
+	"\x06commit\x18\x02 \x01(\bR\x06commit\x12!\n" +
+	"\ftakes_offset\x18\x03 \x01(\bR\vtakesOffset\"i\n" +
+	"\fAbortedRange\x12\x14\n" +
+	"\x05start\x18\x01 \x01(\x03R\x05start\x12\x10\n" +
+	"\x03end\x18\x02 \x01(\x03R\x03end\x12\x12\n" +
+	"\x04slot\x18\x03 \x01(\rR\x04slot\x12\x1d\n" +
+	"\n" +
+	"later_from\x18\x04 \x01(\x03R\tlaterFrom\"\xdc\x02\n" +
+	"\rNamedProducer\x12.\n" +
+	"\acurrent\x18\x01 \x01(\v2\x14.arus.v1.TransactionR\acurrent\x12\x1f\n" +
+	"\vfirst_epoch\x18\x02 \x01(\x06R\n" +
+	"firstEpoch\x12\x1d\n" +
+	"\n" +
+	"timeout_ms\x18\x03 \x01(\x03R\ttimeoutMs\x12\x1d\n" +
+	"\n" +
+	"started_ms\x18\x04 \x01(\x03R\tstartedMs\x12+\n" +
+	"\x06ending\x18\x05 \x01(\v2\x13.arus.stored.MarkerR\x06ending\x122\n" +
+	"\tcommitted\x18\x06 \x03(\v2\x14.arus.v1.TransactionR\tcommitted\x12 \n" +
+	"\flast_used_ms\x18\a \x01(\x03R\n" +
+	"lastUsedMs\x12\x18\n" +
+	"\adeleted\x18\b \x01(\bR\adeleted\x12\x1f\n" +
+	"\vabort_cause\x18\t \x01(\tR\n" +
+	"abortCause\"*\n" +
+	"\x12ProducerCheckpoint\x12\x14\n" +
+	"\x05value\x18\x01 \x01(\fR\x05value\"\xa3\x01\n" +
+	"\rPendingCommit\x126\n" +
+	"\vtransaction\x18\x01 \x01(\v2\x14.arus.v1.TransactionR\vtransaction\x124\n" +
+	"\aoffsets\x18\x02 \x03(\v2\x1a.arus.stored.PendingOffsetR\aoffsets\x12$\n" +
+	"\x04acks\x18\x03 \x03(\v2\x10.arus.v1.OffsetsR\x04acks\"v\n" +
+	"\rPendingOffset\x12\x19\n" +
+	"\btopic_id\x18\x01 \x01(\tR\atopicId\x12\x1c\n" +
+	"\tpartition\x18\x02 \x01(\x05R\tpartition\x12\x14\n" +
+	"\x05epoch\x18\x03 \x01(\x04R\x05epoch\x12\x16\n" +
+	"\x06offset\x18\x04 \x01(\x03R\x06offset\"\xa6\x01\n" +
 	"\n" +
 	"Compaction\x12\x14\n" +
 	"\x05below\x18\x01 \x01(\x03R\x05below\x12)\n" +
@@ -3339,7 +3956,7 @@ const file_stored_proto_rawDesc = "" +
 	"\x05topic\x18\x01 \x01(\v2\x0e.arus.v1.TopicR\x05topic\x12\x18\n" +
 	"\adeleted\x18\x02 \x01(\bR\adeleted\x12)\n" +
 	"\x10default_replicas\x18\x03 \x01(\bR\x0fdefaultReplicas\x12*\n" +
-	"\x06erased\x18\x04 \x03(\v2\x12.arus.stored.PointR\x06erased\"\xfe\x02\n" +
+	"\x06erased\x18\x04 \x03(\v2\x12.arus.stored.PointR\x06erased\"\x95\x04\n" +
 	"\n" +
 	"Checkpoint\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\x04R\x05index\x12!\n" +
@@ -3350,7 +3967,12 @@ const file_stored_proto_rawDesc = "" +
 	"\x11compaction_wanted\x18\x05 \x01(\v2\x17.arus.stored.CompactionR\x10compactionWanted\x12@\n" +
 	"\x0fcompaction_done\x18\x06 \x01(\v2\x17.arus.stored.CompactionR\x0ecompactionDone\x120\n" +
 	"\berasures\x18\a \x03(\v2\x14.arus.stored.ErasureR\berasures\x125\n" +
-	"\flast_erasure\x18\b \x01(\v2\x12.arus.stored.PointR\vlastErasure\"\xb4\x01\n" +
+	"\flast_erasure\x18\b \x01(\v2\x12.arus.stored.PointR\vlastErasure\x12I\n" +
+	"\x11open_transactions\x18\t \x03(\v2\x1c.arus.stored.OpenTransactionR\x10openTransactions\x12)\n" +
+	"\x10transactions_end\x18\n" +
+	" \x01(\x03R\x0ftransactionsEnd\x12\x1f\n" +
+	"\vaborted_end\x18\v \x01(\x03R\n" +
+	"abortedEnd\"\xe1\x01\n" +
 	"\bProducer\x12#\n" +
 	"\rnext_sequence\x18\x01 \x01(\x04R\fnextSequence\x12 \n" +
 	"\flast_time_ms\x18\x02 \x01(\x03R\n" +
@@ -3358,10 +3980,12 @@ const file_stored_proto_rawDesc = "" +
 	"\x06recent\x18\x03 \x03(\v2\x12.arus.stored.RangeR\x06recent\x12\x1d\n" +
 	"\n" +
 	"last_index\x18\x04 \x01(\x04R\tlastIndex\x12\x16\n" +
-	"\x06closed\x18\x05 \x01(\bR\x06closed\"/\n" +
+	"\x06closed\x18\x05 \x01(\bR\x06closed\x12+\n" +
+	"\x11ended_transaction\x18\x06 \x01(\x04R\x10endedTransaction\"L\n" +
 	"\x05Range\x12\x14\n" +
 	"\x05start\x18\x01 \x01(\x03R\x05start\x12\x10\n" +
-	"\x03end\x18\x02 \x01(\x03R\x03end\"\xeb\x04\n" +
+	"\x03end\x18\x02 \x01(\x03R\x03end\x12\x1b\n" +
+	"\theld_back\x18\x03 \x01(\x03R\bheldBack\"\xeb\x04\n" +
 	"\x05Group\x12&\n" +
 	"\x04mode\x18\x01 \x01(\x0e2\x12.arus.v1.GroupModeR\x04mode\x12,\n" +
 	"\x06config\x18\x02 \x01(\v2\x14.arus.v1.GroupConfigR\x06config\x120\n" +
@@ -3507,99 +4131,119 @@ func file_stored_proto_rawDescGZIP() []byte {
 }
 
 var file_stored_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_stored_proto_msgTypes = make([]protoimpl.MessageInfo, 39)
+var file_stored_proto_msgTypes = make([]protoimpl.MessageInfo, 46)
 var file_stored_proto_goTypes = []any{
-	(KafkaGroup_Phase)(0),   // 0: arus.stored.KafkaGroup.Phase
-	(*Changes)(nil),         // 1: arus.stored.Changes
-	(*Change)(nil),          // 2: arus.stored.Change
-	(*Control)(nil),         // 3: arus.stored.Control
-	(*Compaction)(nil),      // 4: arus.stored.Compaction
-	(*Erasure)(nil),         // 5: arus.stored.Erasure
-	(*TimeRange)(nil),       // 6: arus.stored.TimeRange
-	(*ClosedProducer)(nil),  // 7: arus.stored.ClosedProducer
-	(*Identity)(nil),        // 8: arus.stored.Identity
-	(*BootChain)(nil),       // 9: arus.stored.BootChain
-	(*Boot)(nil),            // 10: arus.stored.Boot
-	(*Broker)(nil),          // 11: arus.stored.Broker
-	(*FeatureLevel)(nil),    // 12: arus.stored.FeatureLevel
-	(*Placement)(nil),       // 13: arus.stored.Placement
-	(*Membership)(nil),      // 14: arus.stored.Membership
-	(*Replica)(nil),         // 15: arus.stored.Replica
-	(*Point)(nil),           // 16: arus.stored.Point
-	(*Snapshot)(nil),        // 17: arus.stored.Snapshot
-	(*StatePage)(nil),       // 18: arus.stored.StatePage
-	(*Topic)(nil),           // 19: arus.stored.Topic
-	(*Checkpoint)(nil),      // 20: arus.stored.Checkpoint
-	(*Producer)(nil),        // 21: arus.stored.Producer
-	(*Range)(nil),           // 22: arus.stored.Range
-	(*Group)(nil),           // 23: arus.stored.Group
-	(*KafkaGroup)(nil),      // 24: arus.stored.KafkaGroup
-	(*KafkaMember)(nil),     // 25: arus.stored.KafkaMember
-	(*KafkaProtocol)(nil),   // 26: arus.stored.KafkaProtocol
-	(*KafkaPartitions)(nil), // 27: arus.stored.KafkaPartitions
-	(*KafkaCommit)(nil),     // 28: arus.stored.KafkaCommit
-	(*Binding)(nil),         // 29: arus.stored.Binding
-	(*Member)(nil),          // 30: arus.stored.Member
-	(*Progress)(nil),        // 31: arus.stored.Progress
-	(*Losses)(nil),          // 32: arus.stored.Losses
-	(*Page)(nil),            // 33: arus.stored.Page
-	(*FailureState)(nil),    // 34: arus.stored.FailureState
-	(*Floor)(nil),           // 35: arus.stored.Floor
-	(*Intent)(nil),          // 36: arus.stored.Intent
-	(*DeadLetter)(nil),      // 37: arus.stored.DeadLetter
-	(*DeadLetters)(nil),     // 38: arus.stored.DeadLetters
-	(*Redrive)(nil),         // 39: arus.stored.Redrive
-	(*v1.Topic)(nil),        // 40: arus.v1.Topic
-	(v1.GroupMode)(0),       // 41: arus.v1.GroupMode
-	(*v1.GroupConfig)(nil),  // 42: arus.v1.GroupConfig
-	(*v1.Filter)(nil),       // 43: arus.v1.Filter
+	(KafkaGroup_Phase)(0),      // 0: arus.stored.KafkaGroup.Phase
+	(*Changes)(nil),            // 1: arus.stored.Changes
+	(*Change)(nil),             // 2: arus.stored.Change
+	(*Control)(nil),            // 3: arus.stored.Control
+	(*OpenTransaction)(nil),    // 4: arus.stored.OpenTransaction
+	(*Marker)(nil),             // 5: arus.stored.Marker
+	(*AbortedRange)(nil),       // 6: arus.stored.AbortedRange
+	(*NamedProducer)(nil),      // 7: arus.stored.NamedProducer
+	(*ProducerCheckpoint)(nil), // 8: arus.stored.ProducerCheckpoint
+	(*PendingCommit)(nil),      // 9: arus.stored.PendingCommit
+	(*PendingOffset)(nil),      // 10: arus.stored.PendingOffset
+	(*Compaction)(nil),         // 11: arus.stored.Compaction
+	(*Erasure)(nil),            // 12: arus.stored.Erasure
+	(*TimeRange)(nil),          // 13: arus.stored.TimeRange
+	(*ClosedProducer)(nil),     // 14: arus.stored.ClosedProducer
+	(*Identity)(nil),           // 15: arus.stored.Identity
+	(*BootChain)(nil),          // 16: arus.stored.BootChain
+	(*Boot)(nil),               // 17: arus.stored.Boot
+	(*Broker)(nil),             // 18: arus.stored.Broker
+	(*FeatureLevel)(nil),       // 19: arus.stored.FeatureLevel
+	(*Placement)(nil),          // 20: arus.stored.Placement
+	(*Membership)(nil),         // 21: arus.stored.Membership
+	(*Replica)(nil),            // 22: arus.stored.Replica
+	(*Point)(nil),              // 23: arus.stored.Point
+	(*Snapshot)(nil),           // 24: arus.stored.Snapshot
+	(*StatePage)(nil),          // 25: arus.stored.StatePage
+	(*Topic)(nil),              // 26: arus.stored.Topic
+	(*Checkpoint)(nil),         // 27: arus.stored.Checkpoint
+	(*Producer)(nil),           // 28: arus.stored.Producer
+	(*Range)(nil),              // 29: arus.stored.Range
+	(*Group)(nil),              // 30: arus.stored.Group
+	(*KafkaGroup)(nil),         // 31: arus.stored.KafkaGroup
+	(*KafkaMember)(nil),        // 32: arus.stored.KafkaMember
+	(*KafkaProtocol)(nil),      // 33: arus.stored.KafkaProtocol
+	(*KafkaPartitions)(nil),    // 34: arus.stored.KafkaPartitions
+	(*KafkaCommit)(nil),        // 35: arus.stored.KafkaCommit
+	(*Binding)(nil),            // 36: arus.stored.Binding
+	(*Member)(nil),             // 37: arus.stored.Member
+	(*Progress)(nil),           // 38: arus.stored.Progress
+	(*Losses)(nil),             // 39: arus.stored.Losses
+	(*Page)(nil),               // 40: arus.stored.Page
+	(*FailureState)(nil),       // 41: arus.stored.FailureState
+	(*Floor)(nil),              // 42: arus.stored.Floor
+	(*Intent)(nil),             // 43: arus.stored.Intent
+	(*DeadLetter)(nil),         // 44: arus.stored.DeadLetter
+	(*DeadLetters)(nil),        // 45: arus.stored.DeadLetters
+	(*Redrive)(nil),            // 46: arus.stored.Redrive
+	(*v1.Transaction)(nil),     // 47: arus.v1.Transaction
+	(*v1.Offsets)(nil),         // 48: arus.v1.Offsets
+	(*v1.Topic)(nil),           // 49: arus.v1.Topic
+	(v1.GroupMode)(0),          // 50: arus.v1.GroupMode
+	(*v1.GroupConfig)(nil),     // 51: arus.v1.GroupConfig
+	(*v1.Filter)(nil),          // 52: arus.v1.Filter
 }
 var file_stored_proto_depIdxs = []int32{
 	2,  // 0: arus.stored.Changes.changes:type_name -> arus.stored.Change
-	7,  // 1: arus.stored.Control.closed_producers:type_name -> arus.stored.ClosedProducer
-	6,  // 2: arus.stored.Control.time_range:type_name -> arus.stored.TimeRange
-	4,  // 3: arus.stored.Control.compaction:type_name -> arus.stored.Compaction
-	5,  // 4: arus.stored.Control.erasure:type_name -> arus.stored.Erasure
-	16, // 5: arus.stored.Erasure.at:type_name -> arus.stored.Point
-	11, // 6: arus.stored.Identity.founders:type_name -> arus.stored.Broker
-	10, // 7: arus.stored.BootChain.boots:type_name -> arus.stored.Boot
-	16, // 8: arus.stored.Replica.restarting:type_name -> arus.stored.Point
-	16, // 9: arus.stored.Snapshot.start:type_name -> arus.stored.Point
-	14, // 10: arus.stored.Snapshot.members:type_name -> arus.stored.Membership
-	20, // 11: arus.stored.Snapshot.checkpoint:type_name -> arus.stored.Checkpoint
-	2,  // 12: arus.stored.Snapshot.state:type_name -> arus.stored.Change
-	2,  // 13: arus.stored.StatePage.state:type_name -> arus.stored.Change
-	16, // 14: arus.stored.StatePage.segment_start:type_name -> arus.stored.Point
-	40, // 15: arus.stored.Topic.topic:type_name -> arus.v1.Topic
-	16, // 16: arus.stored.Topic.erased:type_name -> arus.stored.Point
-	4,  // 17: arus.stored.Checkpoint.compaction_wanted:type_name -> arus.stored.Compaction
-	4,  // 18: arus.stored.Checkpoint.compaction_done:type_name -> arus.stored.Compaction
-	5,  // 19: arus.stored.Checkpoint.erasures:type_name -> arus.stored.Erasure
-	16, // 20: arus.stored.Checkpoint.last_erasure:type_name -> arus.stored.Point
-	22, // 21: arus.stored.Producer.recent:type_name -> arus.stored.Range
-	41, // 22: arus.stored.Group.mode:type_name -> arus.v1.GroupMode
-	42, // 23: arus.stored.Group.config:type_name -> arus.v1.GroupConfig
-	29, // 24: arus.stored.Group.bindings:type_name -> arus.stored.Binding
-	22, // 25: arus.stored.Group.dead_letters:type_name -> arus.stored.Range
-	24, // 26: arus.stored.Group.kafka:type_name -> arus.stored.KafkaGroup
-	0,  // 27: arus.stored.KafkaGroup.phase:type_name -> arus.stored.KafkaGroup.Phase
-	26, // 28: arus.stored.KafkaMember.protocols:type_name -> arus.stored.KafkaProtocol
-	27, // 29: arus.stored.KafkaMember.assigned:type_name -> arus.stored.KafkaPartitions
-	27, // 30: arus.stored.KafkaMember.revoking:type_name -> arus.stored.KafkaPartitions
-	43, // 31: arus.stored.Binding.filters:type_name -> arus.v1.Filter
-	34, // 32: arus.stored.Progress.failure:type_name -> arus.stored.FailureState
-	32, // 33: arus.stored.Progress.losses:type_name -> arus.stored.Losses
-	28, // 34: arus.stored.Progress.kafka_commit:type_name -> arus.stored.KafkaCommit
-	37, // 35: arus.stored.Intent.dead_letter:type_name -> arus.stored.DeadLetter
-	39, // 36: arus.stored.Intent.redrive:type_name -> arus.stored.Redrive
-	38, // 37: arus.stored.Intent.dead_letters:type_name -> arus.stored.DeadLetters
-	37, // 38: arus.stored.DeadLetters.letters:type_name -> arus.stored.DeadLetter
-	22, // 39: arus.stored.Redrive.ranges:type_name -> arus.stored.Range
-	40, // [40:40] is the sub-list for method output_type
-	40, // [40:40] is the sub-list for method input_type
-	40, // [40:40] is the sub-list for extension type_name
-	40, // [40:40] is the sub-list for extension extendee
-	0,  // [0:40] is the sub-list for field type_name
+	14, // 1: arus.stored.Control.closed_producers:type_name -> arus.stored.ClosedProducer
+	13, // 2: arus.stored.Control.time_range:type_name -> arus.stored.TimeRange
+	11, // 3: arus.stored.Control.compaction:type_name -> arus.stored.Compaction
+	12, // 4: arus.stored.Control.erasure:type_name -> arus.stored.Erasure
+	4,  // 5: arus.stored.Control.begin:type_name -> arus.stored.OpenTransaction
+	5,  // 6: arus.stored.Control.marker:type_name -> arus.stored.Marker
+	47, // 7: arus.stored.OpenTransaction.transaction:type_name -> arus.v1.Transaction
+	47, // 8: arus.stored.Marker.transaction:type_name -> arus.v1.Transaction
+	47, // 9: arus.stored.NamedProducer.current:type_name -> arus.v1.Transaction
+	5,  // 10: arus.stored.NamedProducer.ending:type_name -> arus.stored.Marker
+	47, // 11: arus.stored.NamedProducer.committed:type_name -> arus.v1.Transaction
+	47, // 12: arus.stored.PendingCommit.transaction:type_name -> arus.v1.Transaction
+	10, // 13: arus.stored.PendingCommit.offsets:type_name -> arus.stored.PendingOffset
+	48, // 14: arus.stored.PendingCommit.acks:type_name -> arus.v1.Offsets
+	23, // 15: arus.stored.Erasure.at:type_name -> arus.stored.Point
+	18, // 16: arus.stored.Identity.founders:type_name -> arus.stored.Broker
+	17, // 17: arus.stored.BootChain.boots:type_name -> arus.stored.Boot
+	23, // 18: arus.stored.Replica.restarting:type_name -> arus.stored.Point
+	23, // 19: arus.stored.Snapshot.start:type_name -> arus.stored.Point
+	21, // 20: arus.stored.Snapshot.members:type_name -> arus.stored.Membership
+	27, // 21: arus.stored.Snapshot.checkpoint:type_name -> arus.stored.Checkpoint
+	2,  // 22: arus.stored.Snapshot.state:type_name -> arus.stored.Change
+	2,  // 23: arus.stored.StatePage.state:type_name -> arus.stored.Change
+	23, // 24: arus.stored.StatePage.segment_start:type_name -> arus.stored.Point
+	49, // 25: arus.stored.Topic.topic:type_name -> arus.v1.Topic
+	23, // 26: arus.stored.Topic.erased:type_name -> arus.stored.Point
+	11, // 27: arus.stored.Checkpoint.compaction_wanted:type_name -> arus.stored.Compaction
+	11, // 28: arus.stored.Checkpoint.compaction_done:type_name -> arus.stored.Compaction
+	12, // 29: arus.stored.Checkpoint.erasures:type_name -> arus.stored.Erasure
+	23, // 30: arus.stored.Checkpoint.last_erasure:type_name -> arus.stored.Point
+	4,  // 31: arus.stored.Checkpoint.open_transactions:type_name -> arus.stored.OpenTransaction
+	29, // 32: arus.stored.Producer.recent:type_name -> arus.stored.Range
+	50, // 33: arus.stored.Group.mode:type_name -> arus.v1.GroupMode
+	51, // 34: arus.stored.Group.config:type_name -> arus.v1.GroupConfig
+	36, // 35: arus.stored.Group.bindings:type_name -> arus.stored.Binding
+	29, // 36: arus.stored.Group.dead_letters:type_name -> arus.stored.Range
+	31, // 37: arus.stored.Group.kafka:type_name -> arus.stored.KafkaGroup
+	0,  // 38: arus.stored.KafkaGroup.phase:type_name -> arus.stored.KafkaGroup.Phase
+	33, // 39: arus.stored.KafkaMember.protocols:type_name -> arus.stored.KafkaProtocol
+	34, // 40: arus.stored.KafkaMember.assigned:type_name -> arus.stored.KafkaPartitions
+	34, // 41: arus.stored.KafkaMember.revoking:type_name -> arus.stored.KafkaPartitions
+	52, // 42: arus.stored.Binding.filters:type_name -> arus.v1.Filter
+	41, // 43: arus.stored.Progress.failure:type_name -> arus.stored.FailureState
+	39, // 44: arus.stored.Progress.losses:type_name -> arus.stored.Losses
+	35, // 45: arus.stored.Progress.kafka_commit:type_name -> arus.stored.KafkaCommit
+	44, // 46: arus.stored.Intent.dead_letter:type_name -> arus.stored.DeadLetter
+	46, // 47: arus.stored.Intent.redrive:type_name -> arus.stored.Redrive
+	45, // 48: arus.stored.Intent.dead_letters:type_name -> arus.stored.DeadLetters
+	44, // 49: arus.stored.DeadLetters.letters:type_name -> arus.stored.DeadLetter
+	29, // 50: arus.stored.Redrive.ranges:type_name -> arus.stored.Range
+	51, // [51:51] is the sub-list for method output_type
+	51, // [51:51] is the sub-list for method input_type
+	51, // [51:51] is the sub-list for extension type_name
+	51, // [51:51] is the sub-list for extension extendee
+	0,  // [0:51] is the sub-list for field type_name
 }
 
 func init() { file_stored_proto_init() }
@@ -3608,7 +4252,7 @@ func file_stored_proto_init() {
 		return
 	}
 	file_stored_proto_msgTypes[1].OneofWrappers = []any{}
-	file_stored_proto_msgTypes[35].OneofWrappers = []any{
+	file_stored_proto_msgTypes[42].OneofWrappers = []any{
 		(*Intent_DeadLetter)(nil),
 		(*Intent_Redrive)(nil),
 		(*Intent_Delete)(nil),
@@ -3620,7 +4264,7 @@ func file_stored_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_stored_proto_rawDesc), len(file_stored_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   39,
+			NumMessages:   46,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -36,8 +36,8 @@ const (
 	maxPendingBytes = 64 << 20
 )
 
-// An Owner is the state machine that a store's keys belong to. Its methods are called one at a
-// time.
+// An Owner is a state machine that some of a store's keys belong to. Its methods are called one at a
+// time. A store's owners lead together, and are told of each other's changes too.
 type Owner interface {
 	// Applied reports changes that have just been written to Pebble.
 	Applied(changes []*stored.Change) error
@@ -54,14 +54,15 @@ type Owner interface {
 type Store struct {
 	*multiraft.Group
 	storage *raftlog.Storage
-	owner   Owner
-	// loading is held while the owner's Lead runs, in a goroutine of its own.
+	owners  []Owner
+	// loading is held while the owners' Lead runs, in a goroutine of its own.
 	loading sync.Mutex
 
-	// The offset and the earliest time of the leader's next entry. They need no lock, because the
-	// owner makes one Commit at a time.
-	nextOffset, lastTime int64
-	pendingBytes         atomic.Int64 // proposed, and neither applied nor failed
+	committing           sync.Mutex
+	nextOffset, lastTime int64  // the offset and the earliest time of the leader's next entry
+	failedTerm           uint64 // the latest term in which a Commit failed
+
+	pendingBytes atomic.Int64 // proposed, and neither applied nor failed
 
 	// Used only by Apply.
 	partial     []*stored.Change // of entries whose last part is yet to come
@@ -73,7 +74,7 @@ type Spec struct {
 	Log string
 	// Prefix is the first part of each of the store's keys.
 	Prefix string
-	Owner  Owner
+	Owners []Owner
 }
 
 // Open opens the broker's replica of a store, or creates it. Nothing is applied until it is
@@ -91,7 +92,7 @@ func Open(host *multiraft.Host, disk raftlog.Disk, spec Spec, identity *stored.I
 		return nil, err
 	}
 	storage.Log().SetRollLimits(segmentBytes, 0)
-	s := &Store{storage: storage, owner: spec.Owner}
+	s := &Store{storage: storage, owners: spec.Owners}
 	// The group is sticky, which means that it keeps its current leader. The leader of the consumer
 	// groups' store is their coordinator, and moving it interrupts every member of every consumer
 	// group.
@@ -129,11 +130,17 @@ func (s *Store) CheckRoom() error {
 }
 
 // Commit replicates changes atomically, and then calls done as multiraft.Group.Propose does. With
-// no changes, it only waits for the earlier commits. Calls must not overlap. An error ends the
+// no changes, it only waits for the earlier commits. An error ends the
 // term, and the owner must decide nothing more in it.
 func (t Term) Commit(changes []*stored.Change, done func(error)) error {
+	t.committing.Lock()
+	defer t.committing.Unlock()
+	if t.Number <= t.failedTerm { // Another owner's entry must not complete a set of changes that was cut short.
+		return t.NotLeader()
+	}
 	err := t.commit(t.Number, changes, done)
 	if err != nil {
+		t.failedTerm = t.Number
 		t.StepDown(t.Number)
 	}
 	return err
@@ -210,7 +217,16 @@ func (m *machine) Apply(entries []partitions.Entry) error {
 	}
 	m.loading.Lock()
 	defer m.loading.Unlock()
-	return m.owner.Applied(changes)
+	return m.eachOwner(func(o Owner) error { return o.Applied(changes) })
+}
+
+func (m *machine) eachOwner(call func(Owner) error) error {
+	for _, o := range m.owners {
+		if err := call(o); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func decode(frame batch.Frame) (*stored.Changes, error) {
@@ -256,16 +272,18 @@ func (m *machine) Snapshot() (*raftlog.Capture, error) {
 func (m *machine) Restore() error {
 	m.storage.Log().SetRollLimits(segmentBytes, 0)
 	m.partial = nil
-	return m.owner.Restored()
+	return m.eachOwner(Owner.Restored)
 }
 
 func (m *machine) Lead(term uint64) error {
 	end := m.storage.Log().End()
+	m.committing.Lock()
 	m.nextOffset, m.lastTime = end.Offset, end.Time
+	m.committing.Unlock()
 	m.loading.Lock()
 	go func() {
 		defer m.loading.Unlock()
-		if err := m.owner.Lead(Term{(*Store)(m), term}); err != nil {
+		if err := m.eachOwner(func(o Owner) error { return o.Lead(Term{(*Store)(m), term}) }); err != nil {
 			m.Fail(err)
 		}
 	}()
@@ -275,5 +293,7 @@ func (m *machine) Lead(term uint64) error {
 func (m *machine) Follow() {
 	m.loading.Lock()
 	defer m.loading.Unlock()
-	m.owner.Follow()
+	for _, o := range m.owners {
+		o.Follow()
+	}
 }

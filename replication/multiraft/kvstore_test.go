@@ -46,7 +46,7 @@ func (b *broker) openKVStore() {
 		identity.Founders = append(identity.Founders, &stored.Broker{RaftId: id})
 	}
 	b.kvOwner = new(kvOwner)
-	l, err := kvstore.Open(b.host, b.storage, kvstore.Spec{Log: "@store/0", Prefix: "store", Owner: b.kvOwner}, identity)
+	l, err := kvstore.Open(b.host, b.storage, kvstore.Spec{Log: "@store/0", Prefix: "store", Owners: []kvstore.Owner{b.kvOwner}}, identity)
 	b.rig.check(err)
 	b.group = l.Group
 	b.rig.check(l.Start(b.rig.placement))

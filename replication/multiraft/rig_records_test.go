@@ -59,7 +59,7 @@ func (b *broker) trim(offset int64) {
 func (b *broker) batches() (frames []batch.Frame) {
 	b.rig.Helper()
 	for at := b.Committed(); at.Start < at.End; {
-		run, _, err := b.Read(nil, at.Start, 1)
+		run, _, err := b.Read(replica.ReadCommitted, nil, at.Start, 1)
 		b.rig.check(err)
 		b.rig.expect(len(run) > 0 && batch.Frame(run).Header().BaseOffset == at.Start, "broker %d has no record at offset %d", b.node, at.Start)
 		frames, at.Start = append(frames, run), batch.Frame(run).Header().NextOffset()

@@ -418,6 +418,61 @@ func (x *Piece) GetData() []byte {
 	return nil
 }
 
+// A MarkerRequest has the marker for one partition.
+type MarkerRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The partition's log.
+	Log string `protobuf:"bytes,1,opt,name=log,proto3" json:"log,omitempty"`
+	// The marker.
+	Marker        *stored.Marker `protobuf:"bytes,2,opt,name=marker,proto3" json:"marker,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *MarkerRequest) Reset() {
+	*x = MarkerRequest{}
+	mi := &file_peer_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *MarkerRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*MarkerRequest) ProtoMessage() {}
+
+func (x *MarkerRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_peer_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use MarkerRequest.ProtoReflect.Descriptor instead.
+func (*MarkerRequest) Descriptor() ([]byte, []int) {
+	return file_peer_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *MarkerRequest) GetLog() string {
+	if x != nil {
+		return x.Log
+	}
+	return ""
+}
+
+func (x *MarkerRequest) GetMarker() *stored.Marker {
+	if x != nil {
+		return x.Marker
+	}
+	return nil
+}
+
 // An EraseRequest erases a key from one partition.
 type EraseRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -431,7 +486,7 @@ type EraseRequest struct {
 
 func (x *EraseRequest) Reset() {
 	*x = EraseRequest{}
-	mi := &file_peer_proto_msgTypes[5]
+	mi := &file_peer_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -443,7 +498,7 @@ func (x *EraseRequest) String() string {
 func (*EraseRequest) ProtoMessage() {}
 
 func (x *EraseRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[5]
+	mi := &file_peer_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -456,7 +511,7 @@ func (x *EraseRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EraseRequest.ProtoReflect.Descriptor instead.
 func (*EraseRequest) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{5}
+	return file_peer_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *EraseRequest) GetLog() string {
@@ -496,7 +551,7 @@ type LookupRequest struct {
 
 func (x *LookupRequest) Reset() {
 	*x = LookupRequest{}
-	mi := &file_peer_proto_msgTypes[6]
+	mi := &file_peer_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -508,7 +563,7 @@ func (x *LookupRequest) String() string {
 func (*LookupRequest) ProtoMessage() {}
 
 func (x *LookupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[6]
+	mi := &file_peer_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -521,7 +576,7 @@ func (x *LookupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LookupRequest.ProtoReflect.Descriptor instead.
 func (*LookupRequest) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{6}
+	return file_peer_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *LookupRequest) GetLog() string {
@@ -646,7 +701,7 @@ type LookupResponse struct {
 
 func (x *LookupResponse) Reset() {
 	*x = LookupResponse{}
-	mi := &file_peer_proto_msgTypes[7]
+	mi := &file_peer_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -658,7 +713,7 @@ func (x *LookupResponse) String() string {
 func (*LookupResponse) ProtoMessage() {}
 
 func (x *LookupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[7]
+	mi := &file_peer_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -671,7 +726,7 @@ func (x *LookupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LookupResponse.ProtoReflect.Descriptor instead.
 func (*LookupResponse) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{7}
+	return file_peer_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *LookupResponse) GetOffset() int64 {
@@ -710,14 +765,16 @@ type LogPosition struct {
 	// An offset.
 	Offset int64 `protobuf:"varint,2,opt,name=offset,proto3" json:"offset,omitempty"`
 	// An append time in Unix milliseconds; 0 in a response if there is no such record.
-	TimeMs        int64 `protobuf:"varint,3,opt,name=time_ms,json=timeMs,proto3" json:"time_ms,omitempty"`
+	TimeMs int64 `protobuf:"varint,3,opt,name=time_ms,json=timeMs,proto3" json:"time_ms,omitempty"`
+	// For Await, as in stored.Range.
+	HeldBack      int64 `protobuf:"varint,4,opt,name=held_back,json=heldBack,proto3" json:"held_back,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *LogPosition) Reset() {
 	*x = LogPosition{}
-	mi := &file_peer_proto_msgTypes[8]
+	mi := &file_peer_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -729,7 +786,7 @@ func (x *LogPosition) String() string {
 func (*LogPosition) ProtoMessage() {}
 
 func (x *LogPosition) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[8]
+	mi := &file_peer_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -742,7 +799,7 @@ func (x *LogPosition) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogPosition.ProtoReflect.Descriptor instead.
 func (*LogPosition) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{8}
+	return file_peer_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *LogPosition) GetLog() string {
@@ -766,6 +823,13 @@ func (x *LogPosition) GetTimeMs() int64 {
 	return 0
 }
 
+func (x *LogPosition) GetHeldBack() int64 {
+	if x != nil {
+		return x.HeldBack
+	}
+	return 0
+}
+
 // An AppendRequest is the batches that a broker has for a partition.
 type AppendRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -779,7 +843,7 @@ type AppendRequest struct {
 
 func (x *AppendRequest) Reset() {
 	*x = AppendRequest{}
-	mi := &file_peer_proto_msgTypes[9]
+	mi := &file_peer_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -791,7 +855,7 @@ func (x *AppendRequest) String() string {
 func (*AppendRequest) ProtoMessage() {}
 
 func (x *AppendRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[9]
+	mi := &file_peer_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -804,7 +868,7 @@ func (x *AppendRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AppendRequest.ProtoReflect.Descriptor instead.
 func (*AppendRequest) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{9}
+	return file_peer_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *AppendRequest) GetLog() string {
@@ -839,14 +903,16 @@ type Write struct {
 	// reads the records to learn them.
 	MaxProducerTimeMs *int64 `protobuf:"varint,6,opt,name=max_producer_time_ms,json=maxProducerTimeMs,proto3,oneof" json:"max_producer_time_ms,omitempty"`
 	// Some record has no producer time.
-	Untimed       bool `protobuf:"varint,7,opt,name=untimed,proto3" json:"untimed,omitempty"`
+	Untimed bool `protobuf:"varint,7,opt,name=untimed,proto3" json:"untimed,omitempty"`
+	// The transaction that it belongs to, which the partition has joined. It needs feature level 2.
+	Transaction   *v1.Transaction `protobuf:"bytes,8,opt,name=transaction,proto3" json:"transaction,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Write) Reset() {
 	*x = Write{}
-	mi := &file_peer_proto_msgTypes[10]
+	mi := &file_peer_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -858,7 +924,7 @@ func (x *Write) String() string {
 func (*Write) ProtoMessage() {}
 
 func (x *Write) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[10]
+	mi := &file_peer_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -871,7 +937,7 @@ func (x *Write) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Write.ProtoReflect.Descriptor instead.
 func (*Write) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{10}
+	return file_peer_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Write) GetFrame() []byte {
@@ -923,6 +989,13 @@ func (x *Write) GetUntimed() bool {
 	return false
 }
 
+func (x *Write) GetTransaction() *v1.Transaction {
+	if x != nil {
+		return x.Transaction
+	}
+	return nil
+}
+
 // An AppendResponse has the results of the request's first writes. Any write without a result was not tried,
 // and may be sent again.
 type AppendResponse struct {
@@ -935,7 +1008,7 @@ type AppendResponse struct {
 
 func (x *AppendResponse) Reset() {
 	*x = AppendResponse{}
-	mi := &file_peer_proto_msgTypes[11]
+	mi := &file_peer_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -947,7 +1020,7 @@ func (x *AppendResponse) String() string {
 func (*AppendResponse) ProtoMessage() {}
 
 func (x *AppendResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[11]
+	mi := &file_peer_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -960,7 +1033,7 @@ func (x *AppendResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AppendResponse.ProtoReflect.Descriptor instead.
 func (*AppendResponse) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{11}
+	return file_peer_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *AppendResponse) GetResults() []*Written {
@@ -991,7 +1064,7 @@ type Written struct {
 
 func (x *Written) Reset() {
 	*x = Written{}
-	mi := &file_peer_proto_msgTypes[12]
+	mi := &file_peer_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1003,7 +1076,7 @@ func (x *Written) String() string {
 func (*Written) ProtoMessage() {}
 
 func (x *Written) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[12]
+	mi := &file_peer_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1016,7 +1089,7 @@ func (x *Written) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Written.ProtoReflect.Descriptor instead.
 func (*Written) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{12}
+	return file_peer_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Written) GetBaseOffset() int64 {
@@ -1074,7 +1147,7 @@ type CloseProducersRequest struct {
 
 func (x *CloseProducersRequest) Reset() {
 	*x = CloseProducersRequest{}
-	mi := &file_peer_proto_msgTypes[13]
+	mi := &file_peer_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1086,7 +1159,7 @@ func (x *CloseProducersRequest) String() string {
 func (*CloseProducersRequest) ProtoMessage() {}
 
 func (x *CloseProducersRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[13]
+	mi := &file_peer_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1099,7 +1172,7 @@ func (x *CloseProducersRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CloseProducersRequest.ProtoReflect.Descriptor instead.
 func (*CloseProducersRequest) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{13}
+	return file_peer_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *CloseProducersRequest) GetLog() string {
@@ -1126,14 +1199,16 @@ type ReadRequest struct {
 	// About how many bytes to give.
 	MaxBytes int32 `protobuf:"varint,3,opt,name=max_bytes,json=maxBytes,proto3" json:"max_bytes,omitempty"`
 	// The latest erasure that the caller knows of. A replica that has yet to do it does not serve earlier records.
-	Erased        *stored.Point `protobuf:"bytes,4,opt,name=erased,proto3" json:"erased,omitempty"`
+	Erased *stored.Point `protobuf:"bytes,4,opt,name=erased,proto3" json:"erased,omitempty"`
+	// Also give the batches of open and aborted transactions.
+	Uncommitted   bool `protobuf:"varint,5,opt,name=uncommitted,proto3" json:"uncommitted,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ReadRequest) Reset() {
 	*x = ReadRequest{}
-	mi := &file_peer_proto_msgTypes[14]
+	mi := &file_peer_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1145,7 +1220,7 @@ func (x *ReadRequest) String() string {
 func (*ReadRequest) ProtoMessage() {}
 
 func (x *ReadRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[14]
+	mi := &file_peer_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1158,7 +1233,7 @@ func (x *ReadRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadRequest.ProtoReflect.Descriptor instead.
 func (*ReadRequest) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{14}
+	return file_peer_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *ReadRequest) GetLog() string {
@@ -1189,6 +1264,13 @@ func (x *ReadRequest) GetErased() *stored.Point {
 	return nil
 }
 
+func (x *ReadRequest) GetUncommitted() bool {
+	if x != nil {
+		return x.Uncommitted
+	}
+	return false
+}
+
 // A ReadResponse has the batches that were read.
 type ReadResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1202,7 +1284,7 @@ type ReadResponse struct {
 
 func (x *ReadResponse) Reset() {
 	*x = ReadResponse{}
-	mi := &file_peer_proto_msgTypes[15]
+	mi := &file_peer_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1214,7 +1296,7 @@ func (x *ReadResponse) String() string {
 func (*ReadResponse) ProtoMessage() {}
 
 func (x *ReadResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[15]
+	mi := &file_peer_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1227,7 +1309,7 @@ func (x *ReadResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadResponse.ProtoReflect.Descriptor instead.
 func (*ReadResponse) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{15}
+	return file_peer_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *ReadResponse) GetFrames() []byte {
@@ -1263,7 +1345,7 @@ type Greeting struct {
 
 func (x *Greeting) Reset() {
 	*x = Greeting{}
-	mi := &file_peer_proto_msgTypes[16]
+	mi := &file_peer_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1275,7 +1357,7 @@ func (x *Greeting) String() string {
 func (*Greeting) ProtoMessage() {}
 
 func (x *Greeting) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[16]
+	mi := &file_peer_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1288,7 +1370,7 @@ func (x *Greeting) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Greeting.ProtoReflect.Descriptor instead.
 func (*Greeting) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{16}
+	return file_peer_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Greeting) GetIdentity() *stored.Identity {
@@ -1344,6 +1426,7 @@ type Decision struct {
 	//	*Decision_Report
 	//	*Decision_WriteOff
 	//	*Decision_Erased
+	//	*Decision_MayHaveHoles
 	Kind isDecision_Kind `protobuf_oneof:"kind"`
 	// The id that the topic to change or delete must have; empty for any. It needs feature level 2.
 	TopicId string `protobuf:"bytes,10,opt,name=topic_id,json=topicId,proto3" json:"topic_id,omitempty"`
@@ -1359,7 +1442,7 @@ type Decision struct {
 
 func (x *Decision) Reset() {
 	*x = Decision{}
-	mi := &file_peer_proto_msgTypes[17]
+	mi := &file_peer_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1371,7 +1454,7 @@ func (x *Decision) String() string {
 func (*Decision) ProtoMessage() {}
 
 func (x *Decision) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[17]
+	mi := &file_peer_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1384,7 +1467,7 @@ func (x *Decision) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Decision.ProtoReflect.Descriptor instead.
 func (*Decision) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{17}
+	return file_peer_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Decision) GetKind() isDecision_Kind {
@@ -1484,6 +1567,15 @@ func (x *Decision) GetErased() *Erased {
 	return nil
 }
 
+func (x *Decision) GetMayHaveHoles() string {
+	if x != nil {
+		if x, ok := x.Kind.(*Decision_MayHaveHoles); ok {
+			return x.MayHaveHoles
+		}
+	}
+	return ""
+}
+
 func (x *Decision) GetTopicId() string {
 	if x != nil {
 		return x.TopicId
@@ -1566,6 +1658,11 @@ type Decision_Erased struct {
 	Erased *Erased `protobuf:"bytes,14,opt,name=erased,proto3,oneof"`
 }
 
+type Decision_MayHaveHoles struct {
+	// Record that the topic with this id may have offsets with no record. It needs feature level 2.
+	MayHaveHoles string `protobuf:"bytes,15,opt,name=may_have_holes,json=mayHaveHoles,proto3,oneof"`
+}
+
 func (*Decision_CreateTopic) isDecision_Kind() {}
 
 func (*Decision_UpdateTopic) isDecision_Kind() {}
@@ -1586,6 +1683,8 @@ func (*Decision_WriteOff) isDecision_Kind() {}
 
 func (*Decision_Erased) isDecision_Kind() {}
 
+func (*Decision_MayHaveHoles) isDecision_Kind() {}
+
 // Erased lists erasures that the replicas on the live brokers have done.
 type Erased struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1597,7 +1696,7 @@ type Erased struct {
 
 func (x *Erased) Reset() {
 	*x = Erased{}
-	mi := &file_peer_proto_msgTypes[18]
+	mi := &file_peer_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1609,7 +1708,7 @@ func (x *Erased) String() string {
 func (*Erased) ProtoMessage() {}
 
 func (x *Erased) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[18]
+	mi := &file_peer_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1622,7 +1721,7 @@ func (x *Erased) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Erased.ProtoReflect.Descriptor instead.
 func (*Erased) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{18}
+	return file_peer_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Erased) GetPoints() map[string]*stored.Point {
@@ -1647,7 +1746,7 @@ type ConfigEdit struct {
 
 func (x *ConfigEdit) Reset() {
 	*x = ConfigEdit{}
-	mi := &file_peer_proto_msgTypes[19]
+	mi := &file_peer_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1659,7 +1758,7 @@ func (x *ConfigEdit) String() string {
 func (*ConfigEdit) ProtoMessage() {}
 
 func (x *ConfigEdit) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[19]
+	mi := &file_peer_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1672,7 +1771,7 @@ func (x *ConfigEdit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConfigEdit.ProtoReflect.Descriptor instead.
 func (*ConfigEdit) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{19}
+	return file_peer_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *ConfigEdit) GetOp() int32 {
@@ -1709,7 +1808,7 @@ type Admit struct {
 
 func (x *Admit) Reset() {
 	*x = Admit{}
-	mi := &file_peer_proto_msgTypes[20]
+	mi := &file_peer_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1721,7 +1820,7 @@ func (x *Admit) String() string {
 func (*Admit) ProtoMessage() {}
 
 func (x *Admit) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[20]
+	mi := &file_peer_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1734,7 +1833,7 @@ func (x *Admit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Admit.ProtoReflect.Descriptor instead.
 func (*Admit) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{20}
+	return file_peer_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Admit) GetBroker() *stored.Broker {
@@ -1766,7 +1865,7 @@ type Report struct {
 
 func (x *Report) Reset() {
 	*x = Report{}
-	mi := &file_peer_proto_msgTypes[21]
+	mi := &file_peer_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1778,7 +1877,7 @@ func (x *Report) String() string {
 func (*Report) ProtoMessage() {}
 
 func (x *Report) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[21]
+	mi := &file_peer_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1791,7 +1890,7 @@ func (x *Report) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Report.ProtoReflect.Descriptor instead.
 func (*Report) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{21}
+	return file_peer_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Report) GetBroker() *stored.Broker {
@@ -1828,7 +1927,7 @@ type Damage struct {
 
 func (x *Damage) Reset() {
 	*x = Damage{}
-	mi := &file_peer_proto_msgTypes[22]
+	mi := &file_peer_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1840,7 +1939,7 @@ func (x *Damage) String() string {
 func (*Damage) ProtoMessage() {}
 
 func (x *Damage) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[22]
+	mi := &file_peer_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1853,7 +1952,7 @@ func (x *Damage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Damage.ProtoReflect.Descriptor instead.
 func (*Damage) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{22}
+	return file_peer_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Damage) GetId() uint64 {
@@ -1883,7 +1982,7 @@ type WriteOff struct {
 
 func (x *WriteOff) Reset() {
 	*x = WriteOff{}
-	mi := &file_peer_proto_msgTypes[23]
+	mi := &file_peer_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1895,7 +1994,7 @@ func (x *WriteOff) String() string {
 func (*WriteOff) ProtoMessage() {}
 
 func (x *WriteOff) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[23]
+	mi := &file_peer_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1908,7 +2007,7 @@ func (x *WriteOff) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WriteOff.ProtoReflect.Descriptor instead.
 func (*WriteOff) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{23}
+	return file_peer_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *WriteOff) GetLost() []uint64 {
@@ -1944,7 +2043,7 @@ type Decided struct {
 
 func (x *Decided) Reset() {
 	*x = Decided{}
-	mi := &file_peer_proto_msgTypes[24]
+	mi := &file_peer_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1956,7 +2055,7 @@ func (x *Decided) String() string {
 func (*Decided) ProtoMessage() {}
 
 func (x *Decided) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[24]
+	mi := &file_peer_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1969,7 +2068,7 @@ func (x *Decided) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Decided.ProtoReflect.Descriptor instead.
 func (*Decided) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{24}
+	return file_peer_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Decided) GetIndex() uint64 {
@@ -2024,7 +2123,7 @@ type SurveyRequest struct {
 
 func (x *SurveyRequest) Reset() {
 	*x = SurveyRequest{}
-	mi := &file_peer_proto_msgTypes[25]
+	mi := &file_peer_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2036,7 +2135,7 @@ func (x *SurveyRequest) String() string {
 func (*SurveyRequest) ProtoMessage() {}
 
 func (x *SurveyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[25]
+	mi := &file_peer_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2049,7 +2148,7 @@ func (x *SurveyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SurveyRequest.ProtoReflect.Descriptor instead.
 func (*SurveyRequest) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{25}
+	return file_peer_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *SurveyRequest) GetTopicId() string {
@@ -2092,7 +2191,7 @@ type SurveyResponse struct {
 
 func (x *SurveyResponse) Reset() {
 	*x = SurveyResponse{}
-	mi := &file_peer_proto_msgTypes[26]
+	mi := &file_peer_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2104,7 +2203,7 @@ func (x *SurveyResponse) String() string {
 func (*SurveyResponse) ProtoMessage() {}
 
 func (x *SurveyResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[26]
+	mi := &file_peer_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2117,7 +2216,7 @@ func (x *SurveyResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SurveyResponse.ProtoReflect.Descriptor instead.
 func (*SurveyResponse) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{26}
+	return file_peer_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *SurveyResponse) GetReplicas() []*ReplicaStatus {
@@ -2188,13 +2287,15 @@ type ReplicaStatus struct {
 	Erased *stored.Point `protobuf:"bytes,14,opt,name=erased,proto3" json:"erased,omitempty"`
 	// Why its latest attempt to compact or erase failed, if it did.
 	CleaningError *v1.Error `protobuf:"bytes,15,opt,name=cleaning_error,json=cleaningError,proto3" json:"cleaning_error,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	// Its oldest open transaction, if it has any.
+	OldestTransaction *stored.OpenTransaction `protobuf:"bytes,16,opt,name=oldest_transaction,json=oldestTransaction,proto3" json:"oldest_transaction,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
 }
 
 func (x *ReplicaStatus) Reset() {
 	*x = ReplicaStatus{}
-	mi := &file_peer_proto_msgTypes[27]
+	mi := &file_peer_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2206,7 +2307,7 @@ func (x *ReplicaStatus) String() string {
 func (*ReplicaStatus) ProtoMessage() {}
 
 func (x *ReplicaStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[27]
+	mi := &file_peer_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2219,7 +2320,7 @@ func (x *ReplicaStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReplicaStatus.ProtoReflect.Descriptor instead.
 func (*ReplicaStatus) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{27}
+	return file_peer_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *ReplicaStatus) GetLog() string {
@@ -2327,6 +2428,13 @@ func (x *ReplicaStatus) GetCleaningError() *v1.Error {
 	return nil
 }
 
+func (x *ReplicaStatus) GetOldestTransaction() *stored.OpenTransaction {
+	if x != nil {
+		return x.OldestTransaction
+	}
+	return nil
+}
+
 // Logs names some logs.
 type Logs struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2338,7 +2446,7 @@ type Logs struct {
 
 func (x *Logs) Reset() {
 	*x = Logs{}
-	mi := &file_peer_proto_msgTypes[28]
+	mi := &file_peer_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2350,7 +2458,7 @@ func (x *Logs) String() string {
 func (*Logs) ProtoMessage() {}
 
 func (x *Logs) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[28]
+	mi := &file_peer_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2363,7 +2471,7 @@ func (x *Logs) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Logs.ProtoReflect.Descriptor instead.
 func (*Logs) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{28}
+	return file_peer_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Logs) GetLogs() []string {
@@ -2371,6 +2479,61 @@ func (x *Logs) GetLogs() []string {
 		return x.Logs
 	}
 	return nil
+}
+
+// A PrepareRequest has the commits or acks for one session.
+type PrepareRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// As the client sent it.
+	Request *v1.CommitTransactionRequest `protobuf:"bytes,1,opt,name=request,proto3" json:"request,omitempty"`
+	// Who the client is.
+	Principal     string `protobuf:"bytes,2,opt,name=principal,proto3" json:"principal,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PrepareRequest) Reset() {
+	*x = PrepareRequest{}
+	mi := &file_peer_proto_msgTypes[30]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PrepareRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PrepareRequest) ProtoMessage() {}
+
+func (x *PrepareRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_peer_proto_msgTypes[30]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PrepareRequest.ProtoReflect.Descriptor instead.
+func (*PrepareRequest) Descriptor() ([]byte, []int) {
+	return file_peer_proto_rawDescGZIP(), []int{30}
+}
+
+func (x *PrepareRequest) GetRequest() *v1.CommitTransactionRequest {
+	if x != nil {
+		return x.Request
+	}
+	return nil
+}
+
+func (x *PrepareRequest) GetPrincipal() string {
+	if x != nil {
+		return x.Principal
+	}
+	return ""
 }
 
 // Commands is a forwarded Control request for one session.
@@ -2386,7 +2549,7 @@ type Commands struct {
 
 func (x *Commands) Reset() {
 	*x = Commands{}
-	mi := &file_peer_proto_msgTypes[29]
+	mi := &file_peer_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2398,7 +2561,7 @@ func (x *Commands) String() string {
 func (*Commands) ProtoMessage() {}
 
 func (x *Commands) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[29]
+	mi := &file_peer_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2411,7 +2574,7 @@ func (x *Commands) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Commands.ProtoReflect.Descriptor instead.
 func (*Commands) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{29}
+	return file_peer_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *Commands) GetRequest() *v1.ControlRequest {
@@ -2449,7 +2612,7 @@ type KafkaRequest struct {
 
 func (x *KafkaRequest) Reset() {
 	*x = KafkaRequest{}
-	mi := &file_peer_proto_msgTypes[30]
+	mi := &file_peer_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2461,7 +2624,7 @@ func (x *KafkaRequest) String() string {
 func (*KafkaRequest) ProtoMessage() {}
 
 func (x *KafkaRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[30]
+	mi := &file_peer_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2474,7 +2637,7 @@ func (x *KafkaRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KafkaRequest.ProtoReflect.Descriptor instead.
 func (*KafkaRequest) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{30}
+	return file_peer_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *KafkaRequest) GetKey() int32 {
@@ -2534,7 +2697,7 @@ type KafkaResponse struct {
 
 func (x *KafkaResponse) Reset() {
 	*x = KafkaResponse{}
-	mi := &file_peer_proto_msgTypes[31]
+	mi := &file_peer_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2546,7 +2709,7 @@ func (x *KafkaResponse) String() string {
 func (*KafkaResponse) ProtoMessage() {}
 
 func (x *KafkaResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[31]
+	mi := &file_peer_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2559,7 +2722,7 @@ func (x *KafkaResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KafkaResponse.ProtoReflect.Descriptor instead.
 func (*KafkaResponse) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{31}
+	return file_peer_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *KafkaResponse) GetBody() []byte {
@@ -2594,7 +2757,7 @@ type RecoveredEnds struct {
 
 func (x *RecoveredEnds) Reset() {
 	*x = RecoveredEnds{}
-	mi := &file_peer_proto_msgTypes[32]
+	mi := &file_peer_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2606,7 +2769,7 @@ func (x *RecoveredEnds) String() string {
 func (*RecoveredEnds) ProtoMessage() {}
 
 func (x *RecoveredEnds) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[32]
+	mi := &file_peer_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2619,7 +2782,7 @@ func (x *RecoveredEnds) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RecoveredEnds.ProtoReflect.Descriptor instead.
 func (*RecoveredEnds) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{32}
+	return file_peer_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *RecoveredEnds) GetOffsets() map[string]int64 {
@@ -2640,7 +2803,7 @@ type Filters struct {
 
 func (x *Filters) Reset() {
 	*x = Filters{}
-	mi := &file_peer_proto_msgTypes[33]
+	mi := &file_peer_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2652,7 +2815,7 @@ func (x *Filters) String() string {
 func (*Filters) ProtoMessage() {}
 
 func (x *Filters) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[33]
+	mi := &file_peer_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2665,7 +2828,7 @@ func (x *Filters) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Filters.ProtoReflect.Descriptor instead.
 func (*Filters) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{33}
+	return file_peer_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *Filters) GetFilters() []*v1.Filter {
@@ -2698,6 +2861,7 @@ type MemberCommand struct {
 	//	*MemberCommand_Retire
 	//	*MemberCommand_ClientLost
 	//	*MemberCommand_Fails
+	//	*MemberCommand_Prepare
 	Kind isMemberCommand_Kind `protobuf_oneof:"kind"`
 	// With client_lost: what a stream group's member had been sent and had not committed.
 	Uncommitted []*Uncommitted `protobuf:"bytes,15,rep,name=uncommitted,proto3" json:"uncommitted,omitempty"`
@@ -2709,7 +2873,7 @@ type MemberCommand struct {
 
 func (x *MemberCommand) Reset() {
 	*x = MemberCommand{}
-	mi := &file_peer_proto_msgTypes[34]
+	mi := &file_peer_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2721,7 +2885,7 @@ func (x *MemberCommand) String() string {
 func (*MemberCommand) ProtoMessage() {}
 
 func (x *MemberCommand) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[34]
+	mi := &file_peer_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2734,7 +2898,7 @@ func (x *MemberCommand) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MemberCommand.ProtoReflect.Descriptor instead.
 func (*MemberCommand) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{34}
+	return file_peer_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *MemberCommand) GetId() uint64 {
@@ -2877,6 +3041,15 @@ func (x *MemberCommand) GetFails() *Fails {
 	return nil
 }
 
+func (x *MemberCommand) GetPrepare() *v1.CommitTransactionRequest {
+	if x != nil {
+		if x, ok := x.Kind.(*MemberCommand_Prepare); ok {
+			return x.Prepare
+		}
+	}
+	return nil
+}
+
 func (x *MemberCommand) GetUncommitted() []*Uncommitted {
 	if x != nil {
 		return x.Uncommitted
@@ -2966,6 +3139,11 @@ type MemberCommand_Fails struct {
 	Fails *Fails `protobuf:"bytes,17,opt,name=fails,proto3,oneof"`
 }
 
+type MemberCommand_Prepare struct {
+	// Add commits or acks to a transaction. It needs feature level 2.
+	Prepare *v1.CommitTransactionRequest `protobuf:"bytes,18,opt,name=prepare,proto3,oneof"`
+}
+
 func (*MemberCommand_Join) isMemberCommand_Kind() {}
 
 func (*MemberCommand_Commit) isMemberCommand_Kind() {}
@@ -2994,6 +3172,8 @@ func (*MemberCommand_ClientLost) isMemberCommand_Kind() {}
 
 func (*MemberCommand_Fails) isMemberCommand_Kind() {}
 
+func (*MemberCommand_Prepare) isMemberCommand_Kind() {}
+
 // Fails is a list of failures.
 type Fails struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -3005,7 +3185,7 @@ type Fails struct {
 
 func (x *Fails) Reset() {
 	*x = Fails{}
-	mi := &file_peer_proto_msgTypes[35]
+	mi := &file_peer_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3017,7 +3197,7 @@ func (x *Fails) String() string {
 func (*Fails) ProtoMessage() {}
 
 func (x *Fails) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[35]
+	mi := &file_peer_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3030,7 +3210,7 @@ func (x *Fails) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Fails.ProtoReflect.Descriptor instead.
 func (*Fails) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{35}
+	return file_peer_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *Fails) GetFails() []*Settle {
@@ -3055,7 +3235,7 @@ type Uncommitted struct {
 
 func (x *Uncommitted) Reset() {
 	*x = Uncommitted{}
-	mi := &file_peer_proto_msgTypes[36]
+	mi := &file_peer_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3067,7 +3247,7 @@ func (x *Uncommitted) String() string {
 func (*Uncommitted) ProtoMessage() {}
 
 func (x *Uncommitted) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[36]
+	mi := &file_peer_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3080,7 +3260,7 @@ func (x *Uncommitted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Uncommitted.ProtoReflect.Descriptor instead.
 func (*Uncommitted) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{36}
+	return file_peer_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *Uncommitted) GetEpoch() uint64 {
@@ -3142,7 +3322,7 @@ type Join struct {
 
 func (x *Join) Reset() {
 	*x = Join{}
-	mi := &file_peer_proto_msgTypes[37]
+	mi := &file_peer_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3154,7 +3334,7 @@ func (x *Join) String() string {
 func (*Join) ProtoMessage() {}
 
 func (x *Join) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[37]
+	mi := &file_peer_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3167,7 +3347,7 @@ func (x *Join) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Join.ProtoReflect.Descriptor instead.
 func (*Join) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{37}
+	return file_peer_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *Join) GetGroup() string {
@@ -3290,7 +3470,7 @@ type Settle struct {
 
 func (x *Settle) Reset() {
 	*x = Settle{}
-	mi := &file_peer_proto_msgTypes[38]
+	mi := &file_peer_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3302,7 +3482,7 @@ func (x *Settle) String() string {
 func (*Settle) ProtoMessage() {}
 
 func (x *Settle) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[38]
+	mi := &file_peer_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3315,7 +3495,7 @@ func (x *Settle) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Settle.ProtoReflect.Descriptor instead.
 func (*Settle) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{38}
+	return file_peer_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *Settle) GetEpoch() uint64 {
@@ -3377,7 +3557,7 @@ type Seek struct {
 
 func (x *Seek) Reset() {
 	*x = Seek{}
-	mi := &file_peer_proto_msgTypes[39]
+	mi := &file_peer_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3389,7 +3569,7 @@ func (x *Seek) String() string {
 func (*Seek) ProtoMessage() {}
 
 func (x *Seek) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[39]
+	mi := &file_peer_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3402,7 +3582,7 @@ func (x *Seek) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Seek.ProtoReflect.Descriptor instead.
 func (*Seek) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{39}
+	return file_peer_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *Seek) GetTopicId() string {
@@ -3451,6 +3631,7 @@ type MemberEvent struct {
 	//	*MemberEvent_Stalled
 	//	*MemberEvent_Retired
 	//	*MemberEvent_Unbound
+	//	*MemberEvent_Committed
 	Kind isMemberEvent_Kind `protobuf_oneof:"kind"`
 	// The cause of the event, or the command's error.
 	Error *v1.Error `protobuf:"bytes,6,opt,name=error,proto3" json:"error,omitempty"`
@@ -3464,7 +3645,7 @@ type MemberEvent struct {
 
 func (x *MemberEvent) Reset() {
 	*x = MemberEvent{}
-	mi := &file_peer_proto_msgTypes[40]
+	mi := &file_peer_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3476,7 +3657,7 @@ func (x *MemberEvent) String() string {
 func (*MemberEvent) ProtoMessage() {}
 
 func (x *MemberEvent) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[40]
+	mi := &file_peer_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3489,7 +3670,7 @@ func (x *MemberEvent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MemberEvent.ProtoReflect.Descriptor instead.
 func (*MemberEvent) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{40}
+	return file_peer_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *MemberEvent) GetKind() isMemberEvent_Kind {
@@ -3598,6 +3779,15 @@ func (x *MemberEvent) GetUnbound() string {
 	return ""
 }
 
+func (x *MemberEvent) GetCommitted() *v1.Commit {
+	if x != nil {
+		if x, ok := x.Kind.(*MemberEvent_Committed); ok {
+			return x.Committed
+		}
+	}
+	return nil
+}
+
 func (x *MemberEvent) GetError() *v1.Error {
 	if x != nil {
 		return x.Error
@@ -3679,6 +3869,11 @@ type MemberEvent_Unbound struct {
 	Unbound string `protobuf:"bytes,13,opt,name=unbound,proto3,oneof"`
 }
 
+type MemberEvent_Committed struct {
+	// A transaction has committed an offset.
+	Committed *v1.Commit `protobuf:"bytes,15,opt,name=committed,proto3,oneof"`
+}
+
 func (*MemberEvent_Reply) isMemberEvent_Kind() {}
 
 func (*MemberEvent_Assigned) isMemberEvent_Kind() {}
@@ -3701,6 +3896,8 @@ func (*MemberEvent_Retired) isMemberEvent_Kind() {}
 
 func (*MemberEvent_Unbound) isMemberEvent_Kind() {}
 
+func (*MemberEvent_Committed) isMemberEvent_Kind() {}
+
 // Assigned begins epochs.
 type Assigned struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -3714,7 +3911,7 @@ type Assigned struct {
 
 func (x *Assigned) Reset() {
 	*x = Assigned{}
-	mi := &file_peer_proto_msgTypes[41]
+	mi := &file_peer_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3726,7 +3923,7 @@ func (x *Assigned) String() string {
 func (*Assigned) ProtoMessage() {}
 
 func (x *Assigned) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[41]
+	mi := &file_peer_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3739,7 +3936,7 @@ func (x *Assigned) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Assigned.ProtoReflect.Descriptor instead.
 func (*Assigned) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{41}
+	return file_peer_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *Assigned) GetAssignments() []*Assignment {
@@ -3771,7 +3968,7 @@ type Joined struct {
 
 func (x *Joined) Reset() {
 	*x = Joined{}
-	mi := &file_peer_proto_msgTypes[42]
+	mi := &file_peer_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3783,7 +3980,7 @@ func (x *Joined) String() string {
 func (*Joined) ProtoMessage() {}
 
 func (x *Joined) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[42]
+	mi := &file_peer_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3796,7 +3993,7 @@ func (x *Joined) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Joined.ProtoReflect.Descriptor instead.
 func (*Joined) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{42}
+	return file_peer_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *Joined) GetTerm() uint64 {
@@ -3841,7 +4038,7 @@ type Granted struct {
 
 func (x *Granted) Reset() {
 	*x = Granted{}
-	mi := &file_peer_proto_msgTypes[43]
+	mi := &file_peer_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3853,7 +4050,7 @@ func (x *Granted) String() string {
 func (*Granted) ProtoMessage() {}
 
 func (x *Granted) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[43]
+	mi := &file_peer_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3866,7 +4063,7 @@ func (x *Granted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Granted.ProtoReflect.Descriptor instead.
 func (*Granted) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{43}
+	return file_peer_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *Granted) GetEpoch() uint64 {
@@ -3940,7 +4137,7 @@ type Assignment struct {
 
 func (x *Assignment) Reset() {
 	*x = Assignment{}
-	mi := &file_peer_proto_msgTypes[44]
+	mi := &file_peer_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3952,7 +4149,7 @@ func (x *Assignment) String() string {
 func (*Assignment) ProtoMessage() {}
 
 func (x *Assignment) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[44]
+	mi := &file_peer_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3965,7 +4162,7 @@ func (x *Assignment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Assignment.ProtoReflect.Descriptor instead.
 func (*Assignment) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{44}
+	return file_peer_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *Assignment) GetEpoch() uint64 {
@@ -4049,7 +4246,7 @@ type ExpireRequest struct {
 
 func (x *ExpireRequest) Reset() {
 	*x = ExpireRequest{}
-	mi := &file_peer_proto_msgTypes[45]
+	mi := &file_peer_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4061,7 +4258,7 @@ func (x *ExpireRequest) String() string {
 func (*ExpireRequest) ProtoMessage() {}
 
 func (x *ExpireRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[45]
+	mi := &file_peer_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4074,7 +4271,7 @@ func (x *ExpireRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExpireRequest.ProtoReflect.Descriptor instead.
 func (*ExpireRequest) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{45}
+	return file_peer_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *ExpireRequest) GetPartitions() []*Expired {
@@ -4099,7 +4296,7 @@ type Expired struct {
 
 func (x *Expired) Reset() {
 	*x = Expired{}
-	mi := &file_peer_proto_msgTypes[46]
+	mi := &file_peer_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4111,7 +4308,7 @@ func (x *Expired) String() string {
 func (*Expired) ProtoMessage() {}
 
 func (x *Expired) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[46]
+	mi := &file_peer_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4124,7 +4321,7 @@ func (x *Expired) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Expired.ProtoReflect.Descriptor instead.
 func (*Expired) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{46}
+	return file_peer_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *Expired) GetLog() string {
@@ -4159,7 +4356,7 @@ type ExpireResponse struct {
 
 func (x *ExpireResponse) Reset() {
 	*x = ExpireResponse{}
-	mi := &file_peer_proto_msgTypes[47]
+	mi := &file_peer_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4171,7 +4368,7 @@ func (x *ExpireResponse) String() string {
 func (*ExpireResponse) ProtoMessage() {}
 
 func (x *ExpireResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[47]
+	mi := &file_peer_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4184,7 +4381,7 @@ func (x *ExpireResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExpireResponse.ProtoReflect.Descriptor instead.
 func (*ExpireResponse) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{47}
+	return file_peer_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *ExpireResponse) GetOffsets() []int64 {
@@ -4205,7 +4402,7 @@ type LogOffsets struct {
 
 func (x *LogOffsets) Reset() {
 	*x = LogOffsets{}
-	mi := &file_peer_proto_msgTypes[48]
+	mi := &file_peer_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4217,7 +4414,7 @@ func (x *LogOffsets) String() string {
 func (*LogOffsets) ProtoMessage() {}
 
 func (x *LogOffsets) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[48]
+	mi := &file_peer_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4230,7 +4427,7 @@ func (x *LogOffsets) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogOffsets.ProtoReflect.Descriptor instead.
 func (*LogOffsets) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{48}
+	return file_peer_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *LogOffsets) GetOffsets() map[string]int64 {
@@ -4253,7 +4450,7 @@ type HoldsRequest struct {
 
 func (x *HoldsRequest) Reset() {
 	*x = HoldsRequest{}
-	mi := &file_peer_proto_msgTypes[49]
+	mi := &file_peer_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4265,7 +4462,7 @@ func (x *HoldsRequest) String() string {
 func (*HoldsRequest) ProtoMessage() {}
 
 func (x *HoldsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[49]
+	mi := &file_peer_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4278,7 +4475,7 @@ func (x *HoldsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HoldsRequest.ProtoReflect.Descriptor instead.
 func (*HoldsRequest) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{49}
+	return file_peer_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *HoldsRequest) GetTopicId() string {
@@ -4306,7 +4503,7 @@ type HoldsResponse struct {
 
 func (x *HoldsResponse) Reset() {
 	*x = HoldsResponse{}
-	mi := &file_peer_proto_msgTypes[50]
+	mi := &file_peer_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4318,7 +4515,7 @@ func (x *HoldsResponse) String() string {
 func (*HoldsResponse) ProtoMessage() {}
 
 func (x *HoldsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[50]
+	mi := &file_peer_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4331,7 +4528,7 @@ func (x *HoldsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HoldsResponse.ProtoReflect.Descriptor instead.
 func (*HoldsResponse) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{50}
+	return file_peer_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *HoldsResponse) GetHolds() []*v1.TopicHold {
@@ -4341,12 +4538,287 @@ func (x *HoldsResponse) GetHolds() []*v1.TopicHold {
 	return nil
 }
 
+// An AddPartitionRequest names a partition that a transaction is about to write to.
+type AddPartitionRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The transaction.
+	Transaction *v1.Transaction `protobuf:"bytes,1,opt,name=transaction,proto3" json:"transaction,omitempty"`
+	// The partition's log.
+	Log           string `protobuf:"bytes,2,opt,name=log,proto3" json:"log,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AddPartitionRequest) Reset() {
+	*x = AddPartitionRequest{}
+	mi := &file_peer_proto_msgTypes[53]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AddPartitionRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AddPartitionRequest) ProtoMessage() {}
+
+func (x *AddPartitionRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_peer_proto_msgTypes[53]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AddPartitionRequest.ProtoReflect.Descriptor instead.
+func (*AddPartitionRequest) Descriptor() ([]byte, []int) {
+	return file_peer_proto_rawDescGZIP(), []int{53}
+}
+
+func (x *AddPartitionRequest) GetTransaction() *v1.Transaction {
+	if x != nil {
+		return x.Transaction
+	}
+	return nil
+}
+
+func (x *AddPartitionRequest) GetLog() string {
+	if x != nil {
+		return x.Log
+	}
+	return ""
+}
+
+// An EndRequest ends a transaction.
+type EndRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The transaction.
+	Transaction *v1.Transaction `protobuf:"bytes,1,opt,name=transaction,proto3" json:"transaction,omitempty"`
+	// Commit it. Otherwise it is aborted.
+	Commit bool `protobuf:"varint,2,opt,name=commit,proto3" json:"commit,omitempty"`
+	// With commit, the name's new checkpoint.
+	Checkpoint []byte `protobuf:"bytes,3,opt,name=checkpoint,proto3,oneof" json:"checkpoint,omitempty"`
+	// Forget the name afterwards.
+	Delete        bool `protobuf:"varint,4,opt,name=delete,proto3" json:"delete,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *EndRequest) Reset() {
+	*x = EndRequest{}
+	mi := &file_peer_proto_msgTypes[54]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *EndRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*EndRequest) ProtoMessage() {}
+
+func (x *EndRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_peer_proto_msgTypes[54]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use EndRequest.ProtoReflect.Descriptor instead.
+func (*EndRequest) Descriptor() ([]byte, []int) {
+	return file_peer_proto_rawDescGZIP(), []int{54}
+}
+
+func (x *EndRequest) GetTransaction() *v1.Transaction {
+	if x != nil {
+		return x.Transaction
+	}
+	return nil
+}
+
+func (x *EndRequest) GetCommit() bool {
+	if x != nil {
+		return x.Commit
+	}
+	return false
+}
+
+func (x *EndRequest) GetCheckpoint() []byte {
+	if x != nil {
+		return x.Checkpoint
+	}
+	return nil
+}
+
+func (x *EndRequest) GetDelete() bool {
+	if x != nil {
+		return x.Delete
+	}
+	return false
+}
+
+// An EndResponse says how a transaction has ended.
+type EndResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// It has committed. Otherwise it is aborted.
+	Committed bool `protobuf:"varint,1,opt,name=committed,proto3" json:"committed,omitempty"`
+	// Why the broker aborted it, if it did and still knows.
+	AbortCause    string `protobuf:"bytes,2,opt,name=abort_cause,json=abortCause,proto3" json:"abort_cause,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *EndResponse) Reset() {
+	*x = EndResponse{}
+	mi := &file_peer_proto_msgTypes[55]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *EndResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*EndResponse) ProtoMessage() {}
+
+func (x *EndResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_peer_proto_msgTypes[55]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use EndResponse.ProtoReflect.Descriptor instead.
+func (*EndResponse) Descriptor() ([]byte, []int) {
+	return file_peer_proto_rawDescGZIP(), []int{55}
+}
+
+func (x *EndResponse) GetCommitted() bool {
+	if x != nil {
+		return x.Committed
+	}
+	return false
+}
+
+func (x *EndResponse) GetAbortCause() string {
+	if x != nil {
+		return x.AbortCause
+	}
+	return ""
+}
+
+// Transactions is a list of transactions.
+type Transactions struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// At most 10,000.
+	Transactions  []*v1.Transaction `protobuf:"bytes,1,rep,name=transactions,proto3" json:"transactions,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Transactions) Reset() {
+	*x = Transactions{}
+	mi := &file_peer_proto_msgTypes[56]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Transactions) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Transactions) ProtoMessage() {}
+
+func (x *Transactions) ProtoReflect() protoreflect.Message {
+	mi := &file_peer_proto_msgTypes[56]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Transactions.ProtoReflect.Descriptor instead.
+func (*Transactions) Descriptor() ([]byte, []int) {
+	return file_peer_proto_rawDescGZIP(), []int{56}
+}
+
+func (x *Transactions) GetTransactions() []*v1.Transaction {
+	if x != nil {
+		return x.Transactions
+	}
+	return nil
+}
+
+// Markers is a list of markers.
+type Markers struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// In any order.
+	Markers       []*stored.Marker `protobuf:"bytes,1,rep,name=markers,proto3" json:"markers,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Markers) Reset() {
+	*x = Markers{}
+	mi := &file_peer_proto_msgTypes[57]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Markers) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Markers) ProtoMessage() {}
+
+func (x *Markers) ProtoReflect() protoreflect.Message {
+	mi := &file_peer_proto_msgTypes[57]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Markers.ProtoReflect.Descriptor instead.
+func (*Markers) Descriptor() ([]byte, []int) {
+	return file_peer_proto_rawDescGZIP(), []int{57}
+}
+
+func (x *Markers) GetMarkers() []*stored.Marker {
+	if x != nil {
+		return x.Markers
+	}
+	return nil
+}
+
 var File_peer_proto protoreflect.FileDescriptor
 
 const file_peer_proto_rawDesc = "" +
 	"\n" +
 	"\n" +
-	"peer.proto\x12\tarus.peer\x1a\x13arus/v1/admin.proto\x1a\x15arus/v1/cluster.proto\x1a\x15arus/v1/consume.proto\x1a\x13arus/v1/error.proto\x1a\x14arus/v1/filter.proto\x1a\x13arus/v1/group.proto\x1a\x14arus/v1/record.proto\x1a\x13arus/v1/topic.proto\x1a\fstored.proto\"\a\n" +
+	"peer.proto\x12\tarus.peer\x1a\x13arus/v1/admin.proto\x1a\x15arus/v1/cluster.proto\x1a\x15arus/v1/consume.proto\x1a\x13arus/v1/error.proto\x1a\x14arus/v1/filter.proto\x1a\x13arus/v1/group.proto\x1a\x14arus/v1/record.proto\x1a\x13arus/v1/topic.proto\x1a\x19arus/v1/transaction.proto\x1a\fstored.proto\"\a\n" +
 	"\x05Empty\"\xf6\x01\n" +
 	"\x06Packet\x121\n" +
 	"\tenvelopes\x18\x01 \x03(\v2\x13.arus.peer.EnvelopeR\tenvelopes\x122\n" +
@@ -4377,7 +4849,10 @@ const file_peer_proto_rawDesc = "" +
 	" \x03(\fR\bpayloads\x12*\n" +
 	"\x04page\x18\v \x01(\v2\x16.arus.stored.StatePageR\x04page\"\x1b\n" +
 	"\x05Piece\x12\x12\n" +
-	"\x04data\x18\x01 \x01(\fR\x04data\"P\n" +
+	"\x04data\x18\x01 \x01(\fR\x04data\"N\n" +
+	"\rMarkerRequest\x12\x10\n" +
+	"\x03log\x18\x01 \x01(\tR\x03log\x12+\n" +
+	"\x06marker\x18\x02 \x01(\v2\x13.arus.stored.MarkerR\x06marker\"P\n" +
 	"\fEraseRequest\x12\x10\n" +
 	"\x03log\x18\x01 \x01(\tR\x03log\x12.\n" +
 	"\aerasure\x18\x02 \x01(\v2\x14.arus.stored.ErasureR\aerasure\"\x9e\x02\n" +
@@ -4394,14 +4869,15 @@ const file_peer_proto_rawDesc = "" +
 	"\x06offset\x18\x01 \x01(\x03R\x06offset\x12\x12\n" +
 	"\x04term\x18\x02 \x01(\x04R\x04term\x12\x17\n" +
 	"\atime_ms\x18\x03 \x01(\x03R\x06timeMs\x12*\n" +
-	"\x06bounds\x18\x04 \x01(\v2\x12.arus.stored.RangeR\x06bounds\"P\n" +
+	"\x06bounds\x18\x04 \x01(\v2\x12.arus.stored.RangeR\x06bounds\"m\n" +
 	"\vLogPosition\x12\x10\n" +
 	"\x03log\x18\x01 \x01(\tR\x03log\x12\x16\n" +
 	"\x06offset\x18\x02 \x01(\x03R\x06offset\x12\x17\n" +
-	"\atime_ms\x18\x03 \x01(\x03R\x06timeMs\"K\n" +
+	"\atime_ms\x18\x03 \x01(\x03R\x06timeMs\x12\x1b\n" +
+	"\theld_back\x18\x04 \x01(\x03R\bheldBack\"K\n" +
 	"\rAppendRequest\x12\x10\n" +
 	"\x03log\x18\x01 \x01(\tR\x03log\x12(\n" +
-	"\x06writes\x18\x02 \x03(\v2\x10.arus.peer.WriteR\x06writes\"\xa7\x02\n" +
+	"\x06writes\x18\x02 \x03(\v2\x10.arus.peer.WriteR\x06writes\"\xdf\x02\n" +
 	"\x05Write\x12\x14\n" +
 	"\x05frame\x18\x01 \x01(\fR\x05frame\x12\x1c\n" +
 	"\tessential\x18\x02 \x01(\bR\tessential\x12(\n" +
@@ -4409,7 +4885,8 @@ const file_peer_proto_rawDesc = "" +
 	"\x0fpartition_count\x18\x04 \x01(\x05R\x0epartitionCount\x12.\n" +
 	"\x13known_producer_only\x18\x05 \x01(\bR\x11knownProducerOnly\x124\n" +
 	"\x14max_producer_time_ms\x18\x06 \x01(\x03H\x00R\x11maxProducerTimeMs\x88\x01\x01\x12\x18\n" +
-	"\auntimed\x18\a \x01(\bR\auntimedB\x17\n" +
+	"\auntimed\x18\a \x01(\bR\auntimed\x126\n" +
+	"\vtransaction\x18\b \x01(\v2\x14.arus.v1.TransactionR\vtransactionB\x17\n" +
 	"\x15_max_producer_time_ms\">\n" +
 	"\x0eAppendResponse\x12,\n" +
 	"\aresults\x18\x01 \x03(\v2\x12.arus.peer.WrittenR\aresults\"\xcd\x01\n" +
@@ -4423,12 +4900,13 @@ const file_peer_proto_rawDesc = "" +
 	"\fstart_offset\x18\x06 \x01(\x03R\vstartOffset\"d\n" +
 	"\x15CloseProducersRequest\x12\x10\n" +
 	"\x03log\x18\x01 \x01(\tR\x03log\x129\n" +
-	"\tproducers\x18\x02 \x03(\v2\x1b.arus.stored.ClosedProducerR\tproducers\"|\n" +
+	"\tproducers\x18\x02 \x03(\v2\x1b.arus.stored.ClosedProducerR\tproducers\"\x9e\x01\n" +
 	"\vReadRequest\x12\x10\n" +
 	"\x03log\x18\x01 \x01(\tR\x03log\x12\x12\n" +
 	"\x04from\x18\x02 \x01(\x03R\x04from\x12\x1b\n" +
 	"\tmax_bytes\x18\x03 \x01(\x05R\bmaxBytes\x12*\n" +
-	"\x06erased\x18\x04 \x01(\v2\x12.arus.stored.PointR\x06erased\"R\n" +
+	"\x06erased\x18\x04 \x01(\v2\x12.arus.stored.PointR\x06erased\x12 \n" +
+	"\vuncommitted\x18\x05 \x01(\bR\vuncommitted\"R\n" +
 	"\fReadResponse\x12\x16\n" +
 	"\x06frames\x18\x01 \x01(\fR\x06frames\x12*\n" +
 	"\x06bounds\x18\x02 \x01(\v2\x12.arus.stored.RangeR\x06bounds\"\xb5\x01\n" +
@@ -4437,7 +4915,7 @@ const file_peer_proto_rawDesc = "" +
 	"\fpeer_address\x18\x02 \x01(\tR\vpeerAddress\x12\x14\n" +
 	"\x05peers\x18\x03 \x03(\x04R\x05peers\x12\x18\n" +
 	"\aaddress\x18\x04 \x01(\tR\aaddress\x12#\n" +
-	"\rfeature_level\x18\x05 \x01(\rR\ffeatureLevel\"\x9b\x05\n" +
+	"\rfeature_level\x18\x05 \x01(\rR\ffeatureLevel\"\xc3\x05\n" +
 	"\bDecision\x123\n" +
 	"\fcreate_topic\x18\x01 \x01(\v2\x0e.arus.v1.TopicH\x00R\vcreateTopic\x123\n" +
 	"\fupdate_topic\x18\x02 \x01(\v2\x0e.arus.v1.TopicH\x00R\vupdateTopic\x12#\n" +
@@ -4448,7 +4926,8 @@ const file_peer_proto_rawDesc = "" +
 	"\x05admit\x18\a \x01(\v2\x10.arus.peer.AdmitH\x00R\x05admit\x12+\n" +
 	"\x06report\x18\b \x01(\v2\x11.arus.peer.ReportH\x00R\x06report\x122\n" +
 	"\twrite_off\x18\t \x01(\v2\x13.arus.peer.WriteOffH\x00R\bwriteOff\x12+\n" +
-	"\x06erased\x18\x0e \x01(\v2\x11.arus.peer.ErasedH\x00R\x06erased\x12\x19\n" +
+	"\x06erased\x18\x0e \x01(\v2\x11.arus.peer.ErasedH\x00R\x06erased\x12&\n" +
+	"\x0emay_have_holes\x18\x0f \x01(\tH\x00R\fmayHaveHoles\x12\x19\n" +
 	"\btopic_id\x18\n" +
 	" \x01(\tR\atopicId\x12\x17\n" +
 	"\adry_run\x18\v \x01(\bR\x06dryRun\x126\n" +
@@ -4506,7 +4985,7 @@ const file_peer_proto_rawDesc = "" +
 	"\n" +
 	"free_bytes\x18\x03 \x01(\x03R\tfreeBytes\x12*\n" +
 	"\atraffic\x18\x04 \x01(\v2\x10.arus.v1.TrafficR\atraffic\x12#\n" +
-	"\rkafka_address\x18\x05 \x01(\tR\fkafkaAddress\"\xf0\x03\n" +
+	"\rkafka_address\x18\x05 \x01(\tR\fkafkaAddress\"\xbd\x04\n" +
 	"\rReplicaStatus\x12\x10\n" +
 	"\x03log\x18\x01 \x01(\tR\x03log\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\x04R\x02id\x12$\n" +
@@ -4524,9 +5003,13 @@ const file_peer_proto_rawDesc = "" +
 	"\x10compacted_offset\x18\f \x01(\x03R\x0fcompactedOffset\x12+\n" +
 	"\x11uncompacted_bytes\x18\r \x01(\x03R\x10uncompactedBytes\x12*\n" +
 	"\x06erased\x18\x0e \x01(\v2\x12.arus.stored.PointR\x06erased\x125\n" +
-	"\x0ecleaning_error\x18\x0f \x01(\v2\x0e.arus.v1.ErrorR\rcleaningError\"\x1a\n" +
+	"\x0ecleaning_error\x18\x0f \x01(\v2\x0e.arus.v1.ErrorR\rcleaningError\x12K\n" +
+	"\x12oldest_transaction\x18\x10 \x01(\v2\x1c.arus.stored.OpenTransactionR\x11oldestTransaction\"\x1a\n" +
 	"\x04Logs\x12\x12\n" +
-	"\x04logs\x18\x01 \x03(\tR\x04logs\"[\n" +
+	"\x04logs\x18\x01 \x03(\tR\x04logs\"k\n" +
+	"\x0ePrepareRequest\x12;\n" +
+	"\arequest\x18\x01 \x01(\v2!.arus.v1.CommitTransactionRequestR\arequest\x12\x1c\n" +
+	"\tprincipal\x18\x02 \x01(\tR\tprincipal\"[\n" +
 	"\bCommands\x121\n" +
 	"\arequest\x18\x01 \x01(\v2\x17.arus.v1.ControlRequestR\arequest\x12\x1c\n" +
 	"\tprincipal\x18\x02 \x01(\tR\tprincipal\"\xa4\x01\n" +
@@ -4549,7 +5032,7 @@ const file_peer_proto_rawDesc = "" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\"4\n" +
 	"\aFilters\x12)\n" +
-	"\afilters\x18\x01 \x03(\v2\x0f.arus.v1.FilterR\afilters\"\xca\x05\n" +
+	"\afilters\x18\x01 \x03(\v2\x0f.arus.v1.FilterR\afilters\"\x89\x06\n" +
 	"\rMemberCommand\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12%\n" +
 	"\x04join\x18\x02 \x01(\v2\x0f.arus.peer.JoinH\x00R\x04join\x12+\n" +
@@ -4569,7 +5052,8 @@ const file_peer_proto_rawDesc = "" +
 	"\x06retire\x18\r \x01(\v2\x10.arus.peer.EmptyH\x00R\x06retire\x123\n" +
 	"\vclient_lost\x18\x0e \x01(\v2\x10.arus.peer.EmptyH\x00R\n" +
 	"clientLost\x12(\n" +
-	"\x05fails\x18\x11 \x01(\v2\x10.arus.peer.FailsH\x00R\x05fails\x128\n" +
+	"\x05fails\x18\x11 \x01(\v2\x10.arus.peer.FailsH\x00R\x05fails\x12=\n" +
+	"\aprepare\x18\x12 \x01(\v2!.arus.v1.CommitTransactionRequestH\x00R\aprepare\x128\n" +
 	"\vuncommitted\x18\x0f \x03(\v2\x16.arus.peer.UncommittedR\vuncommitted\x12\"\n" +
 	"\finconclusive\x18\x10 \x01(\bR\finconclusiveB\x06\n" +
 	"\x04kind\"0\n" +
@@ -4610,7 +5094,7 @@ const file_peer_proto_rawDesc = "" +
 	"\btopic_id\x18\x01 \x01(\tR\atopicId\x12\x1c\n" +
 	"\tpartition\x18\x02 \x01(\x05R\tpartition\x12\x16\n" +
 	"\x06offset\x18\x03 \x01(\x03R\x06offset\x12\x14\n" +
-	"\x05exact\x18\x04 \x01(\bR\x05exact\"\x9d\x05\n" +
+	"\x05exact\x18\x04 \x01(\bR\x05exact\"\xce\x05\n" +
 	"\vMemberEvent\x12\x16\n" +
 	"\x05reply\x18\x01 \x01(\x04H\x00R\x05reply\x121\n" +
 	"\bassigned\x18\x02 \x01(\v2\x13.arus.peer.AssignedH\x00R\bassigned\x12\x1c\n" +
@@ -4625,7 +5109,8 @@ const file_peer_proto_rawDesc = "" +
 	" \x01(\v2\f.arus.v1.GapH\x00R\x03gap\x12,\n" +
 	"\astalled\x18\v \x01(\v2\x10.arus.v1.StalledH\x00R\astalled\x12,\n" +
 	"\aretired\x18\f \x01(\v2\x10.arus.peer.EmptyH\x00R\aretired\x12\x1a\n" +
-	"\aunbound\x18\r \x01(\tH\x00R\aunbound\x12$\n" +
+	"\aunbound\x18\r \x01(\tH\x00R\aunbound\x12/\n" +
+	"\tcommitted\x18\x0f \x01(\v2\x0f.arus.v1.CommitH\x00R\tcommitted\x12$\n" +
 	"\x05error\x18\x06 \x01(\v2\x0e.arus.v1.ErrorR\x05error\x12\x1d\n" +
 	"\n" +
 	"timeout_ns\x18\a \x01(\x03R\ttimeoutNs\x12@\n" +
@@ -4685,10 +5170,30 @@ const file_peer_proto_rawDesc = "" +
 	"\btopic_id\x18\x01 \x01(\tR\atopicId\x12*\n" +
 	"\x06bounds\x18\x02 \x03(\v2\x12.arus.stored.RangeR\x06bounds\"9\n" +
 	"\rHoldsResponse\x12(\n" +
-	"\x05holds\x18\x01 \x03(\v2\x12.arus.v1.TopicHoldR\x05holds2t\n" +
+	"\x05holds\x18\x01 \x03(\v2\x12.arus.v1.TopicHoldR\x05holds\"_\n" +
+	"\x13AddPartitionRequest\x126\n" +
+	"\vtransaction\x18\x01 \x01(\v2\x14.arus.v1.TransactionR\vtransaction\x12\x10\n" +
+	"\x03log\x18\x02 \x01(\tR\x03log\"\xa8\x01\n" +
+	"\n" +
+	"EndRequest\x126\n" +
+	"\vtransaction\x18\x01 \x01(\v2\x14.arus.v1.TransactionR\vtransaction\x12\x16\n" +
+	"\x06commit\x18\x02 \x01(\bR\x06commit\x12#\n" +
+	"\n" +
+	"checkpoint\x18\x03 \x01(\fH\x00R\n" +
+	"checkpoint\x88\x01\x01\x12\x16\n" +
+	"\x06delete\x18\x04 \x01(\bR\x06deleteB\r\n" +
+	"\v_checkpoint\"L\n" +
+	"\vEndResponse\x12\x1c\n" +
+	"\tcommitted\x18\x01 \x01(\bR\tcommitted\x12\x1f\n" +
+	"\vabort_cause\x18\x02 \x01(\tR\n" +
+	"abortCause\"H\n" +
+	"\fTransactions\x128\n" +
+	"\ftransactions\x18\x01 \x03(\v2\x14.arus.v1.TransactionR\ftransactions\"8\n" +
+	"\aMarkers\x12-\n" +
+	"\amarkers\x18\x01 \x03(\v2\x13.arus.stored.MarkerR\amarkers2t\n" +
 	"\vLinkService\x12/\n" +
 	"\x04Send\x12\x11.arus.peer.Packet\x1a\x10.arus.peer.Empty(\x010\x01\x124\n" +
-	"\fSendSnapshot\x12\x10.arus.peer.Piece\x1a\x10.arus.peer.Empty(\x012\x91\x05\n" +
+	"\fSendSnapshot\x12\x10.arus.peer.Piece\x1a\x10.arus.peer.Empty(\x012\xcc\x05\n" +
 	"\x0eReplicaService\x12=\n" +
 	"\x06Append\x12\x18.arus.peer.AppendRequest\x1a\x19.arus.peer.AppendResponse\x12D\n" +
 	"\x0eCloseProducers\x12 .arus.peer.CloseProducersRequest\x1a\x10.arus.peer.Empty\x120\n" +
@@ -4700,7 +5205,8 @@ const file_peer_proto_rawDesc = "" +
 	"\x06TimeAt\x12\x16.arus.peer.LogPosition\x1a\x16.arus.peer.LogPosition\x12=\n" +
 	"\x06Lookup\x12\x18.arus.peer.LookupRequest\x1a\x19.arus.peer.LookupResponse\x129\n" +
 	"\aCompact\x12\x16.arus.peer.LogPosition\x1a\x16.arus.peer.LogPosition\x124\n" +
-	"\x05Erase\x12\x17.arus.peer.EraseRequest\x1a\x12.arus.stored.Point2q\n" +
+	"\x05Erase\x12\x17.arus.peer.EraseRequest\x1a\x12.arus.stored.Point\x129\n" +
+	"\vWriteMarker\x12\x18.arus.peer.MarkerRequest\x1a\x10.arus.peer.Empty2q\n" +
 	"\vDoorService\x12.\n" +
 	"\x05Greet\x12\x10.arus.peer.Empty\x1a\x13.arus.peer.Greeting\x122\n" +
 	"\x04Join\x12\x13.arus.stored.Broker\x1a\x15.arus.stored.Identity2\x87\x02\n" +
@@ -4709,9 +5215,10 @@ const file_peer_proto_rawDesc = "" +
 	"\x06Follow\x12\x12.arus.peer.Decided\x1a\x10.arus.peer.Empty\x12=\n" +
 	"\x06Survey\x12\x18.arus.peer.SurveyRequest\x1a\x19.arus.peer.SurveyResponse\x12*\n" +
 	"\x05Usurp\x12\x0f.arus.peer.Logs\x1a\x10.arus.peer.Empty\x12*\n" +
-	"\x04Stop\x12\x10.arus.peer.Empty\x1a\x10.arus.peer.Empty2J\n" +
+	"\x04Stop\x12\x10.arus.peer.Empty\x1a\x10.arus.peer.Empty2\x82\x01\n" +
 	"\x0eSessionService\x128\n" +
-	"\aControl\x12\x13.arus.peer.Commands\x1a\x18.arus.v1.ControlResponse2\xc1\x04\n" +
+	"\aControl\x12\x13.arus.peer.Commands\x1a\x18.arus.v1.ControlResponse\x126\n" +
+	"\aPrepare\x12\x19.arus.peer.PrepareRequest\x1a\x10.arus.peer.Empty2\xc1\x04\n" +
 	"\fGroupService\x12>\n" +
 	"\x06Attend\x12\x18.arus.peer.MemberCommand\x1a\x16.arus.peer.MemberEvent(\x010\x01\x122\n" +
 	"\fFollowTopics\x12\x10.arus.peer.Empty\x1a\x10.arus.peer.Empty\x12*\n" +
@@ -4722,7 +5229,16 @@ const file_peer_proto_rawDesc = "" +
 	"\x06Expire\x12\x18.arus.peer.ExpireRequest\x1a\x19.arus.peer.ExpireResponse\x12;\n" +
 	"\vCompactable\x12\x15.arus.peer.LogOffsets\x1a\x15.arus.peer.LogOffsets\x12:\n" +
 	"\x05Holds\x12\x17.arus.peer.HoldsRequest\x1a\x18.arus.peer.HoldsResponse\x12:\n" +
-	"\x05Kafka\x12\x17.arus.peer.KafkaRequest\x1a\x18.arus.peer.KafkaResponseB+Z)github.com/arusmq/arus/replication/peerpbb\x06proto3"
+	"\x05Kafka\x12\x17.arus.peer.KafkaRequest\x1a\x18.arus.peer.KafkaResponse2\x82\x04\n" +
+	"\x12TransactionService\x12C\n" +
+	"\x04Open\x12\x1c.arus.v1.OpenProducerRequest\x1a\x1d.arus.v1.OpenProducerResponse\x12D\n" +
+	"\fAddPartition\x12\x1e.arus.peer.AddPartitionRequest\x1a\x14.arus.v1.Transaction\x124\n" +
+	"\x03End\x12\x15.arus.peer.EndRequest\x1a\x16.arus.peer.EndResponse\x12I\n" +
+	"\x06Delete\x12\x1e.arus.v1.DeleteProducerRequest\x1a\x1f.arus.v1.DeleteProducerResponse\x12[\n" +
+	"\n" +
+	"ForceAbort\x12%.arus.v1.ForceAbortTransactionRequest\x1a&.arus.v1.ForceAbortTransactionResponse\x12K\n" +
+	"\x04List\x12 .arus.v1.ListTransactionsRequest\x1a!.arus.v1.ListTransactionsResponse\x126\n" +
+	"\aResolve\x12\x17.arus.peer.Transactions\x1a\x12.arus.peer.MarkersB+Z)github.com/arusmq/arus/replication/peerpbb\x06proto3"
 
 var (
 	file_peer_proto_rawDescOnce sync.Once
@@ -4736,247 +5252,295 @@ func file_peer_proto_rawDescGZIP() []byte {
 	return file_peer_proto_rawDescData
 }
 
-var file_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 60)
+var file_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 67)
 var file_peer_proto_goTypes = []any{
-	(*Empty)(nil),                   // 0: arus.peer.Empty
-	(*Packet)(nil),                  // 1: arus.peer.Packet
-	(*Heartbeat)(nil),               // 2: arus.peer.Heartbeat
-	(*Envelope)(nil),                // 3: arus.peer.Envelope
-	(*Piece)(nil),                   // 4: arus.peer.Piece
-	(*EraseRequest)(nil),            // 5: arus.peer.EraseRequest
-	(*LookupRequest)(nil),           // 6: arus.peer.LookupRequest
-	(*LookupResponse)(nil),          // 7: arus.peer.LookupResponse
-	(*LogPosition)(nil),             // 8: arus.peer.LogPosition
-	(*AppendRequest)(nil),           // 9: arus.peer.AppendRequest
-	(*Write)(nil),                   // 10: arus.peer.Write
-	(*AppendResponse)(nil),          // 11: arus.peer.AppendResponse
-	(*Written)(nil),                 // 12: arus.peer.Written
-	(*CloseProducersRequest)(nil),   // 13: arus.peer.CloseProducersRequest
-	(*ReadRequest)(nil),             // 14: arus.peer.ReadRequest
-	(*ReadResponse)(nil),            // 15: arus.peer.ReadResponse
-	(*Greeting)(nil),                // 16: arus.peer.Greeting
-	(*Decision)(nil),                // 17: arus.peer.Decision
-	(*Erased)(nil),                  // 18: arus.peer.Erased
-	(*ConfigEdit)(nil),              // 19: arus.peer.ConfigEdit
-	(*Admit)(nil),                   // 20: arus.peer.Admit
-	(*Report)(nil),                  // 21: arus.peer.Report
-	(*Damage)(nil),                  // 22: arus.peer.Damage
-	(*WriteOff)(nil),                // 23: arus.peer.WriteOff
-	(*Decided)(nil),                 // 24: arus.peer.Decided
-	(*SurveyRequest)(nil),           // 25: arus.peer.SurveyRequest
-	(*SurveyResponse)(nil),          // 26: arus.peer.SurveyResponse
-	(*ReplicaStatus)(nil),           // 27: arus.peer.ReplicaStatus
-	(*Logs)(nil),                    // 28: arus.peer.Logs
-	(*Commands)(nil),                // 29: arus.peer.Commands
-	(*KafkaRequest)(nil),            // 30: arus.peer.KafkaRequest
-	(*KafkaResponse)(nil),           // 31: arus.peer.KafkaResponse
-	(*RecoveredEnds)(nil),           // 32: arus.peer.RecoveredEnds
-	(*Filters)(nil),                 // 33: arus.peer.Filters
-	(*MemberCommand)(nil),           // 34: arus.peer.MemberCommand
-	(*Fails)(nil),                   // 35: arus.peer.Fails
-	(*Uncommitted)(nil),             // 36: arus.peer.Uncommitted
-	(*Join)(nil),                    // 37: arus.peer.Join
-	(*Settle)(nil),                  // 38: arus.peer.Settle
-	(*Seek)(nil),                    // 39: arus.peer.Seek
-	(*MemberEvent)(nil),             // 40: arus.peer.MemberEvent
-	(*Assigned)(nil),                // 41: arus.peer.Assigned
-	(*Joined)(nil),                  // 42: arus.peer.Joined
-	(*Granted)(nil),                 // 43: arus.peer.Granted
-	(*Assignment)(nil),              // 44: arus.peer.Assignment
-	(*ExpireRequest)(nil),           // 45: arus.peer.ExpireRequest
-	(*Expired)(nil),                 // 46: arus.peer.Expired
-	(*ExpireResponse)(nil),          // 47: arus.peer.ExpireResponse
-	(*LogOffsets)(nil),              // 48: arus.peer.LogOffsets
-	(*HoldsRequest)(nil),            // 49: arus.peer.HoldsRequest
-	(*HoldsResponse)(nil),           // 50: arus.peer.HoldsResponse
-	nil,                             // 51: arus.peer.Erased.PointsEntry
-	nil,                             // 52: arus.peer.Report.MembersEntry
-	nil,                             // 53: arus.peer.Report.DamagedEntry
-	nil,                             // 54: arus.peer.WriteOff.EmptyEntry
-	nil,                             // 55: arus.peer.RecoveredEnds.OffsetsEntry
-	nil,                             // 56: arus.peer.Join.ResumeEntry
-	nil,                             // 57: arus.peer.MemberEvent.RefusalsEntry
-	nil,                             // 58: arus.peer.Assigned.FiltersEntry
-	nil,                             // 59: arus.peer.LogOffsets.OffsetsEntry
-	(*stored.BootChain)(nil),        // 60: arus.stored.BootChain
-	(*stored.Point)(nil),            // 61: arus.stored.Point
-	(*stored.StatePage)(nil),        // 62: arus.stored.StatePage
-	(*stored.Erasure)(nil),          // 63: arus.stored.Erasure
-	(*v1.Filter)(nil),               // 64: arus.v1.Filter
-	(*stored.Range)(nil),            // 65: arus.stored.Range
-	(*v1.Error)(nil),                // 66: arus.v1.Error
-	(*stored.ClosedProducer)(nil),   // 67: arus.stored.ClosedProducer
-	(*stored.Identity)(nil),         // 68: arus.stored.Identity
-	(*v1.Topic)(nil),                // 69: arus.v1.Topic
-	(*v1.AddBrokerRequest)(nil),     // 70: arus.v1.AddBrokerRequest
-	(*v1.RemoveBrokerRequest)(nil),  // 71: arus.v1.RemoveBrokerRequest
-	(*v1.ReplaceBrokerRequest)(nil), // 72: arus.v1.ReplaceBrokerRequest
-	(*stored.Broker)(nil),           // 73: arus.stored.Broker
-	(*v1.Traffic)(nil),              // 74: arus.v1.Traffic
-	(*v1.ControlRequest)(nil),       // 75: arus.v1.ControlRequest
-	(*v1.Offsets)(nil),              // 76: arus.v1.Offsets
-	(v1.GroupMode)(0),               // 77: arus.v1.GroupMode
-	(*v1.Position)(nil),             // 78: arus.v1.Position
-	(*v1.Holding)(nil),              // 79: arus.v1.Holding
-	(*v1.Gap)(nil),                  // 80: arus.v1.Gap
-	(*v1.Stalled)(nil),              // 81: arus.v1.Stalled
-	(*v1.TopicHold)(nil),            // 82: arus.v1.TopicHold
-	(*stored.Membership)(nil),       // 83: arus.stored.Membership
-	(*v1.ControlResponse)(nil),      // 84: arus.v1.ControlResponse
+	(*Empty)(nil),                            // 0: arus.peer.Empty
+	(*Packet)(nil),                           // 1: arus.peer.Packet
+	(*Heartbeat)(nil),                        // 2: arus.peer.Heartbeat
+	(*Envelope)(nil),                         // 3: arus.peer.Envelope
+	(*Piece)(nil),                            // 4: arus.peer.Piece
+	(*MarkerRequest)(nil),                    // 5: arus.peer.MarkerRequest
+	(*EraseRequest)(nil),                     // 6: arus.peer.EraseRequest
+	(*LookupRequest)(nil),                    // 7: arus.peer.LookupRequest
+	(*LookupResponse)(nil),                   // 8: arus.peer.LookupResponse
+	(*LogPosition)(nil),                      // 9: arus.peer.LogPosition
+	(*AppendRequest)(nil),                    // 10: arus.peer.AppendRequest
+	(*Write)(nil),                            // 11: arus.peer.Write
+	(*AppendResponse)(nil),                   // 12: arus.peer.AppendResponse
+	(*Written)(nil),                          // 13: arus.peer.Written
+	(*CloseProducersRequest)(nil),            // 14: arus.peer.CloseProducersRequest
+	(*ReadRequest)(nil),                      // 15: arus.peer.ReadRequest
+	(*ReadResponse)(nil),                     // 16: arus.peer.ReadResponse
+	(*Greeting)(nil),                         // 17: arus.peer.Greeting
+	(*Decision)(nil),                         // 18: arus.peer.Decision
+	(*Erased)(nil),                           // 19: arus.peer.Erased
+	(*ConfigEdit)(nil),                       // 20: arus.peer.ConfigEdit
+	(*Admit)(nil),                            // 21: arus.peer.Admit
+	(*Report)(nil),                           // 22: arus.peer.Report
+	(*Damage)(nil),                           // 23: arus.peer.Damage
+	(*WriteOff)(nil),                         // 24: arus.peer.WriteOff
+	(*Decided)(nil),                          // 25: arus.peer.Decided
+	(*SurveyRequest)(nil),                    // 26: arus.peer.SurveyRequest
+	(*SurveyResponse)(nil),                   // 27: arus.peer.SurveyResponse
+	(*ReplicaStatus)(nil),                    // 28: arus.peer.ReplicaStatus
+	(*Logs)(nil),                             // 29: arus.peer.Logs
+	(*PrepareRequest)(nil),                   // 30: arus.peer.PrepareRequest
+	(*Commands)(nil),                         // 31: arus.peer.Commands
+	(*KafkaRequest)(nil),                     // 32: arus.peer.KafkaRequest
+	(*KafkaResponse)(nil),                    // 33: arus.peer.KafkaResponse
+	(*RecoveredEnds)(nil),                    // 34: arus.peer.RecoveredEnds
+	(*Filters)(nil),                          // 35: arus.peer.Filters
+	(*MemberCommand)(nil),                    // 36: arus.peer.MemberCommand
+	(*Fails)(nil),                            // 37: arus.peer.Fails
+	(*Uncommitted)(nil),                      // 38: arus.peer.Uncommitted
+	(*Join)(nil),                             // 39: arus.peer.Join
+	(*Settle)(nil),                           // 40: arus.peer.Settle
+	(*Seek)(nil),                             // 41: arus.peer.Seek
+	(*MemberEvent)(nil),                      // 42: arus.peer.MemberEvent
+	(*Assigned)(nil),                         // 43: arus.peer.Assigned
+	(*Joined)(nil),                           // 44: arus.peer.Joined
+	(*Granted)(nil),                          // 45: arus.peer.Granted
+	(*Assignment)(nil),                       // 46: arus.peer.Assignment
+	(*ExpireRequest)(nil),                    // 47: arus.peer.ExpireRequest
+	(*Expired)(nil),                          // 48: arus.peer.Expired
+	(*ExpireResponse)(nil),                   // 49: arus.peer.ExpireResponse
+	(*LogOffsets)(nil),                       // 50: arus.peer.LogOffsets
+	(*HoldsRequest)(nil),                     // 51: arus.peer.HoldsRequest
+	(*HoldsResponse)(nil),                    // 52: arus.peer.HoldsResponse
+	(*AddPartitionRequest)(nil),              // 53: arus.peer.AddPartitionRequest
+	(*EndRequest)(nil),                       // 54: arus.peer.EndRequest
+	(*EndResponse)(nil),                      // 55: arus.peer.EndResponse
+	(*Transactions)(nil),                     // 56: arus.peer.Transactions
+	(*Markers)(nil),                          // 57: arus.peer.Markers
+	nil,                                      // 58: arus.peer.Erased.PointsEntry
+	nil,                                      // 59: arus.peer.Report.MembersEntry
+	nil,                                      // 60: arus.peer.Report.DamagedEntry
+	nil,                                      // 61: arus.peer.WriteOff.EmptyEntry
+	nil,                                      // 62: arus.peer.RecoveredEnds.OffsetsEntry
+	nil,                                      // 63: arus.peer.Join.ResumeEntry
+	nil,                                      // 64: arus.peer.MemberEvent.RefusalsEntry
+	nil,                                      // 65: arus.peer.Assigned.FiltersEntry
+	nil,                                      // 66: arus.peer.LogOffsets.OffsetsEntry
+	(*stored.BootChain)(nil),                 // 67: arus.stored.BootChain
+	(*stored.Point)(nil),                     // 68: arus.stored.Point
+	(*stored.StatePage)(nil),                 // 69: arus.stored.StatePage
+	(*stored.Marker)(nil),                    // 70: arus.stored.Marker
+	(*stored.Erasure)(nil),                   // 71: arus.stored.Erasure
+	(*v1.Filter)(nil),                        // 72: arus.v1.Filter
+	(*stored.Range)(nil),                     // 73: arus.stored.Range
+	(*v1.Error)(nil),                         // 74: arus.v1.Error
+	(*v1.Transaction)(nil),                   // 75: arus.v1.Transaction
+	(*stored.ClosedProducer)(nil),            // 76: arus.stored.ClosedProducer
+	(*stored.Identity)(nil),                  // 77: arus.stored.Identity
+	(*v1.Topic)(nil),                         // 78: arus.v1.Topic
+	(*v1.AddBrokerRequest)(nil),              // 79: arus.v1.AddBrokerRequest
+	(*v1.RemoveBrokerRequest)(nil),           // 80: arus.v1.RemoveBrokerRequest
+	(*v1.ReplaceBrokerRequest)(nil),          // 81: arus.v1.ReplaceBrokerRequest
+	(*stored.Broker)(nil),                    // 82: arus.stored.Broker
+	(*v1.Traffic)(nil),                       // 83: arus.v1.Traffic
+	(*stored.OpenTransaction)(nil),           // 84: arus.stored.OpenTransaction
+	(*v1.CommitTransactionRequest)(nil),      // 85: arus.v1.CommitTransactionRequest
+	(*v1.ControlRequest)(nil),                // 86: arus.v1.ControlRequest
+	(*v1.Offsets)(nil),                       // 87: arus.v1.Offsets
+	(v1.GroupMode)(0),                        // 88: arus.v1.GroupMode
+	(*v1.Position)(nil),                      // 89: arus.v1.Position
+	(*v1.Holding)(nil),                       // 90: arus.v1.Holding
+	(*v1.Gap)(nil),                           // 91: arus.v1.Gap
+	(*v1.Stalled)(nil),                       // 92: arus.v1.Stalled
+	(*v1.Commit)(nil),                        // 93: arus.v1.Commit
+	(*v1.TopicHold)(nil),                     // 94: arus.v1.TopicHold
+	(*stored.Membership)(nil),                // 95: arus.stored.Membership
+	(*v1.OpenProducerRequest)(nil),           // 96: arus.v1.OpenProducerRequest
+	(*v1.DeleteProducerRequest)(nil),         // 97: arus.v1.DeleteProducerRequest
+	(*v1.ForceAbortTransactionRequest)(nil),  // 98: arus.v1.ForceAbortTransactionRequest
+	(*v1.ListTransactionsRequest)(nil),       // 99: arus.v1.ListTransactionsRequest
+	(*v1.ControlResponse)(nil),               // 100: arus.v1.ControlResponse
+	(*v1.OpenProducerResponse)(nil),          // 101: arus.v1.OpenProducerResponse
+	(*v1.DeleteProducerResponse)(nil),        // 102: arus.v1.DeleteProducerResponse
+	(*v1.ForceAbortTransactionResponse)(nil), // 103: arus.v1.ForceAbortTransactionResponse
+	(*v1.ListTransactionsResponse)(nil),      // 104: arus.v1.ListTransactionsResponse
 }
 var file_peer_proto_depIdxs = []int32{
 	3,   // 0: arus.peer.Packet.envelopes:type_name -> arus.peer.Envelope
 	2,   // 1: arus.peer.Packet.heartbeat:type_name -> arus.peer.Heartbeat
-	60,  // 2: arus.peer.Packet.boot_chain:type_name -> arus.stored.BootChain
-	61,  // 3: arus.peer.Envelope.end:type_name -> arus.stored.Point
-	62,  // 4: arus.peer.Envelope.page:type_name -> arus.stored.StatePage
-	63,  // 5: arus.peer.EraseRequest.erasure:type_name -> arus.stored.Erasure
-	0,   // 6: arus.peer.LookupRequest.earliest:type_name -> arus.peer.Empty
-	0,   // 7: arus.peer.LookupRequest.latest:type_name -> arus.peer.Empty
-	0,   // 8: arus.peer.LookupRequest.max_time:type_name -> arus.peer.Empty
-	64,  // 9: arus.peer.LookupRequest.filters:type_name -> arus.v1.Filter
-	65,  // 10: arus.peer.LookupResponse.bounds:type_name -> arus.stored.Range
-	10,  // 11: arus.peer.AppendRequest.writes:type_name -> arus.peer.Write
-	66,  // 12: arus.peer.Write.refusal:type_name -> arus.v1.Error
-	12,  // 13: arus.peer.AppendResponse.results:type_name -> arus.peer.Written
-	66,  // 14: arus.peer.Written.error:type_name -> arus.v1.Error
-	67,  // 15: arus.peer.CloseProducersRequest.producers:type_name -> arus.stored.ClosedProducer
-	61,  // 16: arus.peer.ReadRequest.erased:type_name -> arus.stored.Point
-	65,  // 17: arus.peer.ReadResponse.bounds:type_name -> arus.stored.Range
-	68,  // 18: arus.peer.Greeting.identity:type_name -> arus.stored.Identity
-	69,  // 19: arus.peer.Decision.create_topic:type_name -> arus.v1.Topic
-	69,  // 20: arus.peer.Decision.update_topic:type_name -> arus.v1.Topic
-	70,  // 21: arus.peer.Decision.add:type_name -> arus.v1.AddBrokerRequest
-	71,  // 22: arus.peer.Decision.remove:type_name -> arus.v1.RemoveBrokerRequest
-	72,  // 23: arus.peer.Decision.replace:type_name -> arus.v1.ReplaceBrokerRequest
-	20,  // 24: arus.peer.Decision.admit:type_name -> arus.peer.Admit
-	21,  // 25: arus.peer.Decision.report:type_name -> arus.peer.Report
-	23,  // 26: arus.peer.Decision.write_off:type_name -> arus.peer.WriteOff
-	18,  // 27: arus.peer.Decision.erased:type_name -> arus.peer.Erased
-	19,  // 28: arus.peer.Decision.kafka_edits:type_name -> arus.peer.ConfigEdit
-	51,  // 29: arus.peer.Erased.points:type_name -> arus.peer.Erased.PointsEntry
-	73,  // 30: arus.peer.Admit.broker:type_name -> arus.stored.Broker
-	73,  // 31: arus.peer.Report.broker:type_name -> arus.stored.Broker
-	52,  // 32: arus.peer.Report.members:type_name -> arus.peer.Report.MembersEntry
-	53,  // 33: arus.peer.Report.damaged:type_name -> arus.peer.Report.DamagedEntry
-	54,  // 34: arus.peer.WriteOff.empty:type_name -> arus.peer.WriteOff.EmptyEntry
-	69,  // 35: arus.peer.Decided.topic:type_name -> arus.v1.Topic
-	27,  // 36: arus.peer.SurveyResponse.replicas:type_name -> arus.peer.ReplicaStatus
-	74,  // 37: arus.peer.SurveyResponse.traffic:type_name -> arus.v1.Traffic
-	66,  // 38: arus.peer.ReplicaStatus.error:type_name -> arus.v1.Error
-	65,  // 39: arus.peer.ReplicaStatus.bounds:type_name -> arus.stored.Range
-	61,  // 40: arus.peer.ReplicaStatus.erased:type_name -> arus.stored.Point
-	66,  // 41: arus.peer.ReplicaStatus.cleaning_error:type_name -> arus.v1.Error
-	75,  // 42: arus.peer.Commands.request:type_name -> arus.v1.ControlRequest
-	66,  // 43: arus.peer.KafkaResponse.error:type_name -> arus.v1.Error
-	55,  // 44: arus.peer.RecoveredEnds.offsets:type_name -> arus.peer.RecoveredEnds.OffsetsEntry
-	64,  // 45: arus.peer.Filters.filters:type_name -> arus.v1.Filter
-	37,  // 46: arus.peer.MemberCommand.join:type_name -> arus.peer.Join
-	38,  // 47: arus.peer.MemberCommand.commit:type_name -> arus.peer.Settle
-	38,  // 48: arus.peer.MemberCommand.fail:type_name -> arus.peer.Settle
-	39,  // 49: arus.peer.MemberCommand.seek:type_name -> arus.peer.Seek
-	0,   // 50: arus.peer.MemberCommand.leave:type_name -> arus.peer.Empty
-	76,  // 51: arus.peer.MemberCommand.ack:type_name -> arus.v1.Offsets
-	76,  // 52: arus.peer.MemberCommand.extend:type_name -> arus.v1.Offsets
-	76,  // 53: arus.peer.MemberCommand.return:type_name -> arus.v1.Offsets
-	76,  // 54: arus.peer.MemberCommand.unreadable:type_name -> arus.v1.Offsets
-	0,   // 55: arus.peer.MemberCommand.retire:type_name -> arus.peer.Empty
-	0,   // 56: arus.peer.MemberCommand.client_lost:type_name -> arus.peer.Empty
-	35,  // 57: arus.peer.MemberCommand.fails:type_name -> arus.peer.Fails
-	36,  // 58: arus.peer.MemberCommand.uncommitted:type_name -> arus.peer.Uncommitted
-	38,  // 59: arus.peer.Fails.fails:type_name -> arus.peer.Settle
-	77,  // 60: arus.peer.Join.mode:type_name -> arus.v1.GroupMode
-	78,  // 61: arus.peer.Join.start:type_name -> arus.v1.Position
-	56,  // 62: arus.peer.Join.resume:type_name -> arus.peer.Join.ResumeEntry
-	79,  // 63: arus.peer.Join.holding:type_name -> arus.v1.Holding
-	41,  // 64: arus.peer.MemberEvent.assigned:type_name -> arus.peer.Assigned
-	0,   // 65: arus.peer.MemberEvent.dismissed:type_name -> arus.peer.Empty
-	42,  // 66: arus.peer.MemberEvent.joined:type_name -> arus.peer.Joined
-	43,  // 67: arus.peer.MemberEvent.granted:type_name -> arus.peer.Granted
-	80,  // 68: arus.peer.MemberEvent.gap:type_name -> arus.v1.Gap
-	81,  // 69: arus.peer.MemberEvent.stalled:type_name -> arus.v1.Stalled
-	0,   // 70: arus.peer.MemberEvent.retired:type_name -> arus.peer.Empty
-	66,  // 71: arus.peer.MemberEvent.error:type_name -> arus.v1.Error
-	57,  // 72: arus.peer.MemberEvent.refusals:type_name -> arus.peer.MemberEvent.RefusalsEntry
-	44,  // 73: arus.peer.Assigned.assignments:type_name -> arus.peer.Assignment
-	58,  // 74: arus.peer.Assigned.filters:type_name -> arus.peer.Assigned.FiltersEntry
-	76,  // 75: arus.peer.Joined.held:type_name -> arus.v1.Offsets
-	46,  // 76: arus.peer.ExpireRequest.partitions:type_name -> arus.peer.Expired
-	59,  // 77: arus.peer.LogOffsets.offsets:type_name -> arus.peer.LogOffsets.OffsetsEntry
-	65,  // 78: arus.peer.HoldsRequest.bounds:type_name -> arus.stored.Range
-	82,  // 79: arus.peer.HoldsResponse.holds:type_name -> arus.v1.TopicHold
-	61,  // 80: arus.peer.Erased.PointsEntry.value:type_name -> arus.stored.Point
-	83,  // 81: arus.peer.Report.MembersEntry.value:type_name -> arus.stored.Membership
-	22,  // 82: arus.peer.Report.DamagedEntry.value:type_name -> arus.peer.Damage
-	66,  // 83: arus.peer.MemberEvent.RefusalsEntry.value:type_name -> arus.v1.Error
-	33,  // 84: arus.peer.Assigned.FiltersEntry.value:type_name -> arus.peer.Filters
-	1,   // 85: arus.peer.LinkService.Send:input_type -> arus.peer.Packet
-	4,   // 86: arus.peer.LinkService.SendSnapshot:input_type -> arus.peer.Piece
-	9,   // 87: arus.peer.ReplicaService.Append:input_type -> arus.peer.AppendRequest
-	13,  // 88: arus.peer.ReplicaService.CloseProducers:input_type -> arus.peer.CloseProducersRequest
-	8,   // 89: arus.peer.ReplicaService.Trim:input_type -> arus.peer.LogPosition
-	8,   // 90: arus.peer.ReplicaService.Bounds:input_type -> arus.peer.LogPosition
-	8,   // 91: arus.peer.ReplicaService.Await:input_type -> arus.peer.LogPosition
-	14,  // 92: arus.peer.ReplicaService.Read:input_type -> arus.peer.ReadRequest
-	8,   // 93: arus.peer.ReplicaService.OffsetAt:input_type -> arus.peer.LogPosition
-	8,   // 94: arus.peer.ReplicaService.TimeAt:input_type -> arus.peer.LogPosition
-	6,   // 95: arus.peer.ReplicaService.Lookup:input_type -> arus.peer.LookupRequest
-	8,   // 96: arus.peer.ReplicaService.Compact:input_type -> arus.peer.LogPosition
-	5,   // 97: arus.peer.ReplicaService.Erase:input_type -> arus.peer.EraseRequest
-	0,   // 98: arus.peer.DoorService.Greet:input_type -> arus.peer.Empty
-	73,  // 99: arus.peer.DoorService.Join:input_type -> arus.stored.Broker
-	17,  // 100: arus.peer.NodeService.Decide:input_type -> arus.peer.Decision
-	24,  // 101: arus.peer.NodeService.Follow:input_type -> arus.peer.Decided
-	25,  // 102: arus.peer.NodeService.Survey:input_type -> arus.peer.SurveyRequest
-	28,  // 103: arus.peer.NodeService.Usurp:input_type -> arus.peer.Logs
-	0,   // 104: arus.peer.NodeService.Stop:input_type -> arus.peer.Empty
-	29,  // 105: arus.peer.SessionService.Control:input_type -> arus.peer.Commands
-	34,  // 106: arus.peer.GroupService.Attend:input_type -> arus.peer.MemberCommand
-	0,   // 107: arus.peer.GroupService.FollowTopics:input_type -> arus.peer.Empty
-	0,   // 108: arus.peer.GroupService.Mend:input_type -> arus.peer.Empty
-	32,  // 109: arus.peer.GroupService.MendAhead:input_type -> arus.peer.RecoveredEnds
-	69,  // 110: arus.peer.GroupService.Bindings:input_type -> arus.v1.Topic
-	0,   // 111: arus.peer.GroupService.ForgetBindings:input_type -> arus.peer.Empty
-	45,  // 112: arus.peer.GroupService.Expire:input_type -> arus.peer.ExpireRequest
-	48,  // 113: arus.peer.GroupService.Compactable:input_type -> arus.peer.LogOffsets
-	49,  // 114: arus.peer.GroupService.Holds:input_type -> arus.peer.HoldsRequest
-	30,  // 115: arus.peer.GroupService.Kafka:input_type -> arus.peer.KafkaRequest
-	0,   // 116: arus.peer.LinkService.Send:output_type -> arus.peer.Empty
-	0,   // 117: arus.peer.LinkService.SendSnapshot:output_type -> arus.peer.Empty
-	11,  // 118: arus.peer.ReplicaService.Append:output_type -> arus.peer.AppendResponse
-	0,   // 119: arus.peer.ReplicaService.CloseProducers:output_type -> arus.peer.Empty
-	0,   // 120: arus.peer.ReplicaService.Trim:output_type -> arus.peer.Empty
-	65,  // 121: arus.peer.ReplicaService.Bounds:output_type -> arus.stored.Range
-	65,  // 122: arus.peer.ReplicaService.Await:output_type -> arus.stored.Range
-	15,  // 123: arus.peer.ReplicaService.Read:output_type -> arus.peer.ReadResponse
-	8,   // 124: arus.peer.ReplicaService.OffsetAt:output_type -> arus.peer.LogPosition
-	8,   // 125: arus.peer.ReplicaService.TimeAt:output_type -> arus.peer.LogPosition
-	7,   // 126: arus.peer.ReplicaService.Lookup:output_type -> arus.peer.LookupResponse
-	8,   // 127: arus.peer.ReplicaService.Compact:output_type -> arus.peer.LogPosition
-	61,  // 128: arus.peer.ReplicaService.Erase:output_type -> arus.stored.Point
-	16,  // 129: arus.peer.DoorService.Greet:output_type -> arus.peer.Greeting
-	68,  // 130: arus.peer.DoorService.Join:output_type -> arus.stored.Identity
-	24,  // 131: arus.peer.NodeService.Decide:output_type -> arus.peer.Decided
-	0,   // 132: arus.peer.NodeService.Follow:output_type -> arus.peer.Empty
-	26,  // 133: arus.peer.NodeService.Survey:output_type -> arus.peer.SurveyResponse
-	0,   // 134: arus.peer.NodeService.Usurp:output_type -> arus.peer.Empty
-	0,   // 135: arus.peer.NodeService.Stop:output_type -> arus.peer.Empty
-	84,  // 136: arus.peer.SessionService.Control:output_type -> arus.v1.ControlResponse
-	40,  // 137: arus.peer.GroupService.Attend:output_type -> arus.peer.MemberEvent
-	0,   // 138: arus.peer.GroupService.FollowTopics:output_type -> arus.peer.Empty
-	0,   // 139: arus.peer.GroupService.Mend:output_type -> arus.peer.Empty
-	0,   // 140: arus.peer.GroupService.MendAhead:output_type -> arus.peer.Empty
-	33,  // 141: arus.peer.GroupService.Bindings:output_type -> arus.peer.Filters
-	0,   // 142: arus.peer.GroupService.ForgetBindings:output_type -> arus.peer.Empty
-	47,  // 143: arus.peer.GroupService.Expire:output_type -> arus.peer.ExpireResponse
-	48,  // 144: arus.peer.GroupService.Compactable:output_type -> arus.peer.LogOffsets
-	50,  // 145: arus.peer.GroupService.Holds:output_type -> arus.peer.HoldsResponse
-	31,  // 146: arus.peer.GroupService.Kafka:output_type -> arus.peer.KafkaResponse
-	116, // [116:147] is the sub-list for method output_type
-	85,  // [85:116] is the sub-list for method input_type
-	85,  // [85:85] is the sub-list for extension type_name
-	85,  // [85:85] is the sub-list for extension extendee
-	0,   // [0:85] is the sub-list for field type_name
+	67,  // 2: arus.peer.Packet.boot_chain:type_name -> arus.stored.BootChain
+	68,  // 3: arus.peer.Envelope.end:type_name -> arus.stored.Point
+	69,  // 4: arus.peer.Envelope.page:type_name -> arus.stored.StatePage
+	70,  // 5: arus.peer.MarkerRequest.marker:type_name -> arus.stored.Marker
+	71,  // 6: arus.peer.EraseRequest.erasure:type_name -> arus.stored.Erasure
+	0,   // 7: arus.peer.LookupRequest.earliest:type_name -> arus.peer.Empty
+	0,   // 8: arus.peer.LookupRequest.latest:type_name -> arus.peer.Empty
+	0,   // 9: arus.peer.LookupRequest.max_time:type_name -> arus.peer.Empty
+	72,  // 10: arus.peer.LookupRequest.filters:type_name -> arus.v1.Filter
+	73,  // 11: arus.peer.LookupResponse.bounds:type_name -> arus.stored.Range
+	11,  // 12: arus.peer.AppendRequest.writes:type_name -> arus.peer.Write
+	74,  // 13: arus.peer.Write.refusal:type_name -> arus.v1.Error
+	75,  // 14: arus.peer.Write.transaction:type_name -> arus.v1.Transaction
+	13,  // 15: arus.peer.AppendResponse.results:type_name -> arus.peer.Written
+	74,  // 16: arus.peer.Written.error:type_name -> arus.v1.Error
+	76,  // 17: arus.peer.CloseProducersRequest.producers:type_name -> arus.stored.ClosedProducer
+	68,  // 18: arus.peer.ReadRequest.erased:type_name -> arus.stored.Point
+	73,  // 19: arus.peer.ReadResponse.bounds:type_name -> arus.stored.Range
+	77,  // 20: arus.peer.Greeting.identity:type_name -> arus.stored.Identity
+	78,  // 21: arus.peer.Decision.create_topic:type_name -> arus.v1.Topic
+	78,  // 22: arus.peer.Decision.update_topic:type_name -> arus.v1.Topic
+	79,  // 23: arus.peer.Decision.add:type_name -> arus.v1.AddBrokerRequest
+	80,  // 24: arus.peer.Decision.remove:type_name -> arus.v1.RemoveBrokerRequest
+	81,  // 25: arus.peer.Decision.replace:type_name -> arus.v1.ReplaceBrokerRequest
+	21,  // 26: arus.peer.Decision.admit:type_name -> arus.peer.Admit
+	22,  // 27: arus.peer.Decision.report:type_name -> arus.peer.Report
+	24,  // 28: arus.peer.Decision.write_off:type_name -> arus.peer.WriteOff
+	19,  // 29: arus.peer.Decision.erased:type_name -> arus.peer.Erased
+	20,  // 30: arus.peer.Decision.kafka_edits:type_name -> arus.peer.ConfigEdit
+	58,  // 31: arus.peer.Erased.points:type_name -> arus.peer.Erased.PointsEntry
+	82,  // 32: arus.peer.Admit.broker:type_name -> arus.stored.Broker
+	82,  // 33: arus.peer.Report.broker:type_name -> arus.stored.Broker
+	59,  // 34: arus.peer.Report.members:type_name -> arus.peer.Report.MembersEntry
+	60,  // 35: arus.peer.Report.damaged:type_name -> arus.peer.Report.DamagedEntry
+	61,  // 36: arus.peer.WriteOff.empty:type_name -> arus.peer.WriteOff.EmptyEntry
+	78,  // 37: arus.peer.Decided.topic:type_name -> arus.v1.Topic
+	28,  // 38: arus.peer.SurveyResponse.replicas:type_name -> arus.peer.ReplicaStatus
+	83,  // 39: arus.peer.SurveyResponse.traffic:type_name -> arus.v1.Traffic
+	74,  // 40: arus.peer.ReplicaStatus.error:type_name -> arus.v1.Error
+	73,  // 41: arus.peer.ReplicaStatus.bounds:type_name -> arus.stored.Range
+	68,  // 42: arus.peer.ReplicaStatus.erased:type_name -> arus.stored.Point
+	74,  // 43: arus.peer.ReplicaStatus.cleaning_error:type_name -> arus.v1.Error
+	84,  // 44: arus.peer.ReplicaStatus.oldest_transaction:type_name -> arus.stored.OpenTransaction
+	85,  // 45: arus.peer.PrepareRequest.request:type_name -> arus.v1.CommitTransactionRequest
+	86,  // 46: arus.peer.Commands.request:type_name -> arus.v1.ControlRequest
+	74,  // 47: arus.peer.KafkaResponse.error:type_name -> arus.v1.Error
+	62,  // 48: arus.peer.RecoveredEnds.offsets:type_name -> arus.peer.RecoveredEnds.OffsetsEntry
+	72,  // 49: arus.peer.Filters.filters:type_name -> arus.v1.Filter
+	39,  // 50: arus.peer.MemberCommand.join:type_name -> arus.peer.Join
+	40,  // 51: arus.peer.MemberCommand.commit:type_name -> arus.peer.Settle
+	40,  // 52: arus.peer.MemberCommand.fail:type_name -> arus.peer.Settle
+	41,  // 53: arus.peer.MemberCommand.seek:type_name -> arus.peer.Seek
+	0,   // 54: arus.peer.MemberCommand.leave:type_name -> arus.peer.Empty
+	87,  // 55: arus.peer.MemberCommand.ack:type_name -> arus.v1.Offsets
+	87,  // 56: arus.peer.MemberCommand.extend:type_name -> arus.v1.Offsets
+	87,  // 57: arus.peer.MemberCommand.return:type_name -> arus.v1.Offsets
+	87,  // 58: arus.peer.MemberCommand.unreadable:type_name -> arus.v1.Offsets
+	0,   // 59: arus.peer.MemberCommand.retire:type_name -> arus.peer.Empty
+	0,   // 60: arus.peer.MemberCommand.client_lost:type_name -> arus.peer.Empty
+	37,  // 61: arus.peer.MemberCommand.fails:type_name -> arus.peer.Fails
+	85,  // 62: arus.peer.MemberCommand.prepare:type_name -> arus.v1.CommitTransactionRequest
+	38,  // 63: arus.peer.MemberCommand.uncommitted:type_name -> arus.peer.Uncommitted
+	40,  // 64: arus.peer.Fails.fails:type_name -> arus.peer.Settle
+	88,  // 65: arus.peer.Join.mode:type_name -> arus.v1.GroupMode
+	89,  // 66: arus.peer.Join.start:type_name -> arus.v1.Position
+	63,  // 67: arus.peer.Join.resume:type_name -> arus.peer.Join.ResumeEntry
+	90,  // 68: arus.peer.Join.holding:type_name -> arus.v1.Holding
+	43,  // 69: arus.peer.MemberEvent.assigned:type_name -> arus.peer.Assigned
+	0,   // 70: arus.peer.MemberEvent.dismissed:type_name -> arus.peer.Empty
+	44,  // 71: arus.peer.MemberEvent.joined:type_name -> arus.peer.Joined
+	45,  // 72: arus.peer.MemberEvent.granted:type_name -> arus.peer.Granted
+	91,  // 73: arus.peer.MemberEvent.gap:type_name -> arus.v1.Gap
+	92,  // 74: arus.peer.MemberEvent.stalled:type_name -> arus.v1.Stalled
+	0,   // 75: arus.peer.MemberEvent.retired:type_name -> arus.peer.Empty
+	93,  // 76: arus.peer.MemberEvent.committed:type_name -> arus.v1.Commit
+	74,  // 77: arus.peer.MemberEvent.error:type_name -> arus.v1.Error
+	64,  // 78: arus.peer.MemberEvent.refusals:type_name -> arus.peer.MemberEvent.RefusalsEntry
+	46,  // 79: arus.peer.Assigned.assignments:type_name -> arus.peer.Assignment
+	65,  // 80: arus.peer.Assigned.filters:type_name -> arus.peer.Assigned.FiltersEntry
+	87,  // 81: arus.peer.Joined.held:type_name -> arus.v1.Offsets
+	48,  // 82: arus.peer.ExpireRequest.partitions:type_name -> arus.peer.Expired
+	66,  // 83: arus.peer.LogOffsets.offsets:type_name -> arus.peer.LogOffsets.OffsetsEntry
+	73,  // 84: arus.peer.HoldsRequest.bounds:type_name -> arus.stored.Range
+	94,  // 85: arus.peer.HoldsResponse.holds:type_name -> arus.v1.TopicHold
+	75,  // 86: arus.peer.AddPartitionRequest.transaction:type_name -> arus.v1.Transaction
+	75,  // 87: arus.peer.EndRequest.transaction:type_name -> arus.v1.Transaction
+	75,  // 88: arus.peer.Transactions.transactions:type_name -> arus.v1.Transaction
+	70,  // 89: arus.peer.Markers.markers:type_name -> arus.stored.Marker
+	68,  // 90: arus.peer.Erased.PointsEntry.value:type_name -> arus.stored.Point
+	95,  // 91: arus.peer.Report.MembersEntry.value:type_name -> arus.stored.Membership
+	23,  // 92: arus.peer.Report.DamagedEntry.value:type_name -> arus.peer.Damage
+	74,  // 93: arus.peer.MemberEvent.RefusalsEntry.value:type_name -> arus.v1.Error
+	35,  // 94: arus.peer.Assigned.FiltersEntry.value:type_name -> arus.peer.Filters
+	1,   // 95: arus.peer.LinkService.Send:input_type -> arus.peer.Packet
+	4,   // 96: arus.peer.LinkService.SendSnapshot:input_type -> arus.peer.Piece
+	10,  // 97: arus.peer.ReplicaService.Append:input_type -> arus.peer.AppendRequest
+	14,  // 98: arus.peer.ReplicaService.CloseProducers:input_type -> arus.peer.CloseProducersRequest
+	9,   // 99: arus.peer.ReplicaService.Trim:input_type -> arus.peer.LogPosition
+	9,   // 100: arus.peer.ReplicaService.Bounds:input_type -> arus.peer.LogPosition
+	9,   // 101: arus.peer.ReplicaService.Await:input_type -> arus.peer.LogPosition
+	15,  // 102: arus.peer.ReplicaService.Read:input_type -> arus.peer.ReadRequest
+	9,   // 103: arus.peer.ReplicaService.OffsetAt:input_type -> arus.peer.LogPosition
+	9,   // 104: arus.peer.ReplicaService.TimeAt:input_type -> arus.peer.LogPosition
+	7,   // 105: arus.peer.ReplicaService.Lookup:input_type -> arus.peer.LookupRequest
+	9,   // 106: arus.peer.ReplicaService.Compact:input_type -> arus.peer.LogPosition
+	6,   // 107: arus.peer.ReplicaService.Erase:input_type -> arus.peer.EraseRequest
+	5,   // 108: arus.peer.ReplicaService.WriteMarker:input_type -> arus.peer.MarkerRequest
+	0,   // 109: arus.peer.DoorService.Greet:input_type -> arus.peer.Empty
+	82,  // 110: arus.peer.DoorService.Join:input_type -> arus.stored.Broker
+	18,  // 111: arus.peer.NodeService.Decide:input_type -> arus.peer.Decision
+	25,  // 112: arus.peer.NodeService.Follow:input_type -> arus.peer.Decided
+	26,  // 113: arus.peer.NodeService.Survey:input_type -> arus.peer.SurveyRequest
+	29,  // 114: arus.peer.NodeService.Usurp:input_type -> arus.peer.Logs
+	0,   // 115: arus.peer.NodeService.Stop:input_type -> arus.peer.Empty
+	31,  // 116: arus.peer.SessionService.Control:input_type -> arus.peer.Commands
+	30,  // 117: arus.peer.SessionService.Prepare:input_type -> arus.peer.PrepareRequest
+	36,  // 118: arus.peer.GroupService.Attend:input_type -> arus.peer.MemberCommand
+	0,   // 119: arus.peer.GroupService.FollowTopics:input_type -> arus.peer.Empty
+	0,   // 120: arus.peer.GroupService.Mend:input_type -> arus.peer.Empty
+	34,  // 121: arus.peer.GroupService.MendAhead:input_type -> arus.peer.RecoveredEnds
+	78,  // 122: arus.peer.GroupService.Bindings:input_type -> arus.v1.Topic
+	0,   // 123: arus.peer.GroupService.ForgetBindings:input_type -> arus.peer.Empty
+	47,  // 124: arus.peer.GroupService.Expire:input_type -> arus.peer.ExpireRequest
+	50,  // 125: arus.peer.GroupService.Compactable:input_type -> arus.peer.LogOffsets
+	51,  // 126: arus.peer.GroupService.Holds:input_type -> arus.peer.HoldsRequest
+	32,  // 127: arus.peer.GroupService.Kafka:input_type -> arus.peer.KafkaRequest
+	96,  // 128: arus.peer.TransactionService.Open:input_type -> arus.v1.OpenProducerRequest
+	53,  // 129: arus.peer.TransactionService.AddPartition:input_type -> arus.peer.AddPartitionRequest
+	54,  // 130: arus.peer.TransactionService.End:input_type -> arus.peer.EndRequest
+	97,  // 131: arus.peer.TransactionService.Delete:input_type -> arus.v1.DeleteProducerRequest
+	98,  // 132: arus.peer.TransactionService.ForceAbort:input_type -> arus.v1.ForceAbortTransactionRequest
+	99,  // 133: arus.peer.TransactionService.List:input_type -> arus.v1.ListTransactionsRequest
+	56,  // 134: arus.peer.TransactionService.Resolve:input_type -> arus.peer.Transactions
+	0,   // 135: arus.peer.LinkService.Send:output_type -> arus.peer.Empty
+	0,   // 136: arus.peer.LinkService.SendSnapshot:output_type -> arus.peer.Empty
+	12,  // 137: arus.peer.ReplicaService.Append:output_type -> arus.peer.AppendResponse
+	0,   // 138: arus.peer.ReplicaService.CloseProducers:output_type -> arus.peer.Empty
+	0,   // 139: arus.peer.ReplicaService.Trim:output_type -> arus.peer.Empty
+	73,  // 140: arus.peer.ReplicaService.Bounds:output_type -> arus.stored.Range
+	73,  // 141: arus.peer.ReplicaService.Await:output_type -> arus.stored.Range
+	16,  // 142: arus.peer.ReplicaService.Read:output_type -> arus.peer.ReadResponse
+	9,   // 143: arus.peer.ReplicaService.OffsetAt:output_type -> arus.peer.LogPosition
+	9,   // 144: arus.peer.ReplicaService.TimeAt:output_type -> arus.peer.LogPosition
+	8,   // 145: arus.peer.ReplicaService.Lookup:output_type -> arus.peer.LookupResponse
+	9,   // 146: arus.peer.ReplicaService.Compact:output_type -> arus.peer.LogPosition
+	68,  // 147: arus.peer.ReplicaService.Erase:output_type -> arus.stored.Point
+	0,   // 148: arus.peer.ReplicaService.WriteMarker:output_type -> arus.peer.Empty
+	17,  // 149: arus.peer.DoorService.Greet:output_type -> arus.peer.Greeting
+	77,  // 150: arus.peer.DoorService.Join:output_type -> arus.stored.Identity
+	25,  // 151: arus.peer.NodeService.Decide:output_type -> arus.peer.Decided
+	0,   // 152: arus.peer.NodeService.Follow:output_type -> arus.peer.Empty
+	27,  // 153: arus.peer.NodeService.Survey:output_type -> arus.peer.SurveyResponse
+	0,   // 154: arus.peer.NodeService.Usurp:output_type -> arus.peer.Empty
+	0,   // 155: arus.peer.NodeService.Stop:output_type -> arus.peer.Empty
+	100, // 156: arus.peer.SessionService.Control:output_type -> arus.v1.ControlResponse
+	0,   // 157: arus.peer.SessionService.Prepare:output_type -> arus.peer.Empty
+	42,  // 158: arus.peer.GroupService.Attend:output_type -> arus.peer.MemberEvent
+	0,   // 159: arus.peer.GroupService.FollowTopics:output_type -> arus.peer.Empty
+	0,   // 160: arus.peer.GroupService.Mend:output_type -> arus.peer.Empty
+	0,   // 161: arus.peer.GroupService.MendAhead:output_type -> arus.peer.Empty
+	35,  // 162: arus.peer.GroupService.Bindings:output_type -> arus.peer.Filters
+	0,   // 163: arus.peer.GroupService.ForgetBindings:output_type -> arus.peer.Empty
+	49,  // 164: arus.peer.GroupService.Expire:output_type -> arus.peer.ExpireResponse
+	50,  // 165: arus.peer.GroupService.Compactable:output_type -> arus.peer.LogOffsets
+	52,  // 166: arus.peer.GroupService.Holds:output_type -> arus.peer.HoldsResponse
+	33,  // 167: arus.peer.GroupService.Kafka:output_type -> arus.peer.KafkaResponse
+	101, // 168: arus.peer.TransactionService.Open:output_type -> arus.v1.OpenProducerResponse
+	75,  // 169: arus.peer.TransactionService.AddPartition:output_type -> arus.v1.Transaction
+	55,  // 170: arus.peer.TransactionService.End:output_type -> arus.peer.EndResponse
+	102, // 171: arus.peer.TransactionService.Delete:output_type -> arus.v1.DeleteProducerResponse
+	103, // 172: arus.peer.TransactionService.ForceAbort:output_type -> arus.v1.ForceAbortTransactionResponse
+	104, // 173: arus.peer.TransactionService.List:output_type -> arus.v1.ListTransactionsResponse
+	57,  // 174: arus.peer.TransactionService.Resolve:output_type -> arus.peer.Markers
+	135, // [135:175] is the sub-list for method output_type
+	95,  // [95:135] is the sub-list for method input_type
+	95,  // [95:95] is the sub-list for extension type_name
+	95,  // [95:95] is the sub-list for extension extendee
+	0,   // [0:95] is the sub-list for field type_name
 }
 
 func init() { file_peer_proto_init() }
@@ -4984,15 +5548,15 @@ func file_peer_proto_init() {
 	if File_peer_proto != nil {
 		return
 	}
-	file_peer_proto_msgTypes[6].OneofWrappers = []any{
+	file_peer_proto_msgTypes[7].OneofWrappers = []any{
 		(*LookupRequest_Earliest)(nil),
 		(*LookupRequest_Latest)(nil),
 		(*LookupRequest_EndOfTerm)(nil),
 		(*LookupRequest_TimeMs)(nil),
 		(*LookupRequest_MaxTime)(nil),
 	}
-	file_peer_proto_msgTypes[10].OneofWrappers = []any{}
-	file_peer_proto_msgTypes[17].OneofWrappers = []any{
+	file_peer_proto_msgTypes[11].OneofWrappers = []any{}
+	file_peer_proto_msgTypes[18].OneofWrappers = []any{
 		(*Decision_CreateTopic)(nil),
 		(*Decision_UpdateTopic)(nil),
 		(*Decision_DeleteTopic)(nil),
@@ -5003,8 +5567,9 @@ func file_peer_proto_init() {
 		(*Decision_Report)(nil),
 		(*Decision_WriteOff)(nil),
 		(*Decision_Erased)(nil),
+		(*Decision_MayHaveHoles)(nil),
 	}
-	file_peer_proto_msgTypes[34].OneofWrappers = []any{
+	file_peer_proto_msgTypes[36].OneofWrappers = []any{
 		(*MemberCommand_Join)(nil),
 		(*MemberCommand_Commit)(nil),
 		(*MemberCommand_Fail)(nil),
@@ -5019,9 +5584,10 @@ func file_peer_proto_init() {
 		(*MemberCommand_Retire)(nil),
 		(*MemberCommand_ClientLost)(nil),
 		(*MemberCommand_Fails)(nil),
+		(*MemberCommand_Prepare)(nil),
 	}
-	file_peer_proto_msgTypes[38].OneofWrappers = []any{}
-	file_peer_proto_msgTypes[40].OneofWrappers = []any{
+	file_peer_proto_msgTypes[40].OneofWrappers = []any{}
+	file_peer_proto_msgTypes[42].OneofWrappers = []any{
 		(*MemberEvent_Reply)(nil),
 		(*MemberEvent_Assigned)(nil),
 		(*MemberEvent_Revoking)(nil),
@@ -5033,16 +5599,18 @@ func file_peer_proto_init() {
 		(*MemberEvent_Stalled)(nil),
 		(*MemberEvent_Retired)(nil),
 		(*MemberEvent_Unbound)(nil),
+		(*MemberEvent_Committed)(nil),
 	}
+	file_peer_proto_msgTypes[54].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_peer_proto_rawDesc), len(file_peer_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   60,
+			NumMessages:   67,
 			NumExtensions: 0,
-			NumServices:   6,
+			NumServices:   7,
 		},
 		GoTypes:           file_peer_proto_goTypes,
 		DependencyIndexes: file_peer_proto_depIdxs,

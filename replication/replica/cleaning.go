@@ -145,7 +145,7 @@ type Work struct {
 // Work returns the cleaning that can be done now, or nil if none is left. It fails with ErrCleanLater if some has to wait.
 func (r *Replica) Work() (*Work, error) {
 	r.mu.Lock()
-	w := &Work{replica: r, log: r.loaded, state: r.cleaning, end: r.bounds.End}
+	w := &Work{replica: r, log: r.loaded, state: r.cleaning, end: r.bounds.LogEnd()}
 	applied := &stored.Point{Term: r.appliedTerm, Index: r.applied}
 	r.mu.Unlock()
 	if r.hasEnded() || !w.state.pending() {

@@ -42,7 +42,7 @@ func (r *Replica) Confirmed(ctx context.Context) (Confirmed, error) {
 	return Confirmed{Bounds: r.bounds, term: r.leader.term, tail: r.leader.tail.Range, rangeBytes: r.retention.timeRangeBytes(), replica: r}, nil
 }
 
-// Latest returns the end, with the leader's term.
+// Latest returns the stable offset, with the leader's term.
 func (c Confirmed) Latest() Found { return Found{Offset: c.Bounds.End, Term: c.term, Time: -1} }
 
 // Earliest returns the start, with the term of its record. In an empty partition that is the leader's term.
@@ -66,10 +66,10 @@ func (c Confirmed) EndOfTerm(term uint64) Found {
 	if term > c.term {
 		return NotFound
 	}
-	found := Found{Offset: c.Bounds.End, Term: term, Time: -1}
+	found := Found{Offset: c.Bounds.LogEnd(), Term: term, Time: -1}
 	for _, first := range c.replica.storage.Log().Terms() {
 		if first.Term > term {
-			found.Offset = min(max(first.Offset, c.Bounds.Start), c.Bounds.End)
+			found.Offset = min(max(first.Offset, c.Bounds.Start), c.Bounds.LogEnd())
 			break
 		}
 		found.Term = first.Term

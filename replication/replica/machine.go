@@ -2,6 +2,7 @@ package replica
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/cockroachdb/pebble/v2"
 	"google.golang.org/protobuf/proto"
@@ -41,10 +42,15 @@ func (m *machine) Apply(entries []partitions.Entry) error {
 		if err := m.checkpoint(pebble.Sync); err != nil {
 			return err
 		}
+		if err := m.dropAborted(before.Start, after.Start); err != nil {
+			return err
+		}
 		if _, hasDeadLetters := names.DeadLetterOwner(m.topic); hasDeadLetters { // A purge is a request to delete.
 			defer m.disk.Store.WipeJournalLater()
 		}
 		return m.storage.Log().Trim(after.Start, m.applied)
+	case len(m.transactions.unsaved) > 0: // Readers look for aborted ranges only in Pebble.
+		return m.checkpoint(pebble.NoSync)
 	case m.unsavedEntries >= checkpointEntries || m.unsavedBytes >= checkpointBytes || len(m.producers.unsaved) >= checkpointEntries:
 		return m.checkpoint(pebble.NoSync)
 	}
@@ -63,10 +69,10 @@ func (m *machine) advance(entries []partitions.Entry) (before, after Bounds, ran
 				return before, m.bounds, nil, fmt.Errorf("entry %d: %w", e.Index, err)
 			}
 			h := e.Frame.Header()
-			m.bounds = Bounds{max(m.bounds.Start, control.GetTrimOffset()), h.NextOffset()}
 			if err := m.applyToProducers(e.Index, h, &control); err != nil {
 				return before, m.bounds, nil, err
 			}
+			m.bounds = m.transactions.bounds(max(m.bounds.Start, control.GetTrimOffset()), h.NextOffset())
 			if control.GetCompaction() != nil || control.GetErasure() != nil {
 				m.cleaning.apply(e, h, &control)
 				m.hasWork.Store(true)
@@ -82,11 +88,12 @@ func (m *machine) advance(entries []partitions.Entry) (before, after Bounds, ran
 	return before, m.bounds, ranges, nil
 }
 
-// applyToProducers applies an entry to the producers' table. mu must be held.
+// applyToProducers applies an entry to the producers' table and to the transactions. mu must be held.
 func (m *machine) applyToProducers(index uint64, h batch.Header, control *stored.Control) error {
 	if index <= m.producers.index {
 		return nil
 	}
+	m.applyToTransactions(index, h, control)
 	for _, closed := range control.GetClosedProducers() {
 		m.producers.applyClose(index, closed)
 		m.leader.appliedClose(closed.GetId())
@@ -103,10 +110,10 @@ func (m *machine) applyToProducers(index uint64, h batch.Header, control *stored
 
 func (m *machine) checkpoint(o *pebble.WriteOptions) error {
 	m.mu.Lock()
-	checkpoint := m.cleaning.saveTo(&stored.Checkpoint{
-		Index: m.applied, StartOffset: m.bounds.Start, EndOffset: m.bounds.End, ProducersIndex: m.producers.index,
+	checkpoint := m.addStateTo(&stored.Checkpoint{
+		Index: m.applied, StartOffset: m.bounds.Start, EndOffset: m.bounds.LogEnd(), ProducersIndex: m.producers.index,
 	})
-	changes := m.producers.changes()
+	changes := append(m.producers.changes(), m.aborted.changes(m.transactions.unsaved)...)
 	m.mu.Unlock()
 	m.unsavedEntries, m.unsavedBytes = 0, 0
 	if err := m.storage.SaveCheckpoint(o, checkpoint, changes...); err != nil {
@@ -115,7 +122,13 @@ func (m *machine) checkpoint(o *pebble.WriteOptions) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.producers.saved() // Only after the write, or Append could find a producer neither in memory nor in Pebble.
+	m.transactions.unsaved = nil
 	return nil
+}
+
+// addStateTo returns c with the cleaning and the transactions added. mu must be held.
+func (m *machine) addStateTo(c *stored.Checkpoint) *stored.Checkpoint {
+	return m.transactions.saveTo(m.cleaning.saveTo(c))
 }
 
 // Snapshot covers only the entries before the log's tail, which have been trimmed or are history. The
@@ -132,7 +145,7 @@ func (m *machine) Snapshot() (*raftlog.Capture, error) {
 	history := m.storage.Log().History()
 	end := history.End
 	start := max(m.storage.Log().Start().Offset, min(m.bounds.Start, end.Offset))
-	return m.storage.Capture(end, m.cleaning.saveTo(&stored.Checkpoint{
+	return m.storage.Capture(end, m.addStateTo(&stored.Checkpoint{
 		Index: end.Index, StartOffset: start, EndOffset: end.Offset, ProducersIndex: max(m.applied, m.producers.index),
 	})).WithHistory(history), nil
 }
@@ -145,25 +158,33 @@ func (m *machine) Restore() error {
 func (m *machine) Lead(term uint64) error {
 	end := m.storage.Log().End()
 	if m.producers.index > end.Index { // A forced recovery made it leader in mid-copy, so the table has batches that the log lacks.
-		if err := m.forgetProducers(); err != nil {
+		if err := m.forgetProducers(end.Offset); err != nil {
 			return err
 		}
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.bounds.End = end.Offset // This moves the end only if a repair left a hole at the end.
+	m.bounds = m.transactions.bounds(m.bounds.Start, end.Offset) // This moves the end only if a repair left a hole at the end.
 	m.cleaning.limitTo(end.Offset)
-	m.leader = &leader{term: term, nextOffset: end.Offset, lastTime: end.Time, pending: map[uint64]*producer{}, tail: timeindex.Begin(end.Offset)}
+	m.leader = &leader{
+		term: term, nextOffset: end.Offset, lastTime: end.Time, tail: timeindex.Begin(end.Offset),
+		pending: map[uint64]*producer{}, open: slices.Clone(m.transactions.open),
+	}
 	return nil
 }
 
-// forgetProducers empties the producers' table.
-func (m *machine) forgetProducers() error {
+// forgetProducers empties the producers' table, and forgets what transactions did from the offset end on.
+func (m *machine) forgetProducers(end int64) error {
 	prefix := m.producers.prefix
-	if err := stored.Replace(m.disk.DB, pebble.NoSync, prefix); err != nil {
+	aborted, err := m.aborted.before(end)
+	if err != nil {
+		return err
+	}
+	if err := stored.Replace(m.disk.DB, pebble.NoSync, prefix, m.aborted.changes(aborted)...); err != nil {
 		return err
 	}
 	m.mu.Lock()
+	m.transactions.open = slices.DeleteFunc(m.transactions.open, func(o *stored.OpenTransaction) bool { return o.GetFirstOffset() > end })
 	m.producers = newProducers(m.disk.DB, prefix, 0)
 	m.mu.Unlock()
 	return m.checkpoint(pebble.Sync)

@@ -18,6 +18,8 @@ type producer struct {
 	lastIndex uint64 // the Raft index of its last batch, or of its close
 	recent    []span // the offsets of its latest batches, oldest first
 	closed    bool   // it takes no more batches
+	// endedTransaction is set only in the entry of a named producer's epoch. See fenceID.
+	endedTransaction uint64
 }
 
 type span struct{ start, end int64 }
@@ -60,7 +62,7 @@ func (p *producer) check(h batch.Header) (Stored, error) {
 }
 
 func (p *producer) encode() *stored.Producer {
-	saved := &stored.Producer{NextSequence: p.next, LastTimeMs: p.lastTime, LastIndex: p.lastIndex, Closed: p.closed}
+	saved := &stored.Producer{NextSequence: p.next, LastTimeMs: p.lastTime, LastIndex: p.lastIndex, Closed: p.closed, EndedTransaction: p.endedTransaction}
 	for _, s := range p.recent {
 		saved.Recent = append(saved.Recent, &stored.Range{Start: s.start, End: s.end})
 	}
@@ -68,7 +70,10 @@ func (p *producer) encode() *stored.Producer {
 }
 
 func decodeProducer(saved *stored.Producer) *producer {
-	p := &producer{next: saved.GetNextSequence(), lastTime: saved.GetLastTimeMs(), lastIndex: saved.GetLastIndex(), closed: saved.GetClosed()}
+	p := &producer{
+		next: saved.GetNextSequence(), lastTime: saved.GetLastTimeMs(), lastIndex: saved.GetLastIndex(),
+		closed: saved.GetClosed(), endedTransaction: saved.GetEndedTransaction(),
+	}
 	for _, r := range saved.GetRecent() {
 		p.recent = append(p.recent, span{r.GetStart(), r.GetEnd()})
 	}
@@ -142,8 +147,13 @@ func (t *producers) applyClose(index uint64, closed *stored.ClosedProducer) {
 		t.unsaved[closed.GetId()] = nil
 		return
 	}
-	t.unsaved[closed.GetId()] = &producer{closed: true, lastIndex: index}
-	t.lastAdded = index
+	t.applyFence(index, closed.GetId(), &producer{closed: true})
+}
+
+// applyFence stores an entry whose only purpose is to refuse late batches until it expires.
+func (t *producers) applyFence(index, id uint64, fence *producer) {
+	fence.lastIndex = index
+	t.unsaved[id], t.lastAdded = fence, index
 }
 
 // changes returns what the next checkpoint must write.

@@ -1,6 +1,7 @@
 package replica
 
 import (
+	"bytes"
 	"time"
 
 	"github.com/cockroachdb/pebble/v2"
@@ -109,7 +110,12 @@ func (e *producerExpiry) scanPage(db *pebble.DB, clusterTime time.Time) error {
 		return err
 	}
 	var deletions []*stored.Change
+	aborted := abortedPrefix(e.table.prefix)
 	for _, entry := range page {
+		if bytes.HasPrefix(entry.GetKey(), aborted) { // No producer comes after these keys.
+			next = nil
+			break
+		}
 		var saved stored.Producer
 		if err := proto.Unmarshal(entry.GetValue(), &saved); err != nil {
 			return err

@@ -39,11 +39,11 @@ func (r *Replica) OffsetAt(ctx context.Context, t time.Time) (int64, error) {
 // the zero time if there is none.
 func (r *Replica) TimeAt(offset int64) (time.Time, error) {
 	var at time.Time
-	_, err := r.whileKept(func(b Bounds) error {
-		if max(offset, b.Start) >= b.End {
+	_, err := r.whileKept(func(v view) error {
+		if max(offset, v.Start) >= v.End {
 			return nil
 		}
-		ms, err := r.storage.Log().TimeAt(max(offset, b.Start))
+		ms, err := v.log.TimeAt(max(offset, v.Start))
 		if err == nil {
 			at = time.UnixMilli(ms)
 		}
@@ -55,23 +55,38 @@ func (r *Replica) TimeAt(offset int64) (time.Time, error) {
 // Read appends to dst about maxBytes of committed batches, verified, starting with the one that
 // holds from. It also returns the replica's bounds. It appends nothing if from is outside those
 // bounds, or if a repair left no record between from and the end.
-func (r *Replica) Read(dst []byte, from int64, maxBytes int) ([]byte, Bounds, error) {
+func (r *Replica) Read(isolation Isolation, dst []byte, from int64, maxBytes int) ([]byte, Bounds, error) {
 	frames := dst
-	bounds, err := r.whileKept(func(b Bounds) (err error) {
+	bounds, err := r.whileKept(func(v view) error {
 		frames = dst
-		if b.Start <= from && from < b.End {
-			frames, err = r.storage.Log().Read(dst, from, b.End, maxBytes)
+		if from < v.Start || from >= v.Limit(isolation) {
+			return nil
 		}
-		return err
+		grown, err := v.log.Read(dst, from, v.Limit(isolation), maxBytes)
+		if err != nil {
+			return err
+		}
+		run := grown[len(dst):]
+		if isolation == ReadCommitted && from < v.abortedEnd {
+			run, err = r.hideAborted(run, v.aborted)
+			if err != nil {
+				return err
+			}
+		}
+		if from < v.transactionsEnd || v.HeldBack > 0 {
+			batch.ClearSlots(run)
+		}
+		frames = grown[:len(dst)+len(run)]
+		return nil
 	})
 	return frames, bounds, err
 }
 
-// Locate returns where on disk the batches that Read would give are, or nil.
+// Locate returns where on disk the batches that Read would give are. It returns nil if there are none, or if Read might have to change them.
 func (r *Replica) Locate(from int64, maxBytes int) (span *partitions.Span, err error) {
-	_, err = r.whileKept(func(b Bounds) (err error) {
-		if b.Start <= from && from < b.End {
-			span, err = r.storage.Log().Locate(from, b.End, maxBytes)
+	_, err = r.whileKept(func(v view) (err error) {
+		if max(v.Start, v.transactionsEnd) <= from && from < v.End {
+			span, err = v.log.Locate(from, v.End, maxBytes)
 		}
 		return err
 	})
@@ -82,21 +97,43 @@ func (r *Replica) Locate(from int64, maxBytes int) (span *partitions.Span, err e
 // Damage. It returns the batches and the offset after them, or no batches if from is at the end of
 // the log or at the damage.
 func (r *Replica) Scrub(dst []byte, from int64, maxBytes int) (run []byte, next int64) {
-	run, _, _ = r.Read(dst, max(from, r.Committed().Start), maxBytes)
+	run, _, _ = r.Read(ReadUncommitted, dst, max(from, r.Committed().Start), maxBytes)
 	return run, batch.End(run)
 }
 
-// whileKept calls read with the current bounds. It calls it again if a concurrent trim deleted what
-// it was reading.
-func (r *Replica) whileKept(read func(Bounds) error) (Bounds, error) {
+// A view is the state that a read depends on, as of one moment.
+type view struct {
+	Bounds
+	log                         *partitions.Log
+	transactionsEnd, abortedEnd int64
+	aborted                     abortedVersion
+}
+
+func (r *Replica) view() view {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return view{r.bounds, r.loaded, r.transactions.end, r.transactions.abortedEnd, r.abortedVersion()}
+}
+
+// errReadAgain means that the replica changed during a read.
+var errReadAgain = errors.New("the replica changed during the read")
+
+// whileKept calls read with the current view, and returns that view's bounds. It calls it again if a concurrent trim or
+// compaction deleted what it was reading.
+func (r *Replica) whileKept(read func(view) error) (Bounds, error) {
 	for {
-		bounds := r.Committed()
+		v := r.view()
 		if err := r.Err(); err != nil {
-			return bounds, err
+			return v.Bounds, err
 		}
-		err := read(bounds)
-		if !errors.Is(err, partitions.ErrTrimmed) || r.Committed().Start == bounds.Start {
-			return bounds, r.storageError(err)
+		err := read(v)
+		trimmed := errors.Is(err, partitions.ErrTrimmed) && r.Committed().Start != v.Start
+		switch {
+		case trimmed, errors.Is(err, errReadAgain):
+		case err != nil && r.hasEnded():
+			return v.Bounds, r.Err()
+		default:
+			return v.Bounds, r.storageError(err)
 		}
 	}
 }

@@ -2,9 +2,9 @@
 // segments.
 //
 // It owns the partition's state machine, which is the range of offsets that may be read, the
-// producers' table that detects duplicate batches, the index of record times, and what is to be compacted
-// or erased. As leader it assigns offsets and times. It calls multiraft, raftlog, timeindex, cleaner and
-// partitions, and never another broker: its callers find the leader.
+// producers' table that detects duplicate batches, the open and the aborted transactions, the index
+// of record times, and what is to be compacted or erased. As leader it assigns offsets and times. It calls
+// multiraft, raftlog, timeindex, cleaner and partitions, and never another broker: its callers find the leader.
 package replica
 
 import (
@@ -25,9 +25,6 @@ import (
 	"github.com/arusmq/arus/replication/raftlog"
 	"github.com/arusmq/arus/replication/timeindex"
 )
-
-// Bounds are the offsets that may be read: from Start up to, and not including, End.
-type Bounds struct{ Start, End int64 }
 
 // A Replica is safe for concurrent use.
 type Replica struct {
@@ -51,6 +48,8 @@ type Replica struct {
 	applied, appliedTerm uint64          // the state machine reads these without the lock, since only it changes them
 	bounds               Bounds          // as of the last entry applied
 	producers            *producers      // likewise
+	transactions         transactions    // likewise
+	aborted              *abortedIndex   // likewise
 	cleaning             cleaning        // likewise
 	loaded               *partitions.Log // the log that this state is of, while a snapshot replaces both
 	leader               *leader         // nil unless this broker leads
@@ -98,7 +97,9 @@ func (r *Replica) load() error {
 		return err
 	}
 	r.mu.Lock()
-	r.applied, r.bounds, r.producers = checkpoint.GetIndex(), Bounds{checkpoint.GetStartOffset(), checkpoint.GetEndOffset()}, table
+	r.applied, r.producers, r.transactions = checkpoint.GetIndex(), table, loadTransactions(checkpoint)
+	r.bounds = r.transactions.bounds(checkpoint.GetStartOffset(), checkpoint.GetEndOffset())
+	r.aborted = &abortedIndex{db: r.disk.DB, prefix: abortedPrefix(table.prefix)}
 	r.appliedTerm, r.cleaning, r.loaded = term, loadCleaning(checkpoint), log
 	r.hasWork.Store(r.cleaning.pending())
 	r.retention.applyTo(log)
@@ -130,7 +131,10 @@ func (r *Replica) Damage() error { return r.storage.Damage() }
 func (r *Replica) Status() *peerpb.ReplicaStatus {
 	status := r.Group.Status()
 	r.mu.Lock()
-	status.Bounds, status.Error = &stored.Range{Start: r.bounds.Start, End: r.bounds.End}, errs.ToProto(r.Err())
+	status.Bounds, status.Error = r.bounds.Encode(), errs.ToProto(r.Err())
+	if len(r.transactions.open) > 0 {
+		status.OldestTransaction = r.transactions.open[0]
+	}
 	status.CompactedOffset, status.Erased, status.CleaningError = r.cleaning.done.GetBelow(), r.erased(), errs.ToProto(r.cleaning.failure)
 	compacted := r.retention.Compaction != nil
 	r.mu.Unlock()

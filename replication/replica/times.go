@@ -54,7 +54,7 @@ func (r *Replica) cutTimeIndex(kept Bounds) error {
 	if err := r.times.Drop(0, kept.Start); err != nil {
 		return err
 	}
-	return r.times.Drop(kept.End, timeindex.LastOffset)
+	return r.times.Drop(kept.LogEnd(), timeindex.LastOffset)
 }
 
 // FirstAtTime returns the first record whose time is at or after timeMs, or NotFound. A record's time is its producer's,
@@ -83,7 +83,7 @@ type searchedLog struct{ replica *Replica }
 
 func (l searchedLog) Read(dst []byte, from int64, maxBytes int) ([]byte, error) {
 	for {
-		run, bounds, err := l.replica.Read(dst, from, maxBytes)
+		run, bounds, err := l.replica.Read(ReadCommitted, dst, from, maxBytes)
 		if err != nil || from >= bounds.Start {
 			return run, err
 		}

@@ -6,6 +6,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/batch"
 	"github.com/arusmq/arus/internal/errs"
 	"github.com/arusmq/arus/internal/stored"
@@ -15,7 +16,7 @@ import (
 
 // A Write is a checked batch on its way to a partition.
 type Write struct {
-	// Frame is the batch. Append writes its offset and time into its header.
+	// Frame is the batch. Append writes its offset, its time and any slot into its header.
 	Frame batch.Frame
 	// Times are those of the frame's records. If they are left zero, Append reads the records to learn them.
 	Times   batch.Times
@@ -26,6 +27,8 @@ type Write struct {
 	// KnownProducerOnly refuses the batch if the partition does not know its producer. It keeps a Kafka producer's batch
 	// from overtaking a first one that failed. The refusal may be retried, since the partition may only have forgotten it.
 	KnownProducerOnly bool
+	// Transaction is the one that the batch belongs to, or nil. Its coordinator must already know that it writes to this partition.
+	Transaction *arusv1.Transaction
 }
 
 // Stored is where a batch's records are.
@@ -46,6 +49,7 @@ type leader struct {
 	nextOffset int64
 	lastTime   int64
 	pending    map[uint64]*producer // the producers with batches in flight, as they will be once those are applied
+	open       openTransactions     // as they will be once all proposals are applied
 	tail       timeindex.Builder    // the batches since the last range of the time index
 }
 
@@ -103,6 +107,17 @@ func (r *Replica) Append(w Write, done func(Stored, error)) error {
 	if err := r.checkRoom(); err != nil {
 		return err
 	}
+	if w.Transaction != nil {
+		slot, refusal, err := r.slotFor(w.Transaction, w.Urgency)
+		if err != nil {
+			return err
+		}
+		if refusal != nil {
+			return r.refuse(refusal, done)
+		}
+		h.Slot = slot
+		w.Frame.SetHeader(h)
+	}
 	result := Stored{BaseOffset: r.leader.nextOffset, Count: h.Count, AppendTime: r.appendTime(), StartOffset: r.bounds.Start}
 	if err := r.proposeAt(result.AppendTime, w.Frame, w.Urgency, func(err error) { done(result, err) }); err != nil {
 		return err
@@ -158,11 +173,11 @@ func (r *Replica) proposeAt(appendTime int64, frame batch.Frame, urgency partiti
 
 // Trim deletes the records before offset, on every replica. An offset past the end deletes nothing.
 // Such an offset was meant for records that were lost in a recovery, and newer records may have
-// reused their offsets.
+// reused their offsets. A trim stops at the oldest open transaction.
 func (r *Replica) Trim(ctx context.Context, offset int64) error {
-	if offset > r.Committed().End {
+	if offset > r.Committed().LogEnd() {
 		confirmed, err := r.Bounds(ctx) // This replica may only be behind.
-		if err != nil || offset > confirmed.End {
+		if err != nil || offset > confirmed.LogEnd() {
 			return err
 		}
 	}

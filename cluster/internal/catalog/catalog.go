@@ -59,7 +59,7 @@ func Load(db pebble.Reader, raiseFormat func(version int) error) (*Catalog, erro
 
 // StoreSpec describes the replicated key-value store that holds the catalog.
 func (c *Catalog) StoreSpec() kvstore.Spec {
-	return kvstore.Spec{Log: stored.CatalogLog, Prefix: prefix, Owner: (*owner)(c)}
+	return kvstore.Spec{Log: stored.CatalogLog, Prefix: prefix, Owners: []kvstore.Owner{(*owner)(c)}}
 }
 
 // View returns the current catalog. The caller may change the maps, but not the messages in them.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/ctxtime"
 	"github.com/arusmq/arus/internal/stored"
 	"github.com/arusmq/arus/replication/peerpb"
@@ -49,6 +50,20 @@ func (m *Manager) EnforceRetention(ctx context.Context) (expired []*peerpb.Expir
 		}
 	}
 	return expired
+}
+
+// OpenTransactions returns the transactions that are open in the partitions that this broker leads, by log.
+func (m *Manager) OpenTransactions() map[string][]*arusv1.Transaction {
+	byLog := map[string][]*arusv1.Transaction{}
+	for _, local := range m.list() {
+		if local.Replica == nil {
+			continue
+		}
+		if open := local.OpenTransactions(); len(open) > 0 {
+			byLog[local.log] = open
+		}
+	}
+	return byLog
 }
 
 // CatalogCurrent reports whether the catalog here is keeping up with the controller's.

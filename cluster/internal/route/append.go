@@ -7,6 +7,7 @@ import (
 	"slices"
 	"sync"
 
+	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/batch"
 	"github.com/arusmq/arus/internal/errs"
 	"github.com/arusmq/arus/partitions"
@@ -36,6 +37,8 @@ type Write struct {
 	// PartitionCount is the count that the batch's keys were partitioned by, or 0. The leader refuses the batch if the
 	// topic has more partitions.
 	PartitionCount int32
+	// Transaction is as in replica.Write.
+	Transaction *arusv1.Transaction
 	// Gate, if set, is called just before each attempt to append the batch, and its error fails the batch. This keeps
 	// the batch from overtaking an earlier batch that failed while this batch was waiting.
 	Gate func() error
@@ -51,7 +54,7 @@ func (w Write) checkGate() error {
 func (w Write) toPeer() *peerpb.Write {
 	sent := &peerpb.Write{
 		Frame: w.Frame, Essential: w.Urgency != partitions.Ordinary, Refusal: errs.ToProto(w.Refusal),
-		PartitionCount: w.PartitionCount, KnownProducerOnly: w.KnownProducerOnly, Untimed: w.Times.Untimed,
+		PartitionCount: w.PartitionCount, KnownProducerOnly: w.KnownProducerOnly, Untimed: w.Times.Untimed, Transaction: w.Transaction,
 	}
 	if w.Times.Timed {
 		sent.MaxProducerTimeMs = new(w.Times.MaxProducerTime)
@@ -110,7 +113,9 @@ func (p *Partition) propose(w Write, done func(Stored, error)) error {
 	}
 	refusal := cmp.Or(w.Refusal, p.router.checkPartitionCount(p.log, w.PartitionCount))
 	p.outbox.proposed.Add(1)
-	write := replica.Write{Frame: w.Frame, Times: w.Times, Urgency: w.Urgency, Refusal: refusal, KnownProducerOnly: w.KnownProducerOnly}
+	write := replica.Write{
+		Frame: w.Frame, Times: w.Times, Urgency: w.Urgency, Refusal: refusal, KnownProducerOnly: w.KnownProducerOnly, Transaction: w.Transaction,
+	}
 	err = r.Append(write, func(at replica.Stored, err error) {
 		defer p.outbox.proposed.Done()
 		done(Stored{at, p.router.Host.Node}, err)

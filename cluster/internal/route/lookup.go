@@ -22,9 +22,13 @@ func (p *Partition) Earliest(ctx context.Context) (Found, error) {
 	return p.lookup(ctx, &peerpb.LookupRequest{Target: &peerpb.LookupRequest_Earliest{Earliest: new(peerpb.Empty)}})
 }
 
-// Latest returns the offset after the last committed record.
-func (p *Partition) Latest(ctx context.Context) (Found, error) {
-	return p.lookup(ctx, &peerpb.LookupRequest{Target: &peerpb.LookupRequest_Latest{Latest: new(peerpb.Empty)}})
+// Latest returns the offset that a read stops at.
+func (p *Partition) Latest(ctx context.Context, isolation replica.Isolation) (Found, error) {
+	found, bounds, err := p.lookupWithBounds(ctx, &peerpb.LookupRequest{Target: &peerpb.LookupRequest_Latest{Latest: new(peerpb.Empty)}})
+	if err == nil {
+		found.Offset = bounds.Limit(isolation)
+	}
+	return found, err
 }
 
 // EndOfTerm is as in replica.Confirmed.
@@ -43,16 +47,21 @@ func (p *Partition) MaxTime(ctx context.Context, only []*arusv1.Filter) (Found, 
 }
 
 func (p *Partition) lookup(ctx context.Context, req *peerpb.LookupRequest) (Found, error) {
+	found, _, err := p.lookupWithBounds(ctx, req)
+	return found, err
+}
+
+func (p *Partition) lookupWithBounds(ctx context.Context, req *peerpb.LookupRequest) (Found, Bounds, error) {
 	req.Log = p.log
 	found := replica.NotFound
-	_, err := p.confirmBounds(func() (*stored.Range, error) {
+	bounds, err := p.confirmBounds(func() (*stored.Range, error) {
 		res, err := Query(ctx, p.leader, replicaAPI.Lookup, req)
 		if err == nil {
 			found = Found{Offset: res.GetOffset(), Term: res.GetTerm(), Time: res.GetTimeMs()}
 		}
 		return res.GetBounds(), err
 	})
-	return found, err
+	return found, bounds, err
 }
 
 func (s service) Lookup(ctx context.Context, req *peerpb.LookupRequest) (*peerpb.LookupResponse, error) {
@@ -62,7 +71,7 @@ func (s service) Lookup(ctx context.Context, req *peerpb.LookupRequest) (*peerpb
 			return nil, err
 		}
 		found, err := s.lookupIn(ctx, log, req)
-		return &peerpb.LookupResponse{Offset: found.Offset, Term: found.Term, TimeMs: found.Time, Bounds: toRange(log.Bounds)}, err
+		return &peerpb.LookupResponse{Offset: found.Offset, Term: found.Term, TimeMs: found.Time, Bounds: log.Bounds.Encode()}, err
 	})
 }
 

@@ -28,6 +28,9 @@ type Partition struct {
 	polling  polling
 }
 
+// Log returns the name of the partition's log.
+func (p *Partition) Log() string { return p.log }
+
 // Trim drops the records before offset, on every replica.
 func (p *Partition) Trim(ctx context.Context, offset int64) error {
 	_, err := Query(ctx, p.leader, replicaAPI.Trim, &peerpb.LogPosition{Log: p.log, Offset: offset})
@@ -51,9 +54,9 @@ func (p *Partition) confirmBounds(askLeader func() (*stored.Range, error)) (Boun
 		return Bounds{}, err
 	}
 	// The end moves back only after a recovery that lost records. Forget the old end.
-	if bounds.GetEnd() < before.End {
+	if !replica.DecodeBounds(bounds).Reaches(before) {
 		p.mu.Lock()
-		p.known.End = -1
+		p.known = Bounds{Start: p.known.Start, End: -1}
 		p.mu.Unlock()
 	}
 	confirmed, _ := p.noteBounds(bounds)

@@ -8,6 +8,7 @@ import (
 	"github.com/arusmq/arus/internal/stored"
 	"github.com/arusmq/arus/partitions"
 	"github.com/arusmq/arus/replication/peerpb"
+	"github.com/arusmq/arus/replication/replica"
 )
 
 // pollPause is the wait before asking again for a leader that could not be found.
@@ -16,25 +17,32 @@ const pollPause = 250 * time.Millisecond
 // Read appends about maxBytes of committed, verified batches to dst, starting with the batch that holds from. It
 // appends none if from is outside the bounds that it returns, or if a repair left no record between from and the end.
 //
+// The records of aborted transactions read as holes, and those from the oldest open transaction on are not read.
+//
 // It reads from the local replica if that replica has applied the records, and otherwise from another broker. At the
 // end of the log it makes no network call: use Watch to learn of new records.
 func (p *Partition) Read(ctx context.Context, dst []byte, from int64, maxBytes int) ([]byte, Bounds, error) {
+	return p.ReadAs(ctx, replica.ReadCommitted, dst, from, maxBytes)
+}
+
+// ReadAs is Read with a choice of isolation.
+func (p *Partition) ReadAs(ctx context.Context, isolation replica.Isolation, dst []byte, from int64, maxBytes int) ([]byte, Bounds, error) {
 	p.mu.Lock()
 	known, polling := p.known, p.polling
 	p.mu.Unlock()
 	if r, err := p.router.Replicas.Replica(p.log); err == nil {
 		if r.CheckErased(p.Erased(), from) != nil {
-			return p.readRemote(ctx, dst, from, maxBytes)
+			return p.readRemote(ctx, isolation, dst, from, maxBytes)
 		}
-		switch run, bounds, err := r.Read(dst, from, maxBytes); {
+		switch run, bounds, err := r.Read(isolation, dst, from, maxBytes); {
 		case err != nil:
 			// Try another replica. If there is none, the same error comes back.
-			return p.readRemote(ctx, dst, from, maxBytes)
+			return p.readRemote(ctx, isolation, dst, from, maxBytes)
 		case len(run) > len(dst):
-			return run, Bounds{Start: bounds.Start, End: max(bounds.End, known.End)}, nil
-		case from < bounds.End:
+			return run, bounds.ExtendedTo(known), nil
+		case from < bounds.Limit(isolation):
 			return run, bounds, nil
-		case bounds.End >= known.End:
+		case bounds.Reaches(known):
 			known = bounds
 		}
 	}
@@ -43,10 +51,12 @@ func (p *Partition) Read(ctx context.Context, dst []byte, from int64, maxBytes i
 	switch {
 	case polling.failure != nil:
 		return dst, known, polling.failure
-	case from == known.End, from > known.End && polling.on && !polling.answered:
+	case known.Limit(isolation) <= from && from <= known.LogEnd():
+		return dst, known, nil
+	case from > known.LogEnd() && polling.on && !polling.answered:
 		return dst, Bounds{Start: known.Start, End: from}, nil
 	}
-	return p.readRemote(ctx, dst, from, maxBytes)
+	return p.readRemote(ctx, isolation, dst, from, maxBytes)
 }
 
 // KnownBounds returns the furthest bounds that this broker has seen, with no network call. End is -1 if it has seen none.
@@ -54,21 +64,22 @@ func (p *Partition) KnownBounds() Bounds {
 	p.mu.Lock()
 	known := p.known
 	p.mu.Unlock()
-	if r, err := p.router.Replicas.Replica(p.log); err == nil && r.Committed().End >= known.End {
+	if r, err := p.router.Replicas.Replica(p.log); err == nil && r.Committed().Reaches(known) {
 		return r.Committed()
 	}
 	return known
 }
 
-func (p *Partition) readRemote(ctx context.Context, dst []byte, from int64, maxBytes int) ([]byte, Bounds, error) {
-	res, err := Query(ctx, p.leader, replicaAPI.Read, &peerpb.ReadRequest{Log: p.log, From: from, MaxBytes: int32(maxBytes), Erased: p.Erased()})
+func (p *Partition) readRemote(ctx context.Context, isolation replica.Isolation, dst []byte, from int64, maxBytes int) ([]byte, Bounds, error) {
+	req := &peerpb.ReadRequest{Log: p.log, From: from, MaxBytes: int32(maxBytes), Erased: p.Erased(), Uncommitted: bool(isolation)}
+	res, err := Query(ctx, p.leader, replicaAPI.Read, req)
 	if err != nil {
 		return dst, Bounds{}, err
 	}
 	bounds, furthest := p.noteBounds(res.GetBounds())
 	// The frames may come from a follower that is behind, so report the furthest known end.
 	if len(res.GetFrames()) > 0 {
-		bounds.End = furthest
+		bounds = bounds.ExtendedTo(furthest)
 	}
 	return append(dst, res.GetFrames()...), bounds, nil
 }
@@ -84,17 +95,17 @@ func (p *Partition) Locate(from int64, maxBytes int) *partitions.Span {
 	return span
 }
 
-// noteBounds records the bounds that a replica reported. It returns them, and the furthest end that any replica has
+// noteBounds records the bounds that a replica reported. It returns them, and the furthest that any replica has
 // reported.
-func (p *Partition) noteBounds(given *stored.Range) (bounds Bounds, furthest int64) {
+func (p *Partition) noteBounds(given *stored.Range) (bounds, furthest Bounds) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	bounds = Bounds{Start: given.GetStart(), End: given.GetEnd()}
-	if bounds.End >= p.known.End {
+	bounds = replica.DecodeBounds(given)
+	if bounds.Reaches(p.known) {
 		p.known = bounds
 	}
 	p.polling.failure = nil
-	return bounds, p.known.End
+	return bounds, p.known
 }
 
 // Watch calls changed whenever Read might return something new, until stop is called. changed must not block.
@@ -172,11 +183,10 @@ func (p *Partition) pollIfBehind() {
 // poll long-polls the leader for the partition's end and notifies the watchers, for as long as mustPoll is true.
 func (p *Partition) poll() {
 	ctx := p.router.ctx
-	for after := int64(-1); ; {
-		bounds, err := Query(ctx, p.leader, replicaAPI.Await, &peerpb.LogPosition{Log: p.log, Offset: after})
+	for after := (Bounds{End: -1}); ; {
+		bounds, err := Query(ctx, p.leader, replicaAPI.Await, &peerpb.LogPosition{Log: p.log, Offset: after.End, HeldBack: after.HeldBack})
 		if err == nil {
-			p.noteBounds(bounds)
-			after = bounds.GetEnd()
+			after, _ = p.noteBounds(bounds)
 		}
 		p.mu.Lock()
 		more := p.mustPoll()
@@ -190,7 +200,7 @@ func (p *Partition) poll() {
 			return
 		}
 		if err != nil {
-			after = -1
+			after = Bounds{End: -1}
 			select {
 			case <-time.After(pollPause):
 			case <-ctx.Done():

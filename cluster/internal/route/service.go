@@ -43,14 +43,12 @@ func withReplica[Res any](s service, log string, call func(*replica.Replica) (*R
 
 // confirmIfAtEnd fails if offset is at or past the replica's end and the replica cannot confirm that it leads. Only a
 // confirmed leader can say that no record is there.
-func confirmIfAtEnd(ctx context.Context, r *replica.Replica, offset int64) error {
-	if offset < r.Committed().End {
+func confirmIfAtEnd(ctx context.Context, r *replica.Replica, isolation replica.Isolation, offset int64) error {
+	if offset < r.Committed().Limit(isolation) {
 		return nil
 	}
 	return r.Confirm(ctx)
 }
-
-func toRange(b Bounds) *stored.Range { return &stored.Range{Start: b.Start, End: b.End} }
 
 func (s service) Append(_ context.Context, req *peerpb.AppendRequest) (*peerpb.AppendResponse, error) {
 	return withReplica(s, req.GetLog(), func(r *replica.Replica) (*peerpb.AppendResponse, error) {
@@ -85,7 +83,7 @@ func (s service) appendTo(r *replica.Replica, log string, w *peerpb.Write, done 
 	}
 	refusal := cmp.Or(errs.FromProto(w.GetRefusal()), s.router.checkPartitionCount(log, w.GetPartitionCount()))
 	times := batch.Times{MaxProducerTime: w.GetMaxProducerTimeMs(), Timed: w.MaxProducerTimeMs != nil, Untimed: w.GetUntimed()}
-	write := replica.Write{Frame: frame, Times: times, Refusal: refusal, KnownProducerOnly: w.GetKnownProducerOnly()}
+	write := replica.Write{Frame: frame, Times: times, Refusal: refusal, KnownProducerOnly: w.GetKnownProducerOnly(), Transaction: w.GetTransaction()}
 	if w.GetEssential() {
 		write.Urgency = partitions.DeadLetter
 	}
@@ -101,7 +99,7 @@ func (s service) Trim(ctx context.Context, at *peerpb.LogPosition) (*peerpb.Empt
 func (s service) Bounds(ctx context.Context, at *peerpb.LogPosition) (*stored.Range, error) {
 	return withReplica(s, at.GetLog(), func(r *replica.Replica) (*stored.Range, error) {
 		bounds, err := r.Bounds(ctx)
-		return toRange(bounds), err
+		return bounds.Encode(), err
 	})
 }
 
@@ -115,8 +113,8 @@ func (s service) Await(ctx context.Context, after *peerpb.LogPosition) (*stored.
 			if state := r.ReplicaState(); state.Leader != s.router.Host.Node || !state.Current {
 				return nil, r.NotLeader()
 			}
-			if bounds := r.Committed(); bounds.End != after.GetOffset() || timeout == nil {
-				return toRange(bounds), nil
+			if bounds := r.Committed(); bounds.End != after.GetOffset() || bounds.HeldBack != after.GetHeldBack() || timeout == nil {
+				return bounds.Encode(), nil
 			}
 			select {
 			case <-changed:
@@ -134,11 +132,12 @@ func (s service) Read(ctx context.Context, req *peerpb.ReadRequest) (*peerpb.Rea
 		if err := r.CheckErased(req.GetErased(), req.GetFrom()); err != nil {
 			return nil, err
 		}
-		if err := confirmIfAtEnd(ctx, r, req.GetFrom()); err != nil {
+		isolation := replica.Isolation(req.GetUncommitted())
+		if err := confirmIfAtEnd(ctx, r, isolation, req.GetFrom()); err != nil {
 			return nil, err
 		}
-		frames, bounds, err := r.Read(nil, req.GetFrom(), int(req.GetMaxBytes()))
-		return &peerpb.ReadResponse{Frames: frames, Bounds: toRange(bounds)}, err
+		frames, bounds, err := r.Read(isolation, nil, req.GetFrom(), int(req.GetMaxBytes()))
+		return &peerpb.ReadResponse{Frames: frames, Bounds: bounds.Encode()}, err
 	})
 }
 
@@ -151,7 +150,7 @@ func (s service) OffsetAt(ctx context.Context, at *peerpb.LogPosition) (*peerpb.
 
 func (s service) TimeAt(ctx context.Context, at *peerpb.LogPosition) (*peerpb.LogPosition, error) {
 	return withReplica(s, at.GetLog(), func(r *replica.Replica) (*peerpb.LogPosition, error) {
-		if err := confirmIfAtEnd(ctx, r, at.GetOffset()); err != nil {
+		if err := confirmIfAtEnd(ctx, r, replica.ReadCommitted, at.GetOffset()); err != nil {
 			return nil, err
 		}
 		t, err := r.TimeAt(at.GetOffset())

@@ -19,6 +19,7 @@ const (
 	held                       // leased to a worker
 	waiting                    // waits for its backoff to pass
 	deadLettering              // waits for its dead letter to be stored
+	committing                 // waits for the transaction that might ack it to end
 	states
 )
 
@@ -41,6 +42,7 @@ type Record struct {
 	state           state
 	read            bool // its key and size are known
 	suspect         bool
+	locked          bool                 // a transaction might ack it
 	hasSavedFailure bool                 // Pebble has a failure state for it, or is about to
 	failure         *stored.FailureState // nil until it fails; replaced, never changed
 
@@ -71,6 +73,21 @@ func (r *Record) Withdrawn() bool { return r.state == withdrawn }
 
 // GivenUp reports whether the record is being dead-lettered, or has been.
 func (r *Record) GivenUp() bool { return r.failure.GetIntent() != 0 }
+
+// Lock keeps the record from being granted again until Unlock, because a transaction might ack it. The record must be held,
+// or just loaded. A worker that holds it keeps holding it.
+func (r *Record) Lock() { r.locked = true }
+
+// Locked reports whether a transaction might ack the record.
+func (r *Record) Locked() bool { return r.locked }
+
+// Unlock undoes Lock.
+func (r *Record) Unlock() {
+	r.locked = false
+	if r.state == committing {
+		r.updateState()
+	}
+}
 
 // Settle removes the record from the queue, and unblocks the next record of its key.
 func (r *Record) Settle() {
@@ -168,6 +185,8 @@ func (r *Record) updateState() {
 		r.setState(unread)
 	case r.ahead != nil:
 		r.setState(blocked)
+	case r.locked:
+		r.setState(committing)
 	case r.failure.GetDueMs() != 0:
 		r.setState(waiting)
 		r.window.queue.waiting.put(r.failure.GetDueMs(), r)

@@ -14,7 +14,7 @@ func (w *Window) Backlog() *arusv1.Backlog {
 	return &arusv1.Backlog{
 		Ready:    int64(c[ready] + c[suspected] + c[unread]),
 		InFlight: int64(c[held]),
-		Waiting:  int64(c[waiting] + c[deadLettering]),
+		Waiting:  int64(c[waiting] + c[deadLettering] + c[committing]),
 		Blocked:  int64(c[blocked]),
 	}
 }

@@ -4346,7 +4346,7 @@ var File_arus_v1_admin_proto protoreflect.FileDescriptor
 
 const file_arus_v1_admin_proto_rawDesc = "" +
 	"\n" +
-	"\x13arus/v1/admin.proto\x12\aarus.v1\x1a\x15arus/v1/cluster.proto\x1a\x13arus/v1/error.proto\x1a\x14arus/v1/filter.proto\x1a\x13arus/v1/group.proto\x1a\x14arus/v1/record.proto\x1a\x13arus/v1/topic.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"V\n" +
+	"\x13arus/v1/admin.proto\x12\aarus.v1\x1a\x15arus/v1/cluster.proto\x1a\x13arus/v1/error.proto\x1a\x14arus/v1/filter.proto\x1a\x13arus/v1/group.proto\x1a\x14arus/v1/record.proto\x1a\x13arus/v1/topic.proto\x1a\x19arus/v1/transaction.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"V\n" +
 	"\x12CreateTopicRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12,\n" +
 	"\x06config\x18\x02 \x01(\v2\x14.arus.v1.TopicConfigR\x06config\";\n" +
@@ -4675,7 +4675,7 @@ const file_arus_v1_admin_proto_rawDesc = "" +
 	"\tselection\x18\x04 \x01(\v2\x1c.arus.v1.DeadLetterSelectionR\tselection\x12\x19\n" +
 	"\btopic_id\x18\x05 \x01(\tR\atopicId\"0\n" +
 	"\x18PurgeDeadLettersResponse\x12\x14\n" +
-	"\x05count\x18\x01 \x01(\x03R\x05count2\x93\x0f\n" +
+	"\x05count\x18\x01 \x01(\x03R\x05count2\xd4\x10\n" +
 	"\fAdminService\x12H\n" +
 	"\vCreateTopic\x12\x1b.arus.v1.CreateTopicRequest\x1a\x1c.arus.v1.CreateTopicResponse\x12E\n" +
 	"\n" +
@@ -4697,7 +4697,9 @@ const file_arus_v1_admin_proto_rawDesc = "" +
 	"\x0fListDeadLetters\x12\x1f.arus.v1.ListDeadLettersRequest\x1a .arus.v1.ListDeadLettersResponse\x12W\n" +
 	"\x10CountDeadLetters\x12 .arus.v1.CountDeadLettersRequest\x1a!.arus.v1.CountDeadLettersResponse\x12]\n" +
 	"\x12RedriveDeadLetters\x12\".arus.v1.RedriveDeadLettersRequest\x1a#.arus.v1.RedriveDeadLettersResponse\x12W\n" +
-	"\x10PurgeDeadLetters\x12 .arus.v1.PurgeDeadLettersRequest\x1a!.arus.v1.PurgeDeadLettersResponse\x12T\n" +
+	"\x10PurgeDeadLetters\x12 .arus.v1.PurgeDeadLettersRequest\x1a!.arus.v1.PurgeDeadLettersResponse\x12W\n" +
+	"\x10ListTransactions\x12 .arus.v1.ListTransactionsRequest\x1a!.arus.v1.ListTransactionsResponse\x12f\n" +
+	"\x15ForceAbortTransaction\x12%.arus.v1.ForceAbortTransactionRequest\x1a&.arus.v1.ForceAbortTransactionResponse\x12T\n" +
 	"\x0fDescribeCluster\x12\x1f.arus.v1.DescribeClusterRequest\x1a .arus.v1.DescribeClusterResponse\x12B\n" +
 	"\tAddBroker\x12\x19.arus.v1.AddBrokerRequest\x1a\x1a.arus.v1.AddBrokerResponse\x12K\n" +
 	"\fRemoveBroker\x12\x1c.arus.v1.RemoveBrokerRequest\x1a\x1d.arus.v1.RemoveBrokerResponse\x12N\n" +
@@ -4722,86 +4724,90 @@ func file_arus_v1_admin_proto_rawDescGZIP() []byte {
 
 var file_arus_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 57)
 var file_arus_v1_admin_proto_goTypes = []any{
-	(*CreateTopicRequest)(nil),         // 0: arus.v1.CreateTopicRequest
-	(*CreateTopicResponse)(nil),        // 1: arus.v1.CreateTopicResponse
-	(*ListTopicsRequest)(nil),          // 2: arus.v1.ListTopicsRequest
-	(*ListTopicsResponse)(nil),         // 3: arus.v1.ListTopicsResponse
-	(*TopicTotals)(nil),                // 4: arus.v1.TopicTotals
-	(*DescribeTopicRequest)(nil),       // 5: arus.v1.DescribeTopicRequest
-	(*DescribeTopicResponse)(nil),      // 6: arus.v1.DescribeTopicResponse
-	(*TopicHold)(nil),                  // 7: arus.v1.TopicHold
-	(*UpdateTopicRequest)(nil),         // 8: arus.v1.UpdateTopicRequest
-	(*UpdateTopicResponse)(nil),        // 9: arus.v1.UpdateTopicResponse
-	(*DeleteTopicRequest)(nil),         // 10: arus.v1.DeleteTopicRequest
-	(*DeleteTopicResponse)(nil),        // 11: arus.v1.DeleteTopicResponse
-	(*TrimTopicRequest)(nil),           // 12: arus.v1.TrimTopicRequest
-	(*TrimTopicResponse)(nil),          // 13: arus.v1.TrimTopicResponse
-	(*PartitionTrim)(nil),              // 14: arus.v1.PartitionTrim
-	(*Unprocessed)(nil),                // 15: arus.v1.Unprocessed
-	(*CompactTopicRequest)(nil),        // 16: arus.v1.CompactTopicRequest
-	(*CompactTopicResponse)(nil),       // 17: arus.v1.CompactTopicResponse
-	(*PartitionCompaction)(nil),        // 18: arus.v1.PartitionCompaction
-	(*CompactionPreview)(nil),          // 19: arus.v1.CompactionPreview
-	(*EraseKeyRequest)(nil),            // 20: arus.v1.EraseKeyRequest
-	(*EraseKeyResponse)(nil),           // 21: arus.v1.EraseKeyResponse
-	(*Group)(nil),                      // 22: arus.v1.Group
-	(*Binding)(nil),                    // 23: arus.v1.Binding
-	(*CreateGroupRequest)(nil),         // 24: arus.v1.CreateGroupRequest
-	(*CreateGroupResponse)(nil),        // 25: arus.v1.CreateGroupResponse
-	(*ListGroupsRequest)(nil),          // 26: arus.v1.ListGroupsRequest
-	(*ListGroupsResponse)(nil),         // 27: arus.v1.ListGroupsResponse
-	(*GroupSummary)(nil),               // 28: arus.v1.GroupSummary
-	(*Backlog)(nil),                    // 29: arus.v1.Backlog
-	(*Blocker)(nil),                    // 30: arus.v1.Blocker
-	(*DescribeGroupRequest)(nil),       // 31: arus.v1.DescribeGroupRequest
-	(*DescribeGroupResponse)(nil),      // 32: arus.v1.DescribeGroupResponse
-	(*MemberStatus)(nil),               // 33: arus.v1.MemberStatus
-	(*GroupPartitionStatus)(nil),       // 34: arus.v1.GroupPartitionStatus
-	(*UpdateGroupRequest)(nil),         // 35: arus.v1.UpdateGroupRequest
-	(*UpdateGroupResponse)(nil),        // 36: arus.v1.UpdateGroupResponse
-	(*DeleteGroupRequest)(nil),         // 37: arus.v1.DeleteGroupRequest
-	(*DeleteGroupResponse)(nil),        // 38: arus.v1.DeleteGroupResponse
-	(*SeekGroupRequest)(nil),           // 39: arus.v1.SeekGroupRequest
-	(*SeekGroupResponse)(nil),          // 40: arus.v1.SeekGroupResponse
-	(*Move)(nil),                       // 41: arus.v1.Move
-	(*MoveEffect)(nil),                 // 42: arus.v1.MoveEffect
-	(*RejectRecordRequest)(nil),        // 43: arus.v1.RejectRecordRequest
-	(*RejectRecordResponse)(nil),       // 44: arus.v1.RejectRecordResponse
-	(*DeadLetterFilter)(nil),           // 45: arus.v1.DeadLetterFilter
-	(*DeadLetterSelection)(nil),        // 46: arus.v1.DeadLetterSelection
-	(*ListDeadLettersRequest)(nil),     // 47: arus.v1.ListDeadLettersRequest
-	(*ListDeadLettersResponse)(nil),    // 48: arus.v1.ListDeadLettersResponse
-	(*CountDeadLettersRequest)(nil),    // 49: arus.v1.CountDeadLettersRequest
-	(*CountDeadLettersResponse)(nil),   // 50: arus.v1.CountDeadLettersResponse
-	(*ErrorCount)(nil),                 // 51: arus.v1.ErrorCount
-	(*DeadLetter)(nil),                 // 52: arus.v1.DeadLetter
-	(*RedriveDeadLettersRequest)(nil),  // 53: arus.v1.RedriveDeadLettersRequest
-	(*RedriveDeadLettersResponse)(nil), // 54: arus.v1.RedriveDeadLettersResponse
-	(*PurgeDeadLettersRequest)(nil),    // 55: arus.v1.PurgeDeadLettersRequest
-	(*PurgeDeadLettersResponse)(nil),   // 56: arus.v1.PurgeDeadLettersResponse
-	(*TopicConfig)(nil),                // 57: arus.v1.TopicConfig
-	(*Topic)(nil),                      // 58: arus.v1.Topic
-	(*PartitionStatus)(nil),            // 59: arus.v1.PartitionStatus
-	(*Error)(nil),                      // 60: arus.v1.Error
-	(*Position)(nil),                   // 61: arus.v1.Position
-	(GroupMode)(0),                     // 62: arus.v1.GroupMode
-	(*GroupConfig)(nil),                // 63: arus.v1.GroupConfig
-	(*Filter)(nil),                     // 64: arus.v1.Filter
-	(*durationpb.Duration)(nil),        // 65: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil),      // 66: google.protobuf.Timestamp
-	(*Record)(nil),                     // 67: arus.v1.Record
-	(*DescribeClusterRequest)(nil),     // 68: arus.v1.DescribeClusterRequest
-	(*AddBrokerRequest)(nil),           // 69: arus.v1.AddBrokerRequest
-	(*RemoveBrokerRequest)(nil),        // 70: arus.v1.RemoveBrokerRequest
-	(*ReplaceBrokerRequest)(nil),       // 71: arus.v1.ReplaceBrokerRequest
-	(*StopBrokerRequest)(nil),          // 72: arus.v1.StopBrokerRequest
-	(*RecoverClusterRequest)(nil),      // 73: arus.v1.RecoverClusterRequest
-	(*DescribeClusterResponse)(nil),    // 74: arus.v1.DescribeClusterResponse
-	(*AddBrokerResponse)(nil),          // 75: arus.v1.AddBrokerResponse
-	(*RemoveBrokerResponse)(nil),       // 76: arus.v1.RemoveBrokerResponse
-	(*ReplaceBrokerResponse)(nil),      // 77: arus.v1.ReplaceBrokerResponse
-	(*StopBrokerResponse)(nil),         // 78: arus.v1.StopBrokerResponse
-	(*RecoverClusterResponse)(nil),     // 79: arus.v1.RecoverClusterResponse
+	(*CreateTopicRequest)(nil),            // 0: arus.v1.CreateTopicRequest
+	(*CreateTopicResponse)(nil),           // 1: arus.v1.CreateTopicResponse
+	(*ListTopicsRequest)(nil),             // 2: arus.v1.ListTopicsRequest
+	(*ListTopicsResponse)(nil),            // 3: arus.v1.ListTopicsResponse
+	(*TopicTotals)(nil),                   // 4: arus.v1.TopicTotals
+	(*DescribeTopicRequest)(nil),          // 5: arus.v1.DescribeTopicRequest
+	(*DescribeTopicResponse)(nil),         // 6: arus.v1.DescribeTopicResponse
+	(*TopicHold)(nil),                     // 7: arus.v1.TopicHold
+	(*UpdateTopicRequest)(nil),            // 8: arus.v1.UpdateTopicRequest
+	(*UpdateTopicResponse)(nil),           // 9: arus.v1.UpdateTopicResponse
+	(*DeleteTopicRequest)(nil),            // 10: arus.v1.DeleteTopicRequest
+	(*DeleteTopicResponse)(nil),           // 11: arus.v1.DeleteTopicResponse
+	(*TrimTopicRequest)(nil),              // 12: arus.v1.TrimTopicRequest
+	(*TrimTopicResponse)(nil),             // 13: arus.v1.TrimTopicResponse
+	(*PartitionTrim)(nil),                 // 14: arus.v1.PartitionTrim
+	(*Unprocessed)(nil),                   // 15: arus.v1.Unprocessed
+	(*CompactTopicRequest)(nil),           // 16: arus.v1.CompactTopicRequest
+	(*CompactTopicResponse)(nil),          // 17: arus.v1.CompactTopicResponse
+	(*PartitionCompaction)(nil),           // 18: arus.v1.PartitionCompaction
+	(*CompactionPreview)(nil),             // 19: arus.v1.CompactionPreview
+	(*EraseKeyRequest)(nil),               // 20: arus.v1.EraseKeyRequest
+	(*EraseKeyResponse)(nil),              // 21: arus.v1.EraseKeyResponse
+	(*Group)(nil),                         // 22: arus.v1.Group
+	(*Binding)(nil),                       // 23: arus.v1.Binding
+	(*CreateGroupRequest)(nil),            // 24: arus.v1.CreateGroupRequest
+	(*CreateGroupResponse)(nil),           // 25: arus.v1.CreateGroupResponse
+	(*ListGroupsRequest)(nil),             // 26: arus.v1.ListGroupsRequest
+	(*ListGroupsResponse)(nil),            // 27: arus.v1.ListGroupsResponse
+	(*GroupSummary)(nil),                  // 28: arus.v1.GroupSummary
+	(*Backlog)(nil),                       // 29: arus.v1.Backlog
+	(*Blocker)(nil),                       // 30: arus.v1.Blocker
+	(*DescribeGroupRequest)(nil),          // 31: arus.v1.DescribeGroupRequest
+	(*DescribeGroupResponse)(nil),         // 32: arus.v1.DescribeGroupResponse
+	(*MemberStatus)(nil),                  // 33: arus.v1.MemberStatus
+	(*GroupPartitionStatus)(nil),          // 34: arus.v1.GroupPartitionStatus
+	(*UpdateGroupRequest)(nil),            // 35: arus.v1.UpdateGroupRequest
+	(*UpdateGroupResponse)(nil),           // 36: arus.v1.UpdateGroupResponse
+	(*DeleteGroupRequest)(nil),            // 37: arus.v1.DeleteGroupRequest
+	(*DeleteGroupResponse)(nil),           // 38: arus.v1.DeleteGroupResponse
+	(*SeekGroupRequest)(nil),              // 39: arus.v1.SeekGroupRequest
+	(*SeekGroupResponse)(nil),             // 40: arus.v1.SeekGroupResponse
+	(*Move)(nil),                          // 41: arus.v1.Move
+	(*MoveEffect)(nil),                    // 42: arus.v1.MoveEffect
+	(*RejectRecordRequest)(nil),           // 43: arus.v1.RejectRecordRequest
+	(*RejectRecordResponse)(nil),          // 44: arus.v1.RejectRecordResponse
+	(*DeadLetterFilter)(nil),              // 45: arus.v1.DeadLetterFilter
+	(*DeadLetterSelection)(nil),           // 46: arus.v1.DeadLetterSelection
+	(*ListDeadLettersRequest)(nil),        // 47: arus.v1.ListDeadLettersRequest
+	(*ListDeadLettersResponse)(nil),       // 48: arus.v1.ListDeadLettersResponse
+	(*CountDeadLettersRequest)(nil),       // 49: arus.v1.CountDeadLettersRequest
+	(*CountDeadLettersResponse)(nil),      // 50: arus.v1.CountDeadLettersResponse
+	(*ErrorCount)(nil),                    // 51: arus.v1.ErrorCount
+	(*DeadLetter)(nil),                    // 52: arus.v1.DeadLetter
+	(*RedriveDeadLettersRequest)(nil),     // 53: arus.v1.RedriveDeadLettersRequest
+	(*RedriveDeadLettersResponse)(nil),    // 54: arus.v1.RedriveDeadLettersResponse
+	(*PurgeDeadLettersRequest)(nil),       // 55: arus.v1.PurgeDeadLettersRequest
+	(*PurgeDeadLettersResponse)(nil),      // 56: arus.v1.PurgeDeadLettersResponse
+	(*TopicConfig)(nil),                   // 57: arus.v1.TopicConfig
+	(*Topic)(nil),                         // 58: arus.v1.Topic
+	(*PartitionStatus)(nil),               // 59: arus.v1.PartitionStatus
+	(*Error)(nil),                         // 60: arus.v1.Error
+	(*Position)(nil),                      // 61: arus.v1.Position
+	(GroupMode)(0),                        // 62: arus.v1.GroupMode
+	(*GroupConfig)(nil),                   // 63: arus.v1.GroupConfig
+	(*Filter)(nil),                        // 64: arus.v1.Filter
+	(*durationpb.Duration)(nil),           // 65: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil),         // 66: google.protobuf.Timestamp
+	(*Record)(nil),                        // 67: arus.v1.Record
+	(*ListTransactionsRequest)(nil),       // 68: arus.v1.ListTransactionsRequest
+	(*ForceAbortTransactionRequest)(nil),  // 69: arus.v1.ForceAbortTransactionRequest
+	(*DescribeClusterRequest)(nil),        // 70: arus.v1.DescribeClusterRequest
+	(*AddBrokerRequest)(nil),              // 71: arus.v1.AddBrokerRequest
+	(*RemoveBrokerRequest)(nil),           // 72: arus.v1.RemoveBrokerRequest
+	(*ReplaceBrokerRequest)(nil),          // 73: arus.v1.ReplaceBrokerRequest
+	(*StopBrokerRequest)(nil),             // 74: arus.v1.StopBrokerRequest
+	(*RecoverClusterRequest)(nil),         // 75: arus.v1.RecoverClusterRequest
+	(*ListTransactionsResponse)(nil),      // 76: arus.v1.ListTransactionsResponse
+	(*ForceAbortTransactionResponse)(nil), // 77: arus.v1.ForceAbortTransactionResponse
+	(*DescribeClusterResponse)(nil),       // 78: arus.v1.DescribeClusterResponse
+	(*AddBrokerResponse)(nil),             // 79: arus.v1.AddBrokerResponse
+	(*RemoveBrokerResponse)(nil),          // 80: arus.v1.RemoveBrokerResponse
+	(*ReplaceBrokerResponse)(nil),         // 81: arus.v1.ReplaceBrokerResponse
+	(*StopBrokerResponse)(nil),            // 82: arus.v1.StopBrokerResponse
+	(*RecoverClusterResponse)(nil),        // 83: arus.v1.RecoverClusterResponse
 }
 var file_arus_v1_admin_proto_depIdxs = []int32{
 	57, // 0: arus.v1.CreateTopicRequest.config:type_name -> arus.v1.TopicConfig
@@ -4880,39 +4886,43 @@ var file_arus_v1_admin_proto_depIdxs = []int32{
 	49, // 73: arus.v1.AdminService.CountDeadLetters:input_type -> arus.v1.CountDeadLettersRequest
 	53, // 74: arus.v1.AdminService.RedriveDeadLetters:input_type -> arus.v1.RedriveDeadLettersRequest
 	55, // 75: arus.v1.AdminService.PurgeDeadLetters:input_type -> arus.v1.PurgeDeadLettersRequest
-	68, // 76: arus.v1.AdminService.DescribeCluster:input_type -> arus.v1.DescribeClusterRequest
-	69, // 77: arus.v1.AdminService.AddBroker:input_type -> arus.v1.AddBrokerRequest
-	70, // 78: arus.v1.AdminService.RemoveBroker:input_type -> arus.v1.RemoveBrokerRequest
-	71, // 79: arus.v1.AdminService.ReplaceBroker:input_type -> arus.v1.ReplaceBrokerRequest
-	72, // 80: arus.v1.AdminService.StopBroker:input_type -> arus.v1.StopBrokerRequest
-	73, // 81: arus.v1.AdminService.RecoverCluster:input_type -> arus.v1.RecoverClusterRequest
-	1,  // 82: arus.v1.AdminService.CreateTopic:output_type -> arus.v1.CreateTopicResponse
-	3,  // 83: arus.v1.AdminService.ListTopics:output_type -> arus.v1.ListTopicsResponse
-	6,  // 84: arus.v1.AdminService.DescribeTopic:output_type -> arus.v1.DescribeTopicResponse
-	9,  // 85: arus.v1.AdminService.UpdateTopic:output_type -> arus.v1.UpdateTopicResponse
-	11, // 86: arus.v1.AdminService.DeleteTopic:output_type -> arus.v1.DeleteTopicResponse
-	13, // 87: arus.v1.AdminService.TrimTopic:output_type -> arus.v1.TrimTopicResponse
-	17, // 88: arus.v1.AdminService.CompactTopic:output_type -> arus.v1.CompactTopicResponse
-	21, // 89: arus.v1.AdminService.EraseKey:output_type -> arus.v1.EraseKeyResponse
-	25, // 90: arus.v1.AdminService.CreateGroup:output_type -> arus.v1.CreateGroupResponse
-	27, // 91: arus.v1.AdminService.ListGroups:output_type -> arus.v1.ListGroupsResponse
-	32, // 92: arus.v1.AdminService.DescribeGroup:output_type -> arus.v1.DescribeGroupResponse
-	36, // 93: arus.v1.AdminService.UpdateGroup:output_type -> arus.v1.UpdateGroupResponse
-	38, // 94: arus.v1.AdminService.DeleteGroup:output_type -> arus.v1.DeleteGroupResponse
-	40, // 95: arus.v1.AdminService.SeekGroup:output_type -> arus.v1.SeekGroupResponse
-	44, // 96: arus.v1.AdminService.RejectRecord:output_type -> arus.v1.RejectRecordResponse
-	48, // 97: arus.v1.AdminService.ListDeadLetters:output_type -> arus.v1.ListDeadLettersResponse
-	50, // 98: arus.v1.AdminService.CountDeadLetters:output_type -> arus.v1.CountDeadLettersResponse
-	54, // 99: arus.v1.AdminService.RedriveDeadLetters:output_type -> arus.v1.RedriveDeadLettersResponse
-	56, // 100: arus.v1.AdminService.PurgeDeadLetters:output_type -> arus.v1.PurgeDeadLettersResponse
-	74, // 101: arus.v1.AdminService.DescribeCluster:output_type -> arus.v1.DescribeClusterResponse
-	75, // 102: arus.v1.AdminService.AddBroker:output_type -> arus.v1.AddBrokerResponse
-	76, // 103: arus.v1.AdminService.RemoveBroker:output_type -> arus.v1.RemoveBrokerResponse
-	77, // 104: arus.v1.AdminService.ReplaceBroker:output_type -> arus.v1.ReplaceBrokerResponse
-	78, // 105: arus.v1.AdminService.StopBroker:output_type -> arus.v1.StopBrokerResponse
-	79, // 106: arus.v1.AdminService.RecoverCluster:output_type -> arus.v1.RecoverClusterResponse
-	82, // [82:107] is the sub-list for method output_type
-	57, // [57:82] is the sub-list for method input_type
+	68, // 76: arus.v1.AdminService.ListTransactions:input_type -> arus.v1.ListTransactionsRequest
+	69, // 77: arus.v1.AdminService.ForceAbortTransaction:input_type -> arus.v1.ForceAbortTransactionRequest
+	70, // 78: arus.v1.AdminService.DescribeCluster:input_type -> arus.v1.DescribeClusterRequest
+	71, // 79: arus.v1.AdminService.AddBroker:input_type -> arus.v1.AddBrokerRequest
+	72, // 80: arus.v1.AdminService.RemoveBroker:input_type -> arus.v1.RemoveBrokerRequest
+	73, // 81: arus.v1.AdminService.ReplaceBroker:input_type -> arus.v1.ReplaceBrokerRequest
+	74, // 82: arus.v1.AdminService.StopBroker:input_type -> arus.v1.StopBrokerRequest
+	75, // 83: arus.v1.AdminService.RecoverCluster:input_type -> arus.v1.RecoverClusterRequest
+	1,  // 84: arus.v1.AdminService.CreateTopic:output_type -> arus.v1.CreateTopicResponse
+	3,  // 85: arus.v1.AdminService.ListTopics:output_type -> arus.v1.ListTopicsResponse
+	6,  // 86: arus.v1.AdminService.DescribeTopic:output_type -> arus.v1.DescribeTopicResponse
+	9,  // 87: arus.v1.AdminService.UpdateTopic:output_type -> arus.v1.UpdateTopicResponse
+	11, // 88: arus.v1.AdminService.DeleteTopic:output_type -> arus.v1.DeleteTopicResponse
+	13, // 89: arus.v1.AdminService.TrimTopic:output_type -> arus.v1.TrimTopicResponse
+	17, // 90: arus.v1.AdminService.CompactTopic:output_type -> arus.v1.CompactTopicResponse
+	21, // 91: arus.v1.AdminService.EraseKey:output_type -> arus.v1.EraseKeyResponse
+	25, // 92: arus.v1.AdminService.CreateGroup:output_type -> arus.v1.CreateGroupResponse
+	27, // 93: arus.v1.AdminService.ListGroups:output_type -> arus.v1.ListGroupsResponse
+	32, // 94: arus.v1.AdminService.DescribeGroup:output_type -> arus.v1.DescribeGroupResponse
+	36, // 95: arus.v1.AdminService.UpdateGroup:output_type -> arus.v1.UpdateGroupResponse
+	38, // 96: arus.v1.AdminService.DeleteGroup:output_type -> arus.v1.DeleteGroupResponse
+	40, // 97: arus.v1.AdminService.SeekGroup:output_type -> arus.v1.SeekGroupResponse
+	44, // 98: arus.v1.AdminService.RejectRecord:output_type -> arus.v1.RejectRecordResponse
+	48, // 99: arus.v1.AdminService.ListDeadLetters:output_type -> arus.v1.ListDeadLettersResponse
+	50, // 100: arus.v1.AdminService.CountDeadLetters:output_type -> arus.v1.CountDeadLettersResponse
+	54, // 101: arus.v1.AdminService.RedriveDeadLetters:output_type -> arus.v1.RedriveDeadLettersResponse
+	56, // 102: arus.v1.AdminService.PurgeDeadLetters:output_type -> arus.v1.PurgeDeadLettersResponse
+	76, // 103: arus.v1.AdminService.ListTransactions:output_type -> arus.v1.ListTransactionsResponse
+	77, // 104: arus.v1.AdminService.ForceAbortTransaction:output_type -> arus.v1.ForceAbortTransactionResponse
+	78, // 105: arus.v1.AdminService.DescribeCluster:output_type -> arus.v1.DescribeClusterResponse
+	79, // 106: arus.v1.AdminService.AddBroker:output_type -> arus.v1.AddBrokerResponse
+	80, // 107: arus.v1.AdminService.RemoveBroker:output_type -> arus.v1.RemoveBrokerResponse
+	81, // 108: arus.v1.AdminService.ReplaceBroker:output_type -> arus.v1.ReplaceBrokerResponse
+	82, // 109: arus.v1.AdminService.StopBroker:output_type -> arus.v1.StopBrokerResponse
+	83, // 110: arus.v1.AdminService.RecoverCluster:output_type -> arus.v1.RecoverClusterResponse
+	84, // [84:111] is the sub-list for method output_type
+	57, // [57:84] is the sub-list for method input_type
 	57, // [57:57] is the sub-list for extension type_name
 	57, // [57:57] is the sub-list for extension extendee
 	0,  // [0:57] is the sub-list for field type_name
@@ -4929,6 +4939,7 @@ func file_arus_v1_admin_proto_init() {
 	file_arus_v1_group_proto_init()
 	file_arus_v1_record_proto_init()
 	file_arus_v1_topic_proto_init()
+	file_arus_v1_transaction_proto_init()
 	file_arus_v1_admin_proto_msgTypes[12].OneofWrappers = []any{}
 	file_arus_v1_admin_proto_msgTypes[20].OneofWrappers = []any{
 		(*EraseKeyRequest_Key)(nil),

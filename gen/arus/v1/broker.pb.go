@@ -165,7 +165,8 @@ type FetchResponse struct {
 	NextOffset int64 `protobuf:"varint,3,opt,name=next_offset,json=nextOffset,proto3" json:"next_offset,omitempty"`
 	// The partition's oldest offset.
 	StartOffset int64 `protobuf:"varint,4,opt,name=start_offset,json=startOffset,proto3" json:"start_offset,omitempty"`
-	// The offset that the partition's next record will get.
+	// The end of what can be read. It is the offset that the partition's next record will get, or
+	// else the first offset of its oldest open transaction.
 	EndOffset     int64 `protobuf:"varint,5,opt,name=end_offset,json=endOffset,proto3" json:"end_offset,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -315,7 +316,8 @@ type MetadataResponse struct {
 	// What the broker can do: "stream-groups", "queue-groups", "filters", "zstd" and "lz4".
 	// "strict-requests" means that it refuses a request with a field that it does not know.
 	// Once its cluster is at feature level 2, it also lists "close-producers", "topic-id-checks",
-	// "dead-letter-search", "seek-preview", "reject-record" and "trim-topic".
+	// "dead-letter-search", "seek-preview", "reject-record", "trim-topic", "compaction" and
+	// "transactions".
 	Features []string `protobuf:"bytes,5,rep,name=features,proto3" json:"features,omitempty"`
 	// The most bytes of encoded records in a batch that has more than one record.
 	MaxBatchBytes int32 `protobuf:"varint,6,opt,name=max_batch_bytes,json=maxBatchBytes,proto3" json:"max_batch_bytes,omitempty"`
@@ -452,7 +454,7 @@ func (x *MetadataResponse) GetGrants() []*Grant {
 	return nil
 }
 
-// A Grant allows each of its actions on each of its topics and groups, and perhaps on the cluster.
+// A Grant allows each of its actions on each of its topics, groups and producers, and perhaps on the cluster.
 type Grant struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Any of "produce", "consume", "admin" and "monitor", as in the access rules.
@@ -465,7 +467,9 @@ type Grant struct {
 	Cluster bool `protobuf:"varint,4,opt,name=cluster,proto3" json:"cluster,omitempty"`
 	// If set, the grant allows consuming only the records that match this filter. References to the
 	// caller's claims are already replaced by their values.
-	Filter        *Filter `protobuf:"bytes,5,opt,name=filter,proto3" json:"filter,omitempty"`
+	Filter *Filter `protobuf:"bytes,5,opt,name=filter,proto3" json:"filter,omitempty"`
+	// Names of producers, in the same form as topics.
+	Producers     []string `protobuf:"bytes,6,rep,name=producers,proto3" json:"producers,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -535,6 +539,13 @@ func (x *Grant) GetFilter() *Filter {
 	return nil
 }
 
+func (x *Grant) GetProducers() []string {
+	if x != nil {
+		return x.Producers
+	}
+	return nil
+}
+
 // A BrokerAddress is where clients may reach a broker.
 type BrokerAddress struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -594,7 +605,7 @@ var File_arus_v1_broker_proto protoreflect.FileDescriptor
 
 const file_arus_v1_broker_proto_rawDesc = "" +
 	"\n" +
-	"\x14arus/v1/broker.proto\x12\aarus.v1\x1a\x15arus/v1/consume.proto\x1a\x14arus/v1/filter.proto\x1a\x15arus/v1/produce.proto\x1a\x14arus/v1/record.proto\x1a\x13arus/v1/topic.proto\x1a\x1egoogle/protobuf/duration.proto\"\xc4\x02\n" +
+	"\x14arus/v1/broker.proto\x12\aarus.v1\x1a\x15arus/v1/consume.proto\x1a\x14arus/v1/filter.proto\x1a\x15arus/v1/produce.proto\x1a\x14arus/v1/record.proto\x1a\x13arus/v1/topic.proto\x1a\x19arus/v1/transaction.proto\x1a\x1egoogle/protobuf/duration.proto\"\xc4\x02\n" +
 	"\fFetchRequest\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x1c\n" +
 	"\tpartition\x18\x02 \x01(\x05R\tpartition\x12'\n" +
@@ -635,20 +646,25 @@ const file_arus_v1_broker_proto_rawDesc = "" +
 	"\abrokers\x18\n" +
 	" \x03(\v2\x16.arus.v1.BrokerAddressR\abrokers\x12\x1c\n" +
 	"\tprincipal\x18\v \x01(\tR\tprincipal\x12&\n" +
-	"\x06grants\x18\f \x03(\v2\x0e.arus.v1.GrantR\x06grants\"\x94\x01\n" +
+	"\x06grants\x18\f \x03(\v2\x0e.arus.v1.GrantR\x06grants\"\xb2\x01\n" +
 	"\x05Grant\x12\x18\n" +
 	"\aactions\x18\x01 \x03(\tR\aactions\x12\x16\n" +
 	"\x06topics\x18\x02 \x03(\tR\x06topics\x12\x16\n" +
 	"\x06groups\x18\x03 \x03(\tR\x06groups\x12\x18\n" +
 	"\acluster\x18\x04 \x01(\bR\acluster\x12'\n" +
-	"\x06filter\x18\x05 \x01(\v2\x0f.arus.v1.FilterR\x06filter\"B\n" +
+	"\x06filter\x18\x05 \x01(\v2\x0f.arus.v1.FilterR\x06filter\x12\x1c\n" +
+	"\tproducers\x18\x06 \x03(\tR\tproducers\"B\n" +
 	"\rBrokerAddress\x12\x17\n" +
 	"\anode_id\x18\x01 \x01(\x04R\x06nodeId\x12\x18\n" +
-	"\aaddress\x18\x02 \x01(\tR\aaddress2\xa1\x04\n" +
+	"\aaddress\x18\x02 \x01(\tR\aaddress2\xf6\x06\n" +
 	"\rBrokerService\x12@\n" +
 	"\aProduce\x12\x17.arus.v1.ProduceRequest\x1a\x18.arus.v1.ProduceResponse(\x010\x01\x12<\n" +
 	"\aPublish\x12\x17.arus.v1.PublishRequest\x1a\x18.arus.v1.PublishResponse\x12Q\n" +
-	"\x0eCloseProducers\x12\x1e.arus.v1.CloseProducersRequest\x1a\x1f.arus.v1.CloseProducersResponse\x12@\n" +
+	"\x0eCloseProducers\x12\x1e.arus.v1.CloseProducersRequest\x1a\x1f.arus.v1.CloseProducersResponse\x12K\n" +
+	"\fOpenProducer\x12\x1c.arus.v1.OpenProducerRequest\x1a\x1d.arus.v1.OpenProducerResponse\x12Z\n" +
+	"\x11CommitTransaction\x12!.arus.v1.CommitTransactionRequest\x1a\".arus.v1.CommitTransactionResponse\x12W\n" +
+	"\x10AbortTransaction\x12 .arus.v1.AbortTransactionRequest\x1a!.arus.v1.AbortTransactionResponse\x12Q\n" +
+	"\x0eDeleteProducer\x12\x1e.arus.v1.DeleteProducerRequest\x1a\x1f.arus.v1.DeleteProducerResponse\x12@\n" +
 	"\aConsume\x12\x17.arus.v1.ConsumeRequest\x1a\x18.arus.v1.ConsumeResponse(\x010\x01\x12D\n" +
 	"\tSubscribe\x12\x19.arus.v1.SubscribeRequest\x1a\x1a.arus.v1.SubscribeResponse0\x01\x12<\n" +
 	"\aControl\x12\x17.arus.v1.ControlRequest\x1a\x18.arus.v1.ControlResponse\x126\n" +
@@ -670,30 +686,38 @@ func file_arus_v1_broker_proto_rawDescGZIP() []byte {
 
 var file_arus_v1_broker_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
 var file_arus_v1_broker_proto_goTypes = []any{
-	(*FetchRequest)(nil),           // 0: arus.v1.FetchRequest
-	(*FetchResponse)(nil),          // 1: arus.v1.FetchResponse
-	(*MetadataRequest)(nil),        // 2: arus.v1.MetadataRequest
-	(*MetadataResponse)(nil),       // 3: arus.v1.MetadataResponse
-	(*Grant)(nil),                  // 4: arus.v1.Grant
-	(*BrokerAddress)(nil),          // 5: arus.v1.BrokerAddress
-	(*Position)(nil),               // 6: arus.v1.Position
-	(*durationpb.Duration)(nil),    // 7: google.protobuf.Duration
-	(*Filter)(nil),                 // 8: arus.v1.Filter
-	(*Batch)(nil),                  // 9: arus.v1.Batch
-	(*TextRecord)(nil),             // 10: arus.v1.TextRecord
-	(*Topic)(nil),                  // 11: arus.v1.Topic
-	(*ProduceRequest)(nil),         // 12: arus.v1.ProduceRequest
-	(*PublishRequest)(nil),         // 13: arus.v1.PublishRequest
-	(*CloseProducersRequest)(nil),  // 14: arus.v1.CloseProducersRequest
-	(*ConsumeRequest)(nil),         // 15: arus.v1.ConsumeRequest
-	(*SubscribeRequest)(nil),       // 16: arus.v1.SubscribeRequest
-	(*ControlRequest)(nil),         // 17: arus.v1.ControlRequest
-	(*ProduceResponse)(nil),        // 18: arus.v1.ProduceResponse
-	(*PublishResponse)(nil),        // 19: arus.v1.PublishResponse
-	(*CloseProducersResponse)(nil), // 20: arus.v1.CloseProducersResponse
-	(*ConsumeResponse)(nil),        // 21: arus.v1.ConsumeResponse
-	(*SubscribeResponse)(nil),      // 22: arus.v1.SubscribeResponse
-	(*ControlResponse)(nil),        // 23: arus.v1.ControlResponse
+	(*FetchRequest)(nil),              // 0: arus.v1.FetchRequest
+	(*FetchResponse)(nil),             // 1: arus.v1.FetchResponse
+	(*MetadataRequest)(nil),           // 2: arus.v1.MetadataRequest
+	(*MetadataResponse)(nil),          // 3: arus.v1.MetadataResponse
+	(*Grant)(nil),                     // 4: arus.v1.Grant
+	(*BrokerAddress)(nil),             // 5: arus.v1.BrokerAddress
+	(*Position)(nil),                  // 6: arus.v1.Position
+	(*durationpb.Duration)(nil),       // 7: google.protobuf.Duration
+	(*Filter)(nil),                    // 8: arus.v1.Filter
+	(*Batch)(nil),                     // 9: arus.v1.Batch
+	(*TextRecord)(nil),                // 10: arus.v1.TextRecord
+	(*Topic)(nil),                     // 11: arus.v1.Topic
+	(*ProduceRequest)(nil),            // 12: arus.v1.ProduceRequest
+	(*PublishRequest)(nil),            // 13: arus.v1.PublishRequest
+	(*CloseProducersRequest)(nil),     // 14: arus.v1.CloseProducersRequest
+	(*OpenProducerRequest)(nil),       // 15: arus.v1.OpenProducerRequest
+	(*CommitTransactionRequest)(nil),  // 16: arus.v1.CommitTransactionRequest
+	(*AbortTransactionRequest)(nil),   // 17: arus.v1.AbortTransactionRequest
+	(*DeleteProducerRequest)(nil),     // 18: arus.v1.DeleteProducerRequest
+	(*ConsumeRequest)(nil),            // 19: arus.v1.ConsumeRequest
+	(*SubscribeRequest)(nil),          // 20: arus.v1.SubscribeRequest
+	(*ControlRequest)(nil),            // 21: arus.v1.ControlRequest
+	(*ProduceResponse)(nil),           // 22: arus.v1.ProduceResponse
+	(*PublishResponse)(nil),           // 23: arus.v1.PublishResponse
+	(*CloseProducersResponse)(nil),    // 24: arus.v1.CloseProducersResponse
+	(*OpenProducerResponse)(nil),      // 25: arus.v1.OpenProducerResponse
+	(*CommitTransactionResponse)(nil), // 26: arus.v1.CommitTransactionResponse
+	(*AbortTransactionResponse)(nil),  // 27: arus.v1.AbortTransactionResponse
+	(*DeleteProducerResponse)(nil),    // 28: arus.v1.DeleteProducerResponse
+	(*ConsumeResponse)(nil),           // 29: arus.v1.ConsumeResponse
+	(*SubscribeResponse)(nil),         // 30: arus.v1.SubscribeResponse
+	(*ControlResponse)(nil),           // 31: arus.v1.ControlResponse
 }
 var file_arus_v1_broker_proto_depIdxs = []int32{
 	6,  // 0: arus.v1.FetchRequest.start:type_name -> arus.v1.Position
@@ -708,21 +732,29 @@ var file_arus_v1_broker_proto_depIdxs = []int32{
 	12, // 9: arus.v1.BrokerService.Produce:input_type -> arus.v1.ProduceRequest
 	13, // 10: arus.v1.BrokerService.Publish:input_type -> arus.v1.PublishRequest
 	14, // 11: arus.v1.BrokerService.CloseProducers:input_type -> arus.v1.CloseProducersRequest
-	15, // 12: arus.v1.BrokerService.Consume:input_type -> arus.v1.ConsumeRequest
-	16, // 13: arus.v1.BrokerService.Subscribe:input_type -> arus.v1.SubscribeRequest
-	17, // 14: arus.v1.BrokerService.Control:input_type -> arus.v1.ControlRequest
-	0,  // 15: arus.v1.BrokerService.Fetch:input_type -> arus.v1.FetchRequest
-	2,  // 16: arus.v1.BrokerService.Metadata:input_type -> arus.v1.MetadataRequest
-	18, // 17: arus.v1.BrokerService.Produce:output_type -> arus.v1.ProduceResponse
-	19, // 18: arus.v1.BrokerService.Publish:output_type -> arus.v1.PublishResponse
-	20, // 19: arus.v1.BrokerService.CloseProducers:output_type -> arus.v1.CloseProducersResponse
-	21, // 20: arus.v1.BrokerService.Consume:output_type -> arus.v1.ConsumeResponse
-	22, // 21: arus.v1.BrokerService.Subscribe:output_type -> arus.v1.SubscribeResponse
-	23, // 22: arus.v1.BrokerService.Control:output_type -> arus.v1.ControlResponse
-	1,  // 23: arus.v1.BrokerService.Fetch:output_type -> arus.v1.FetchResponse
-	3,  // 24: arus.v1.BrokerService.Metadata:output_type -> arus.v1.MetadataResponse
-	17, // [17:25] is the sub-list for method output_type
-	9,  // [9:17] is the sub-list for method input_type
+	15, // 12: arus.v1.BrokerService.OpenProducer:input_type -> arus.v1.OpenProducerRequest
+	16, // 13: arus.v1.BrokerService.CommitTransaction:input_type -> arus.v1.CommitTransactionRequest
+	17, // 14: arus.v1.BrokerService.AbortTransaction:input_type -> arus.v1.AbortTransactionRequest
+	18, // 15: arus.v1.BrokerService.DeleteProducer:input_type -> arus.v1.DeleteProducerRequest
+	19, // 16: arus.v1.BrokerService.Consume:input_type -> arus.v1.ConsumeRequest
+	20, // 17: arus.v1.BrokerService.Subscribe:input_type -> arus.v1.SubscribeRequest
+	21, // 18: arus.v1.BrokerService.Control:input_type -> arus.v1.ControlRequest
+	0,  // 19: arus.v1.BrokerService.Fetch:input_type -> arus.v1.FetchRequest
+	2,  // 20: arus.v1.BrokerService.Metadata:input_type -> arus.v1.MetadataRequest
+	22, // 21: arus.v1.BrokerService.Produce:output_type -> arus.v1.ProduceResponse
+	23, // 22: arus.v1.BrokerService.Publish:output_type -> arus.v1.PublishResponse
+	24, // 23: arus.v1.BrokerService.CloseProducers:output_type -> arus.v1.CloseProducersResponse
+	25, // 24: arus.v1.BrokerService.OpenProducer:output_type -> arus.v1.OpenProducerResponse
+	26, // 25: arus.v1.BrokerService.CommitTransaction:output_type -> arus.v1.CommitTransactionResponse
+	27, // 26: arus.v1.BrokerService.AbortTransaction:output_type -> arus.v1.AbortTransactionResponse
+	28, // 27: arus.v1.BrokerService.DeleteProducer:output_type -> arus.v1.DeleteProducerResponse
+	29, // 28: arus.v1.BrokerService.Consume:output_type -> arus.v1.ConsumeResponse
+	30, // 29: arus.v1.BrokerService.Subscribe:output_type -> arus.v1.SubscribeResponse
+	31, // 30: arus.v1.BrokerService.Control:output_type -> arus.v1.ControlResponse
+	1,  // 31: arus.v1.BrokerService.Fetch:output_type -> arus.v1.FetchResponse
+	3,  // 32: arus.v1.BrokerService.Metadata:output_type -> arus.v1.MetadataResponse
+	21, // [21:33] is the sub-list for method output_type
+	9,  // [9:21] is the sub-list for method input_type
 	9,  // [9:9] is the sub-list for extension type_name
 	9,  // [9:9] is the sub-list for extension extendee
 	0,  // [0:9] is the sub-list for field type_name
@@ -738,6 +770,7 @@ func file_arus_v1_broker_proto_init() {
 	file_arus_v1_produce_proto_init()
 	file_arus_v1_record_proto_init()
 	file_arus_v1_topic_proto_init()
+	file_arus_v1_transaction_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

@@ -80,7 +80,9 @@ const (
 	Reason_REASON_SEQUENCE_GAP Reason = 44
 	// The batch was stored too long ago for its offsets to be known. (failed_precondition)
 	Reason_REASON_SEQUENCE_TOO_OLD Reason = 45
-	// The partition does not know the producer, so its sequence must be 0. (failed_precondition)
+	// The partition does not know the producer, so its sequence must be 0. Or the broker has forgotten
+	// the producer or the transaction that is named, so the name must be opened again.
+	// (failed_precondition)
 	Reason_REASON_UNKNOWN_PRODUCER Reason = 46
 	// An earlier batch for the partition failed, so storing this one would reorder them. Resend from
 	// the failed batch, or open a new stream. (aborted, retryable)
@@ -109,6 +111,13 @@ const (
 	Reason_REASON_MEMBER_REPLACED Reason = 68
 	// The session has ended. (not_found)
 	Reason_REASON_SESSION_NOT_FOUND Reason = 69
+	// The producer's name has been opened again, and this holder can do nothing more.
+	// (failed_precondition)
+	Reason_REASON_PRODUCER_FENCED Reason = 80
+	// The transaction is aborted, so it cannot commit. (aborted)
+	Reason_REASON_TRANSACTION_ABORTED Reason = 81
+	// The transaction has ended, so it takes no more records. (failed_precondition)
+	Reason_REASON_TRANSACTION_ENDED Reason = 82
 )
 
 // Enum value maps for Reason.
@@ -153,6 +162,9 @@ var (
 		67: "REASON_MEMBER_EVICTED",
 		68: "REASON_MEMBER_REPLACED",
 		69: "REASON_SESSION_NOT_FOUND",
+		80: "REASON_PRODUCER_FENCED",
+		81: "REASON_TRANSACTION_ABORTED",
+		82: "REASON_TRANSACTION_ENDED",
 	}
 	Reason_value = map[string]int32{
 		"REASON_UNSPECIFIED":           0,
@@ -194,6 +206,9 @@ var (
 		"REASON_MEMBER_EVICTED":        67,
 		"REASON_MEMBER_REPLACED":       68,
 		"REASON_SESSION_NOT_FOUND":     69,
+		"REASON_PRODUCER_FENCED":       80,
+		"REASON_TRANSACTION_ABORTED":   81,
+		"REASON_TRANSACTION_ENDED":     82,
 	}
 )
 
@@ -297,7 +312,7 @@ const file_arus_v1_error_proto_rawDesc = "" +
 	"\x05Error\x12'\n" +
 	"\x06reason\x18\x01 \x01(\x0e2\x0f.arus.v1.ReasonR\x06reason\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12\x1c\n" +
-	"\tretryable\x18\x03 \x01(\bR\tretryable*\x95\b\n" +
+	"\tretryable\x18\x03 \x01(\bR\tretryable*\xef\b\n" +
 	"\x06Reason\x12\x16\n" +
 	"\x12REASON_UNSPECIFIED\x10\x00\x12\x13\n" +
 	"\x0fREASON_INTERNAL\x10\x01\x12\x16\n" +
@@ -338,7 +353,10 @@ const file_arus_v1_error_proto_rawDesc = "" +
 	"\x14REASON_COMMIT_BEHIND\x10B\x12\x19\n" +
 	"\x15REASON_MEMBER_EVICTED\x10C\x12\x1a\n" +
 	"\x16REASON_MEMBER_REPLACED\x10D\x12\x1c\n" +
-	"\x18REASON_SESSION_NOT_FOUND\x10EBG\n" +
+	"\x18REASON_SESSION_NOT_FOUND\x10E\x12\x1a\n" +
+	"\x16REASON_PRODUCER_FENCED\x10P\x12\x1e\n" +
+	"\x1aREASON_TRANSACTION_ABORTED\x10Q\x12\x1c\n" +
+	"\x18REASON_TRANSACTION_ENDED\x10RBG\n" +
 	"\fio.arusmq.v1B\n" +
 	"ErrorProtoP\x01Z)github.com/arusmq/arus/gen/arus/v1;arusv1b\x06proto3"
 

@@ -85,7 +85,10 @@ type Send struct {
 	// Any number; the result repeats it.
 	Id uint64 `protobuf:"varint,6,opt,name=id,proto3" json:"id,omitempty"`
 	// Refuse the batch unless each of its records matches a binding of some group.
-	Mandatory     bool `protobuf:"varint,7,opt,name=mandatory,proto3" json:"mandatory,omitempty"`
+	Mandatory bool `protobuf:"varint,7,opt,name=mandatory,proto3" json:"mandatory,omitempty"`
+	// Optional. The transaction that the batch belongs to. Readers get its records only if that
+	// commits. It needs the feature "transactions".
+	Transaction   *Transaction `protobuf:"bytes,8,opt,name=transaction,proto3" json:"transaction,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -167,6 +170,13 @@ func (x *Send) GetMandatory() bool {
 		return x.Mandatory
 	}
 	return false
+}
+
+func (x *Send) GetTransaction() *Transaction {
+	if x != nil {
+		return x.Transaction
+	}
+	return nil
 }
 
 // A ProduceResponse is one message from the broker. With nothing set, it is a heartbeat.
@@ -501,7 +511,12 @@ type PublishRequest struct {
 	// The records as text, in place of a batch.
 	Records []*TextRecord `protobuf:"bytes,6,rep,name=records,proto3" json:"records,omitempty"`
 	// Refuse the batch unless each of its records matches a binding of some group.
-	Mandatory     bool `protobuf:"varint,7,opt,name=mandatory,proto3" json:"mandatory,omitempty"`
+	Mandatory bool `protobuf:"varint,7,opt,name=mandatory,proto3" json:"mandatory,omitempty"`
+	// Optional. The transaction that the batch belongs to, as in Send.
+	Transaction *Transaction `protobuf:"bytes,8,opt,name=transaction,proto3" json:"transaction,omitempty"`
+	// Readers get all of the records or none, even if they go to several partitions. It needs the
+	// feature "transactions", and cannot be set together with transaction.
+	Atomic        bool `protobuf:"varint,9,opt,name=atomic,proto3" json:"atomic,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -581,6 +596,20 @@ func (x *PublishRequest) GetRecords() []*TextRecord {
 func (x *PublishRequest) GetMandatory() bool {
 	if x != nil {
 		return x.Mandatory
+	}
+	return false
+}
+
+func (x *PublishRequest) GetTransaction() *Transaction {
+	if x != nil {
+		return x.Transaction
+	}
+	return nil
+}
+
+func (x *PublishRequest) GetAtomic() bool {
+	if x != nil {
+		return x.Atomic
 	}
 	return false
 }
@@ -805,9 +834,9 @@ var File_arus_v1_produce_proto protoreflect.FileDescriptor
 
 const file_arus_v1_produce_proto_rawDesc = "" +
 	"\n" +
-	"\x15arus/v1/produce.proto\x12\aarus.v1\x1a\x13arus/v1/error.proto\x1a\x14arus/v1/record.proto\"5\n" +
+	"\x15arus/v1/produce.proto\x12\aarus.v1\x1a\x13arus/v1/error.proto\x1a\x14arus/v1/record.proto\x1a\x19arus/v1/transaction.proto\"5\n" +
 	"\x0eProduceRequest\x12#\n" +
-	"\x05sends\x18\x01 \x03(\v2\r.arus.v1.SendR\x05sends\"\xe5\x01\n" +
+	"\x05sends\x18\x01 \x03(\v2\r.arus.v1.SendR\x05sends\"\x9d\x02\n" +
 	"\x04Send\x12$\n" +
 	"\x05batch\x18\x01 \x01(\v2\x0e.arus.v1.BatchR\x05batch\x12\x14\n" +
 	"\x05topic\x18\x02 \x01(\tR\x05topic\x12!\n" +
@@ -815,7 +844,8 @@ const file_arus_v1_produce_proto_rawDesc = "" +
 	"\x0fpartition_count\x18\x04 \x01(\x05R\x0epartitionCount\x12\x19\n" +
 	"\btopic_id\x18\x05 \x01(\tR\atopicId\x12\x0e\n" +
 	"\x02id\x18\x06 \x01(\x04R\x02id\x12\x1c\n" +
-	"\tmandatory\x18\a \x01(\bR\tmandatoryB\f\n" +
+	"\tmandatory\x18\a \x01(\bR\tmandatory\x126\n" +
+	"\vtransaction\x18\b \x01(\v2\x14.arus.v1.TransactionR\vtransactionB\f\n" +
 	"\n" +
 	"_partition\"\\\n" +
 	"\x0fProduceResponse\x12-\n" +
@@ -841,7 +871,7 @@ const file_arus_v1_produce_proto_rawDesc = "" +
 	"baseOffset\x12\x14\n" +
 	"\x05count\x18\x03 \x01(\x05R\x05count\x12\x1c\n" +
 	"\tduplicate\x18\x04 \x01(\bR\tduplicate\x12\x16\n" +
-	"\x06leader\x18\x05 \x01(\x04R\x06leader\"\x8e\x02\n" +
+	"\x06leader\x18\x05 \x01(\x04R\x06leader\"\xde\x02\n" +
 	"\x0ePublishRequest\x12$\n" +
 	"\x05batch\x18\x01 \x01(\v2\x0e.arus.v1.BatchR\x05batch\x12\x14\n" +
 	"\x05topic\x18\x02 \x01(\tR\x05topic\x12!\n" +
@@ -849,7 +879,9 @@ const file_arus_v1_produce_proto_rawDesc = "" +
 	"\x0fpartition_count\x18\x04 \x01(\x05R\x0epartitionCount\x12\x19\n" +
 	"\btopic_id\x18\x05 \x01(\tR\atopicId\x12-\n" +
 	"\arecords\x18\x06 \x03(\v2\x13.arus.v1.TextRecordR\arecords\x12\x1c\n" +
-	"\tmandatory\x18\a \x01(\bR\tmandatoryB\f\n" +
+	"\tmandatory\x18\a \x01(\bR\tmandatory\x126\n" +
+	"\vtransaction\x18\b \x01(\v2\x14.arus.v1.TransactionR\vtransaction\x12\x16\n" +
+	"\x06atomic\x18\t \x01(\bR\x06atomicB\f\n" +
 	"\n" +
 	"_partition\"?\n" +
 	"\x0fPublishResponse\x12,\n" +
@@ -892,26 +924,29 @@ var file_arus_v1_produce_proto_goTypes = []any{
 	(*ClosedProducer)(nil),         // 9: arus.v1.ClosedProducer
 	(*CloseProducersResponse)(nil), // 10: arus.v1.CloseProducersResponse
 	(*Batch)(nil),                  // 11: arus.v1.Batch
-	(*Error)(nil),                  // 12: arus.v1.Error
-	(*TextRecord)(nil),             // 13: arus.v1.TextRecord
+	(*Transaction)(nil),            // 12: arus.v1.Transaction
+	(*Error)(nil),                  // 13: arus.v1.Error
+	(*TextRecord)(nil),             // 14: arus.v1.TextRecord
 }
 var file_arus_v1_produce_proto_depIdxs = []int32{
 	1,  // 0: arus.v1.ProduceRequest.sends:type_name -> arus.v1.Send
 	11, // 1: arus.v1.Send.batch:type_name -> arus.v1.Batch
-	3,  // 2: arus.v1.ProduceResponse.results:type_name -> arus.v1.SendResult
-	4,  // 3: arus.v1.SendResult.outcomes:type_name -> arus.v1.Outcome
-	5,  // 4: arus.v1.Outcome.stored:type_name -> arus.v1.Stored
-	12, // 5: arus.v1.Outcome.not_stored:type_name -> arus.v1.Error
-	12, // 6: arus.v1.Outcome.unknown:type_name -> arus.v1.Error
-	11, // 7: arus.v1.PublishRequest.batch:type_name -> arus.v1.Batch
-	13, // 8: arus.v1.PublishRequest.records:type_name -> arus.v1.TextRecord
-	4,  // 9: arus.v1.PublishResponse.outcomes:type_name -> arus.v1.Outcome
-	9,  // 10: arus.v1.CloseProducersRequest.producers:type_name -> arus.v1.ClosedProducer
-	11, // [11:11] is the sub-list for method output_type
-	11, // [11:11] is the sub-list for method input_type
-	11, // [11:11] is the sub-list for extension type_name
-	11, // [11:11] is the sub-list for extension extendee
-	0,  // [0:11] is the sub-list for field type_name
+	12, // 2: arus.v1.Send.transaction:type_name -> arus.v1.Transaction
+	3,  // 3: arus.v1.ProduceResponse.results:type_name -> arus.v1.SendResult
+	4,  // 4: arus.v1.SendResult.outcomes:type_name -> arus.v1.Outcome
+	5,  // 5: arus.v1.Outcome.stored:type_name -> arus.v1.Stored
+	13, // 6: arus.v1.Outcome.not_stored:type_name -> arus.v1.Error
+	13, // 7: arus.v1.Outcome.unknown:type_name -> arus.v1.Error
+	11, // 8: arus.v1.PublishRequest.batch:type_name -> arus.v1.Batch
+	14, // 9: arus.v1.PublishRequest.records:type_name -> arus.v1.TextRecord
+	12, // 10: arus.v1.PublishRequest.transaction:type_name -> arus.v1.Transaction
+	4,  // 11: arus.v1.PublishResponse.outcomes:type_name -> arus.v1.Outcome
+	9,  // 12: arus.v1.CloseProducersRequest.producers:type_name -> arus.v1.ClosedProducer
+	13, // [13:13] is the sub-list for method output_type
+	13, // [13:13] is the sub-list for method input_type
+	13, // [13:13] is the sub-list for extension type_name
+	13, // [13:13] is the sub-list for extension extendee
+	0,  // [0:13] is the sub-list for field type_name
 }
 
 func init() { file_arus_v1_produce_proto_init() }
@@ -921,6 +956,7 @@ func file_arus_v1_produce_proto_init() {
 	}
 	file_arus_v1_error_proto_init()
 	file_arus_v1_record_proto_init()
+	file_arus_v1_transaction_proto_init()
 	file_arus_v1_produce_proto_msgTypes[1].OneofWrappers = []any{}
 	file_arus_v1_produce_proto_msgTypes[4].OneofWrappers = []any{
 		(*Outcome_Stored)(nil),

@@ -83,7 +83,7 @@ const (
 	Edge_EDGE_UNSPECIFIED Edge = 0
 	// The oldest record that is kept.
 	Edge_EDGE_EARLIEST Edge = 1
-	// The next record to be stored.
+	// The next record to be stored, or else the first of the oldest open transaction.
 	Edge_EDGE_LATEST Edge = 2
 )
 

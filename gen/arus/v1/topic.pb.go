@@ -10,6 +10,7 @@ import (
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	durationpb "google.golang.org/protobuf/types/known/durationpb"
+	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
@@ -188,8 +189,10 @@ type PartitionStatus struct {
 	CompactedOffset int64 `protobuf:"varint,10,opt,name=compacted_offset,json=compactedOffset,proto3" json:"compacted_offset,omitempty"`
 	// In a compacted topic, how many of its bytes come after that offset.
 	UncompactedBytes int64 `protobuf:"varint,11,opt,name=uncompacted_bytes,json=uncompactedBytes,proto3" json:"uncompacted_bytes,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	// Set while an open transaction holds the partition's readers back.
+	HeldBack      *HeldBack `protobuf:"bytes,12,opt,name=held_back,json=heldBack,proto3" json:"held_back,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *PartitionStatus) Reset() {
@@ -299,6 +302,78 @@ func (x *PartitionStatus) GetUncompactedBytes() int64 {
 	return 0
 }
 
+func (x *PartitionStatus) GetHeldBack() *HeldBack {
+	if x != nil {
+		return x.HeldBack
+	}
+	return nil
+}
+
+// HeldBack is the oldest open transaction of a partition. Readers get nothing from its first offset
+// on until it has ended.
+type HeldBack struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The transaction's first offset in the partition.
+	Offset int64 `protobuf:"varint,1,opt,name=offset,proto3" json:"offset,omitempty"`
+	// The name of its producer.
+	Producer string `protobuf:"bytes,2,opt,name=producer,proto3" json:"producer,omitempty"`
+	// When it first wrote to the partition.
+	Since         *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=since,proto3" json:"since,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *HeldBack) Reset() {
+	*x = HeldBack{}
+	mi := &file_arus_v1_topic_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *HeldBack) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*HeldBack) ProtoMessage() {}
+
+func (x *HeldBack) ProtoReflect() protoreflect.Message {
+	mi := &file_arus_v1_topic_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use HeldBack.ProtoReflect.Descriptor instead.
+func (*HeldBack) Descriptor() ([]byte, []int) {
+	return file_arus_v1_topic_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *HeldBack) GetOffset() int64 {
+	if x != nil {
+		return x.Offset
+	}
+	return 0
+}
+
+func (x *HeldBack) GetProducer() string {
+	if x != nil {
+		return x.Producer
+	}
+	return ""
+}
+
+func (x *HeldBack) GetSince() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Since
+	}
+	return nil
+}
+
 // TopicConfig is a topic's settings. An unset field means the default when a topic is created,
 // and no change when it is updated.
 type TopicConfig struct {
@@ -334,7 +409,7 @@ type TopicConfig struct {
 
 func (x *TopicConfig) Reset() {
 	*x = TopicConfig{}
-	mi := &file_arus_v1_topic_proto_msgTypes[2]
+	mi := &file_arus_v1_topic_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -346,7 +421,7 @@ func (x *TopicConfig) String() string {
 func (*TopicConfig) ProtoMessage() {}
 
 func (x *TopicConfig) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_topic_proto_msgTypes[2]
+	mi := &file_arus_v1_topic_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -359,7 +434,7 @@ func (x *TopicConfig) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TopicConfig.ProtoReflect.Descriptor instead.
 func (*TopicConfig) Descriptor() ([]byte, []int) {
-	return file_arus_v1_topic_proto_rawDescGZIP(), []int{2}
+	return file_arus_v1_topic_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *TopicConfig) GetPartitions() int32 {
@@ -442,7 +517,7 @@ type Retention struct {
 
 func (x *Retention) Reset() {
 	*x = Retention{}
-	mi := &file_arus_v1_topic_proto_msgTypes[3]
+	mi := &file_arus_v1_topic_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -454,7 +529,7 @@ func (x *Retention) String() string {
 func (*Retention) ProtoMessage() {}
 
 func (x *Retention) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_topic_proto_msgTypes[3]
+	mi := &file_arus_v1_topic_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -467,7 +542,7 @@ func (x *Retention) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Retention.ProtoReflect.Descriptor instead.
 func (*Retention) Descriptor() ([]byte, []int) {
-	return file_arus_v1_topic_proto_rawDescGZIP(), []int{3}
+	return file_arus_v1_topic_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Retention) GetRule() isRetention_Rule {
@@ -536,7 +611,7 @@ var File_arus_v1_topic_proto protoreflect.FileDescriptor
 
 const file_arus_v1_topic_proto_rawDesc = "" +
 	"\n" +
-	"\x13arus/v1/topic.proto\x12\aarus.v1\x1a\x13arus/v1/error.proto\x1a\x1egoogle/protobuf/duration.proto\"\x87\x02\n" +
+	"\x13arus/v1/topic.proto\x12\aarus.v1\x1a\x13arus/v1/error.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x87\x02\n" +
 	"\x05Topic\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12,\n" +
@@ -545,7 +620,7 @@ const file_arus_v1_topic_proto_rawDesc = "" +
 	"\x0emay_have_holes\x18\x05 \x01(\bR\fmayHaveHoles\x1a?\n" +
 	"\x11KafkaConfigsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xec\x02\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x9c\x03\n" +
 	"\x0fPartitionStatus\x12\x1c\n" +
 	"\tpartition\x18\x01 \x01(\x05R\tpartition\x12\x16\n" +
 	"\x06leader\x18\x02 \x01(\x04R\x06leader\x12!\n" +
@@ -559,7 +634,12 @@ const file_arus_v1_topic_proto_rawDesc = "" +
 	"\aleaving\x18\t \x03(\x04R\aleaving\x12)\n" +
 	"\x10compacted_offset\x18\n" +
 	" \x01(\x03R\x0fcompactedOffset\x12+\n" +
-	"\x11uncompacted_bytes\x18\v \x01(\x03R\x10uncompactedBytes\"\xa7\x04\n" +
+	"\x11uncompacted_bytes\x18\v \x01(\x03R\x10uncompactedBytes\x12.\n" +
+	"\theld_back\x18\f \x01(\v2\x11.arus.v1.HeldBackR\bheldBack\"p\n" +
+	"\bHeldBack\x12\x16\n" +
+	"\x06offset\x18\x01 \x01(\x03R\x06offset\x12\x1a\n" +
+	"\bproducer\x18\x02 \x01(\tR\bproducer\x120\n" +
+	"\x05since\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x05since\"\xa7\x04\n" +
 	"\vTopicConfig\x12#\n" +
 	"\n" +
 	"partitions\x18\x01 \x01(\x05H\x00R\n" +
@@ -606,30 +686,34 @@ func file_arus_v1_topic_proto_rawDescGZIP() []byte {
 }
 
 var file_arus_v1_topic_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_arus_v1_topic_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
+var file_arus_v1_topic_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
 var file_arus_v1_topic_proto_goTypes = []any{
-	(Partitioner)(0),            // 0: arus.v1.Partitioner
-	(*Topic)(nil),               // 1: arus.v1.Topic
-	(*PartitionStatus)(nil),     // 2: arus.v1.PartitionStatus
-	(*TopicConfig)(nil),         // 3: arus.v1.TopicConfig
-	(*Retention)(nil),           // 4: arus.v1.Retention
-	nil,                         // 5: arus.v1.Topic.KafkaConfigsEntry
-	(*Error)(nil),               // 6: arus.v1.Error
-	(*durationpb.Duration)(nil), // 7: google.protobuf.Duration
+	(Partitioner)(0),              // 0: arus.v1.Partitioner
+	(*Topic)(nil),                 // 1: arus.v1.Topic
+	(*PartitionStatus)(nil),       // 2: arus.v1.PartitionStatus
+	(*HeldBack)(nil),              // 3: arus.v1.HeldBack
+	(*TopicConfig)(nil),           // 4: arus.v1.TopicConfig
+	(*Retention)(nil),             // 5: arus.v1.Retention
+	nil,                           // 6: arus.v1.Topic.KafkaConfigsEntry
+	(*Error)(nil),                 // 7: arus.v1.Error
+	(*timestamppb.Timestamp)(nil), // 8: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),   // 9: google.protobuf.Duration
 }
 var file_arus_v1_topic_proto_depIdxs = []int32{
-	3, // 0: arus.v1.Topic.config:type_name -> arus.v1.TopicConfig
-	5, // 1: arus.v1.Topic.kafka_configs:type_name -> arus.v1.Topic.KafkaConfigsEntry
-	6, // 2: arus.v1.PartitionStatus.error:type_name -> arus.v1.Error
-	0, // 3: arus.v1.TopicConfig.partitioner:type_name -> arus.v1.Partitioner
-	4, // 4: arus.v1.TopicConfig.retention:type_name -> arus.v1.Retention
-	7, // 5: arus.v1.TopicConfig.tombstone_retention:type_name -> google.protobuf.Duration
-	7, // 6: arus.v1.Retention.age:type_name -> google.protobuf.Duration
-	7, // [7:7] is the sub-list for method output_type
-	7, // [7:7] is the sub-list for method input_type
-	7, // [7:7] is the sub-list for extension type_name
-	7, // [7:7] is the sub-list for extension extendee
-	0, // [0:7] is the sub-list for field type_name
+	4, // 0: arus.v1.Topic.config:type_name -> arus.v1.TopicConfig
+	6, // 1: arus.v1.Topic.kafka_configs:type_name -> arus.v1.Topic.KafkaConfigsEntry
+	7, // 2: arus.v1.PartitionStatus.error:type_name -> arus.v1.Error
+	3, // 3: arus.v1.PartitionStatus.held_back:type_name -> arus.v1.HeldBack
+	8, // 4: arus.v1.HeldBack.since:type_name -> google.protobuf.Timestamp
+	0, // 5: arus.v1.TopicConfig.partitioner:type_name -> arus.v1.Partitioner
+	5, // 6: arus.v1.TopicConfig.retention:type_name -> arus.v1.Retention
+	9, // 7: arus.v1.TopicConfig.tombstone_retention:type_name -> google.protobuf.Duration
+	9, // 8: arus.v1.Retention.age:type_name -> google.protobuf.Duration
+	9, // [9:9] is the sub-list for method output_type
+	9, // [9:9] is the sub-list for method input_type
+	9, // [9:9] is the sub-list for extension type_name
+	9, // [9:9] is the sub-list for extension extendee
+	0, // [0:9] is the sub-list for field type_name
 }
 
 func init() { file_arus_v1_topic_proto_init() }
@@ -638,8 +722,8 @@ func file_arus_v1_topic_proto_init() {
 		return
 	}
 	file_arus_v1_error_proto_init()
-	file_arus_v1_topic_proto_msgTypes[2].OneofWrappers = []any{}
-	file_arus_v1_topic_proto_msgTypes[3].OneofWrappers = []any{
+	file_arus_v1_topic_proto_msgTypes[3].OneofWrappers = []any{}
+	file_arus_v1_topic_proto_msgTypes[4].OneofWrappers = []any{
 		(*Retention_Age)(nil),
 		(*Retention_Forever)(nil),
 		(*Retention_UntilAcked)(nil),
@@ -650,7 +734,7 @@ func file_arus_v1_topic_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_arus_v1_topic_proto_rawDesc), len(file_arus_v1_topic_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   5,
+			NumMessages:   6,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -26,6 +26,8 @@ const (
 	SessionServiceName = "arus.peer.SessionService"
 	// GroupServiceName is the fully-qualified name of the GroupService service.
 	GroupServiceName = "arus.peer.GroupService"
+	// TransactionServiceName is the fully-qualified name of the TransactionService service.
+	TransactionServiceName = "arus.peer.TransactionService"
 )
 
 // These constants are the procedure names of the RPCs defined in this package. They're exposed at
@@ -63,6 +65,8 @@ const (
 	ReplicaServiceCompactProcedure = "/arus.peer.ReplicaService/Compact"
 	// ReplicaServiceEraseProcedure is the procedure name of the ReplicaService's Erase RPC.
 	ReplicaServiceEraseProcedure = "/arus.peer.ReplicaService/Erase"
+	// ReplicaServiceWriteMarkerProcedure is the procedure name of the ReplicaService's WriteMarker RPC.
+	ReplicaServiceWriteMarkerProcedure = "/arus.peer.ReplicaService/WriteMarker"
 	// DoorServiceGreetProcedure is the procedure name of the DoorService's Greet RPC.
 	DoorServiceGreetProcedure = "/arus.peer.DoorService/Greet"
 	// DoorServiceJoinProcedure is the procedure name of the DoorService's Join RPC.
@@ -79,6 +83,8 @@ const (
 	NodeServiceStopProcedure = "/arus.peer.NodeService/Stop"
 	// SessionServiceControlProcedure is the procedure name of the SessionService's Control RPC.
 	SessionServiceControlProcedure = "/arus.peer.SessionService/Control"
+	// SessionServicePrepareProcedure is the procedure name of the SessionService's Prepare RPC.
+	SessionServicePrepareProcedure = "/arus.peer.SessionService/Prepare"
 	// GroupServiceAttendProcedure is the procedure name of the GroupService's Attend RPC.
 	GroupServiceAttendProcedure = "/arus.peer.GroupService/Attend"
 	// GroupServiceFollowTopicsProcedure is the procedure name of the GroupService's FollowTopics RPC.
@@ -100,6 +106,22 @@ const (
 	GroupServiceHoldsProcedure = "/arus.peer.GroupService/Holds"
 	// GroupServiceKafkaProcedure is the procedure name of the GroupService's Kafka RPC.
 	GroupServiceKafkaProcedure = "/arus.peer.GroupService/Kafka"
+	// TransactionServiceOpenProcedure is the procedure name of the TransactionService's Open RPC.
+	TransactionServiceOpenProcedure = "/arus.peer.TransactionService/Open"
+	// TransactionServiceAddPartitionProcedure is the procedure name of the TransactionService's
+	// AddPartition RPC.
+	TransactionServiceAddPartitionProcedure = "/arus.peer.TransactionService/AddPartition"
+	// TransactionServiceEndProcedure is the procedure name of the TransactionService's End RPC.
+	TransactionServiceEndProcedure = "/arus.peer.TransactionService/End"
+	// TransactionServiceDeleteProcedure is the procedure name of the TransactionService's Delete RPC.
+	TransactionServiceDeleteProcedure = "/arus.peer.TransactionService/Delete"
+	// TransactionServiceForceAbortProcedure is the procedure name of the TransactionService's
+	// ForceAbort RPC.
+	TransactionServiceForceAbortProcedure = "/arus.peer.TransactionService/ForceAbort"
+	// TransactionServiceListProcedure is the procedure name of the TransactionService's List RPC.
+	TransactionServiceListProcedure = "/arus.peer.TransactionService/List"
+	// TransactionServiceResolveProcedure is the procedure name of the TransactionService's Resolve RPC.
+	TransactionServiceResolveProcedure = "/arus.peer.TransactionService/Resolve"
 )
 
 var (
@@ -378,6 +400,13 @@ var (
 			Procedure:  ReplicaServiceEraseProcedure,
 		}
 	})
+	replicaServiceWriteMarkerSpec = sync.OnceValue(func() connect.Spec {
+		return connect.Spec{
+			StreamType: connect.StreamTypeUnary,
+			Schema:     peerpb.File_peer_proto.Services().ByName("ReplicaService").Methods().ByName("WriteMarker"),
+			Procedure:  ReplicaServiceWriteMarkerProcedure,
+		}
+	})
 )
 
 // ReplicaServiceClient is a client for the arus.peer.ReplicaService service.
@@ -391,8 +420,8 @@ type ReplicaServiceClient interface {
 	// Bounds returns the partition's offsets, including every record acknowledged before the call. The leader
 	// serves it.
 	Bounds(context.Context, *peerpb.LogPosition) (*stored.Range, error)
-	// Await is a long poll of Bounds. It returns once the partition's end is past the given offset, or after a
-	// timeout.
+	// Await is a long poll of Bounds. It returns once the partition's end or the count of its held-back offsets
+	// differs from the given one, or after a timeout.
 	Await(context.Context, *peerpb.LogPosition) (*stored.Range, error)
 	// Read gives committed batches. Any replica that has them serves it.
 	Read(context.Context, *peerpb.ReadRequest) (*peerpb.ReadResponse, error)
@@ -408,6 +437,8 @@ type ReplicaServiceClient interface {
 	// Erase has every replica erase a key, and returns the point after that instruction. It does not wait for
 	// them. The leader serves it. It needs feature level 2.
 	Erase(context.Context, *peerpb.EraseRequest) (*stored.Point, error)
+	// WriteMarker ends a transaction in a partition. The leader serves it. It needs feature level 2.
+	WriteMarker(context.Context, *peerpb.MarkerRequest) (*peerpb.Empty, error)
 }
 
 // NewReplicaServiceClient constructs a client for the arus.peer.ReplicaService service. Multiple
@@ -427,8 +458,8 @@ type ReplicaServiceHandler interface {
 	// Bounds returns the partition's offsets, including every record acknowledged before the call. The leader
 	// serves it.
 	Bounds(context.Context, *peerpb.LogPosition) (*stored.Range, error)
-	// Await is a long poll of Bounds. It returns once the partition's end is past the given offset, or after a
-	// timeout.
+	// Await is a long poll of Bounds. It returns once the partition's end or the count of its held-back offsets
+	// differs from the given one, or after a timeout.
 	Await(context.Context, *peerpb.LogPosition) (*stored.Range, error)
 	// Read gives committed batches. Any replica that has them serves it.
 	Read(context.Context, *peerpb.ReadRequest) (*peerpb.ReadResponse, error)
@@ -444,6 +475,8 @@ type ReplicaServiceHandler interface {
 	// Erase has every replica erase a key, and returns the point after that instruction. It does not wait for
 	// them. The leader serves it. It needs feature level 2.
 	Erase(context.Context, *peerpb.EraseRequest) (*stored.Point, error)
+	// WriteMarker ends a transaction in a partition. The leader serves it. It needs feature level 2.
+	WriteMarker(context.Context, *peerpb.MarkerRequest) (*peerpb.Empty, error)
 }
 
 // RegisterReplicaServiceHandler registers svc as the arus.peer.ReplicaService implementation on
@@ -462,6 +495,7 @@ func RegisterReplicaServiceHandler(server *connect.Server, svc ReplicaServiceHan
 		connect.Method{Spec: replicaServiceLookupSpec(), Handler: adapter.lookup},
 		connect.Method{Spec: replicaServiceCompactSpec(), Handler: adapter.compact},
 		connect.Method{Spec: replicaServiceEraseSpec(), Handler: adapter.erase},
+		connect.Method{Spec: replicaServiceWriteMarkerSpec(), Handler: adapter.writeMarker},
 	)
 }
 
@@ -510,6 +544,10 @@ func (UnimplementedReplicaServiceHandler) Compact(context.Context, *peerpb.LogPo
 
 func (UnimplementedReplicaServiceHandler) Erase(context.Context, *peerpb.EraseRequest) (*stored.Point, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, "arus.peer.ReplicaService.Erase is not implemented")
+}
+
+func (UnimplementedReplicaServiceHandler) WriteMarker(context.Context, *peerpb.MarkerRequest) (*peerpb.Empty, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, "arus.peer.ReplicaService.WriteMarker is not implemented")
 }
 
 type replicaServiceClient struct {
@@ -599,6 +637,14 @@ func (c *replicaServiceClient) Compact(ctx context.Context, req *peerpb.LogPosit
 func (c *replicaServiceClient) Erase(ctx context.Context, req *peerpb.EraseRequest) (*stored.Point, error) {
 	var res stored.Point
 	if err := c.client.CallUnary(ctx, replicaServiceEraseSpec(), req, &res); err != nil {
+		return nil, err
+	}
+	return &res, nil
+}
+
+func (c *replicaServiceClient) WriteMarker(ctx context.Context, req *peerpb.MarkerRequest) (*peerpb.Empty, error) {
+	var res peerpb.Empty
+	if err := c.client.CallUnary(ctx, replicaServiceWriteMarkerSpec(), req, &res); err != nil {
 		return nil, err
 	}
 	return &res, nil
@@ -732,6 +778,18 @@ func (h replicaServiceHandler) erase(ctx context.Context, _ connect.Spec, stream
 		return err
 	}
 	res, err := h.svc.Erase(ctx, &req)
+	if err != nil {
+		return err
+	}
+	return stream.Send(res)
+}
+
+func (h replicaServiceHandler) writeMarker(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
+	var req peerpb.MarkerRequest
+	if err := stream.Receive(&req); err != nil {
+		return err
+	}
+	res, err := h.svc.WriteMarker(ctx, &req)
 	if err != nil {
 		return err
 	}
@@ -1064,12 +1122,21 @@ var (
 			Procedure:  SessionServiceControlProcedure,
 		}
 	})
+	sessionServicePrepareSpec = sync.OnceValue(func() connect.Spec {
+		return connect.Spec{
+			StreamType: connect.StreamTypeUnary,
+			Schema:     peerpb.File_peer_proto.Services().ByName("SessionService").Methods().ByName("Prepare"),
+			Procedure:  SessionServicePrepareProcedure,
+		}
+	})
 )
 
 // SessionServiceClient is a client for the arus.peer.SessionService service.
 type SessionServiceClient interface {
 	// Control forwards the public call of that name from the broker that received it to the session's broker.
 	Control(context.Context, *peerpb.Commands) (*v1.ControlResponse, error)
+	// Prepare adds a member's commits or acks to a transaction. It needs feature level 2.
+	Prepare(context.Context, *peerpb.PrepareRequest) (*peerpb.Empty, error)
 }
 
 // NewSessionServiceClient constructs a client for the arus.peer.SessionService service. Multiple
@@ -1082,6 +1149,8 @@ func NewSessionServiceClient(client *connect.Client) SessionServiceClient {
 type SessionServiceHandler interface {
 	// Control forwards the public call of that name from the broker that received it to the session's broker.
 	Control(context.Context, *peerpb.Commands) (*v1.ControlResponse, error)
+	// Prepare adds a member's commits or acks to a transaction. It needs feature level 2.
+	Prepare(context.Context, *peerpb.PrepareRequest) (*peerpb.Empty, error)
 }
 
 // RegisterSessionServiceHandler registers svc as the arus.peer.SessionService implementation on
@@ -1090,6 +1159,7 @@ func RegisterSessionServiceHandler(server *connect.Server, svc SessionServiceHan
 	adapter := sessionServiceHandler{svc: svc}
 	server.Register(
 		connect.Method{Spec: sessionServiceControlSpec(), Handler: adapter.control},
+		connect.Method{Spec: sessionServicePrepareSpec(), Handler: adapter.prepare},
 	)
 }
 
@@ -1098,6 +1168,10 @@ type UnimplementedSessionServiceHandler struct{}
 
 func (UnimplementedSessionServiceHandler) Control(context.Context, *peerpb.Commands) (*v1.ControlResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, "arus.peer.SessionService.Control is not implemented")
+}
+
+func (UnimplementedSessionServiceHandler) Prepare(context.Context, *peerpb.PrepareRequest) (*peerpb.Empty, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, "arus.peer.SessionService.Prepare is not implemented")
 }
 
 type sessionServiceClient struct {
@@ -1112,6 +1186,14 @@ func (c *sessionServiceClient) Control(ctx context.Context, req *peerpb.Commands
 	return &res, nil
 }
 
+func (c *sessionServiceClient) Prepare(ctx context.Context, req *peerpb.PrepareRequest) (*peerpb.Empty, error) {
+	var res peerpb.Empty
+	if err := c.client.CallUnary(ctx, sessionServicePrepareSpec(), req, &res); err != nil {
+		return nil, err
+	}
+	return &res, nil
+}
+
 type sessionServiceHandler struct{ svc SessionServiceHandler }
 
 func (h sessionServiceHandler) control(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
@@ -1120,6 +1202,18 @@ func (h sessionServiceHandler) control(ctx context.Context, _ connect.Spec, stre
 		return err
 	}
 	res, err := h.svc.Control(ctx, &req)
+	if err != nil {
+		return err
+	}
+	return stream.Send(res)
+}
+
+func (h sessionServiceHandler) prepare(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
+	var req peerpb.PrepareRequest
+	if err := stream.Receive(&req); err != nil {
+		return err
+	}
+	res, err := h.svc.Prepare(ctx, &req)
 	if err != nil {
 		return err
 	}
@@ -1573,6 +1667,292 @@ func (h groupServiceHandler) kafka(ctx context.Context, _ connect.Spec, stream c
 		return err
 	}
 	res, err := h.svc.Kafka(ctx, &req)
+	if err != nil {
+		return err
+	}
+	return stream.Send(res)
+}
+
+var (
+	transactionServiceOpenSpec = sync.OnceValue(func() connect.Spec {
+		return connect.Spec{
+			StreamType: connect.StreamTypeUnary,
+			Schema:     peerpb.File_peer_proto.Services().ByName("TransactionService").Methods().ByName("Open"),
+			Procedure:  TransactionServiceOpenProcedure,
+		}
+	})
+	transactionServiceAddPartitionSpec = sync.OnceValue(func() connect.Spec {
+		return connect.Spec{
+			StreamType: connect.StreamTypeUnary,
+			Schema:     peerpb.File_peer_proto.Services().ByName("TransactionService").Methods().ByName("AddPartition"),
+			Procedure:  TransactionServiceAddPartitionProcedure,
+		}
+	})
+	transactionServiceEndSpec = sync.OnceValue(func() connect.Spec {
+		return connect.Spec{
+			StreamType: connect.StreamTypeUnary,
+			Schema:     peerpb.File_peer_proto.Services().ByName("TransactionService").Methods().ByName("End"),
+			Procedure:  TransactionServiceEndProcedure,
+		}
+	})
+	transactionServiceDeleteSpec = sync.OnceValue(func() connect.Spec {
+		return connect.Spec{
+			StreamType: connect.StreamTypeUnary,
+			Schema:     peerpb.File_peer_proto.Services().ByName("TransactionService").Methods().ByName("Delete"),
+			Procedure:  TransactionServiceDeleteProcedure,
+		}
+	})
+	transactionServiceForceAbortSpec = sync.OnceValue(func() connect.Spec {
+		return connect.Spec{
+			StreamType: connect.StreamTypeUnary,
+			Schema:     peerpb.File_peer_proto.Services().ByName("TransactionService").Methods().ByName("ForceAbort"),
+			Procedure:  TransactionServiceForceAbortProcedure,
+		}
+	})
+	transactionServiceListSpec = sync.OnceValue(func() connect.Spec {
+		return connect.Spec{
+			StreamType: connect.StreamTypeUnary,
+			Schema:     peerpb.File_peer_proto.Services().ByName("TransactionService").Methods().ByName("List"),
+			Procedure:  TransactionServiceListProcedure,
+		}
+	})
+	transactionServiceResolveSpec = sync.OnceValue(func() connect.Spec {
+		return connect.Spec{
+			StreamType: connect.StreamTypeUnary,
+			Schema:     peerpb.File_peer_proto.Services().ByName("TransactionService").Methods().ByName("Resolve"),
+			Procedure:  TransactionServiceResolveProcedure,
+		}
+	})
+)
+
+// TransactionServiceClient is a client for the arus.peer.TransactionService service.
+type TransactionServiceClient interface {
+	// Open gives a producer's name a new holder.
+	Open(context.Context, *v1.OpenProducerRequest) (*v1.OpenProducerResponse, error)
+	// AddPartition makes a partition a participant of a transaction, and returns the transaction.
+	AddPartition(context.Context, *peerpb.AddPartitionRequest) (*v1.Transaction, error)
+	// End commits or aborts a transaction, unless it has ended. It returns how it has ended.
+	End(context.Context, *peerpb.EndRequest) (*peerpb.EndResponse, error)
+	// Delete forgets a name.
+	Delete(context.Context, *v1.DeleteProducerRequest) (*v1.DeleteProducerResponse, error)
+	// ForceAbort aborts a name's open transaction.
+	ForceAbort(context.Context, *v1.ForceAbortTransactionRequest) (*v1.ForceAbortTransactionResponse, error)
+	// List returns a page of producers.
+	List(context.Context, *v1.ListTransactionsRequest) (*v1.ListTransactionsResponse, error)
+	// Resolve returns a marker for each of the transactions that the coordinator will write no marker for.
+	Resolve(context.Context, *peerpb.Transactions) (*peerpb.Markers, error)
+}
+
+// NewTransactionServiceClient constructs a client for the arus.peer.TransactionService service.
+// Multiple service clients may share a single connect.Client.
+func NewTransactionServiceClient(client *connect.Client) TransactionServiceClient {
+	return &transactionServiceClient{client: client}
+}
+
+// TransactionServiceHandler is an implementation of the arus.peer.TransactionService service.
+type TransactionServiceHandler interface {
+	// Open gives a producer's name a new holder.
+	Open(context.Context, *v1.OpenProducerRequest) (*v1.OpenProducerResponse, error)
+	// AddPartition makes a partition a participant of a transaction, and returns the transaction.
+	AddPartition(context.Context, *peerpb.AddPartitionRequest) (*v1.Transaction, error)
+	// End commits or aborts a transaction, unless it has ended. It returns how it has ended.
+	End(context.Context, *peerpb.EndRequest) (*peerpb.EndResponse, error)
+	// Delete forgets a name.
+	Delete(context.Context, *v1.DeleteProducerRequest) (*v1.DeleteProducerResponse, error)
+	// ForceAbort aborts a name's open transaction.
+	ForceAbort(context.Context, *v1.ForceAbortTransactionRequest) (*v1.ForceAbortTransactionResponse, error)
+	// List returns a page of producers.
+	List(context.Context, *v1.ListTransactionsRequest) (*v1.ListTransactionsResponse, error)
+	// Resolve returns a marker for each of the transactions that the coordinator will write no marker for.
+	Resolve(context.Context, *peerpb.Transactions) (*peerpb.Markers, error)
+}
+
+// RegisterTransactionServiceHandler registers svc as the arus.peer.TransactionService
+// implementation on server.
+func RegisterTransactionServiceHandler(server *connect.Server, svc TransactionServiceHandler) {
+	adapter := transactionServiceHandler{svc: svc}
+	server.Register(
+		connect.Method{Spec: transactionServiceOpenSpec(), Handler: adapter.open},
+		connect.Method{Spec: transactionServiceAddPartitionSpec(), Handler: adapter.addPartition},
+		connect.Method{Spec: transactionServiceEndSpec(), Handler: adapter.end},
+		connect.Method{Spec: transactionServiceDeleteSpec(), Handler: adapter.delete},
+		connect.Method{Spec: transactionServiceForceAbortSpec(), Handler: adapter.forceAbort},
+		connect.Method{Spec: transactionServiceListSpec(), Handler: adapter.list},
+		connect.Method{Spec: transactionServiceResolveSpec(), Handler: adapter.resolve},
+	)
+}
+
+// UnimplementedTransactionServiceHandler returns CodeUnimplemented from all methods.
+type UnimplementedTransactionServiceHandler struct{}
+
+func (UnimplementedTransactionServiceHandler) Open(context.Context, *v1.OpenProducerRequest) (*v1.OpenProducerResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, "arus.peer.TransactionService.Open is not implemented")
+}
+
+func (UnimplementedTransactionServiceHandler) AddPartition(context.Context, *peerpb.AddPartitionRequest) (*v1.Transaction, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, "arus.peer.TransactionService.AddPartition is not implemented")
+}
+
+func (UnimplementedTransactionServiceHandler) End(context.Context, *peerpb.EndRequest) (*peerpb.EndResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, "arus.peer.TransactionService.End is not implemented")
+}
+
+func (UnimplementedTransactionServiceHandler) Delete(context.Context, *v1.DeleteProducerRequest) (*v1.DeleteProducerResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, "arus.peer.TransactionService.Delete is not implemented")
+}
+
+func (UnimplementedTransactionServiceHandler) ForceAbort(context.Context, *v1.ForceAbortTransactionRequest) (*v1.ForceAbortTransactionResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, "arus.peer.TransactionService.ForceAbort is not implemented")
+}
+
+func (UnimplementedTransactionServiceHandler) List(context.Context, *v1.ListTransactionsRequest) (*v1.ListTransactionsResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, "arus.peer.TransactionService.List is not implemented")
+}
+
+func (UnimplementedTransactionServiceHandler) Resolve(context.Context, *peerpb.Transactions) (*peerpb.Markers, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, "arus.peer.TransactionService.Resolve is not implemented")
+}
+
+type transactionServiceClient struct {
+	client *connect.Client
+}
+
+func (c *transactionServiceClient) Open(ctx context.Context, req *v1.OpenProducerRequest) (*v1.OpenProducerResponse, error) {
+	var res v1.OpenProducerResponse
+	if err := c.client.CallUnary(ctx, transactionServiceOpenSpec(), req, &res); err != nil {
+		return nil, err
+	}
+	return &res, nil
+}
+
+func (c *transactionServiceClient) AddPartition(ctx context.Context, req *peerpb.AddPartitionRequest) (*v1.Transaction, error) {
+	var res v1.Transaction
+	if err := c.client.CallUnary(ctx, transactionServiceAddPartitionSpec(), req, &res); err != nil {
+		return nil, err
+	}
+	return &res, nil
+}
+
+func (c *transactionServiceClient) End(ctx context.Context, req *peerpb.EndRequest) (*peerpb.EndResponse, error) {
+	var res peerpb.EndResponse
+	if err := c.client.CallUnary(ctx, transactionServiceEndSpec(), req, &res); err != nil {
+		return nil, err
+	}
+	return &res, nil
+}
+
+func (c *transactionServiceClient) Delete(ctx context.Context, req *v1.DeleteProducerRequest) (*v1.DeleteProducerResponse, error) {
+	var res v1.DeleteProducerResponse
+	if err := c.client.CallUnary(ctx, transactionServiceDeleteSpec(), req, &res); err != nil {
+		return nil, err
+	}
+	return &res, nil
+}
+
+func (c *transactionServiceClient) ForceAbort(ctx context.Context, req *v1.ForceAbortTransactionRequest) (*v1.ForceAbortTransactionResponse, error) {
+	var res v1.ForceAbortTransactionResponse
+	if err := c.client.CallUnary(ctx, transactionServiceForceAbortSpec(), req, &res); err != nil {
+		return nil, err
+	}
+	return &res, nil
+}
+
+func (c *transactionServiceClient) List(ctx context.Context, req *v1.ListTransactionsRequest) (*v1.ListTransactionsResponse, error) {
+	var res v1.ListTransactionsResponse
+	if err := c.client.CallUnary(ctx, transactionServiceListSpec(), req, &res); err != nil {
+		return nil, err
+	}
+	return &res, nil
+}
+
+func (c *transactionServiceClient) Resolve(ctx context.Context, req *peerpb.Transactions) (*peerpb.Markers, error) {
+	var res peerpb.Markers
+	if err := c.client.CallUnary(ctx, transactionServiceResolveSpec(), req, &res); err != nil {
+		return nil, err
+	}
+	return &res, nil
+}
+
+type transactionServiceHandler struct{ svc TransactionServiceHandler }
+
+func (h transactionServiceHandler) open(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
+	var req v1.OpenProducerRequest
+	if err := stream.Receive(&req); err != nil {
+		return err
+	}
+	res, err := h.svc.Open(ctx, &req)
+	if err != nil {
+		return err
+	}
+	return stream.Send(res)
+}
+
+func (h transactionServiceHandler) addPartition(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
+	var req peerpb.AddPartitionRequest
+	if err := stream.Receive(&req); err != nil {
+		return err
+	}
+	res, err := h.svc.AddPartition(ctx, &req)
+	if err != nil {
+		return err
+	}
+	return stream.Send(res)
+}
+
+func (h transactionServiceHandler) end(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
+	var req peerpb.EndRequest
+	if err := stream.Receive(&req); err != nil {
+		return err
+	}
+	res, err := h.svc.End(ctx, &req)
+	if err != nil {
+		return err
+	}
+	return stream.Send(res)
+}
+
+func (h transactionServiceHandler) delete(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
+	var req v1.DeleteProducerRequest
+	if err := stream.Receive(&req); err != nil {
+		return err
+	}
+	res, err := h.svc.Delete(ctx, &req)
+	if err != nil {
+		return err
+	}
+	return stream.Send(res)
+}
+
+func (h transactionServiceHandler) forceAbort(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
+	var req v1.ForceAbortTransactionRequest
+	if err := stream.Receive(&req); err != nil {
+		return err
+	}
+	res, err := h.svc.ForceAbort(ctx, &req)
+	if err != nil {
+		return err
+	}
+	return stream.Send(res)
+}
+
+func (h transactionServiceHandler) list(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
+	var req v1.ListTransactionsRequest
+	if err := stream.Receive(&req); err != nil {
+		return err
+	}
+	res, err := h.svc.List(ctx, &req)
+	if err != nil {
+		return err
+	}
+	return stream.Send(res)
+}
+
+func (h transactionServiceHandler) resolve(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
+	var req peerpb.Transactions
+	if err := stream.Receive(&req); err != nil {
+		return err
+	}
+	res, err := h.svc.Resolve(ctx, &req)
 	if err != nil {
 		return err
 	}

@@ -10,10 +10,11 @@ import (
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/errs"
 	"github.com/arusmq/arus/internal/filter"
+	"github.com/arusmq/arus/internal/names"
 )
 
-// Actions is a set of things that a grant allows. Any action on a topic, a group or the cluster also allows the caller
-// to describe it.
+// Actions is a set of things that a grant allows. Any action on a topic, a group, a producer or the cluster also allows
+// the caller to describe it.
 type Actions uint8
 
 // The actions.
@@ -32,13 +33,13 @@ var actionNames = [...]string{"produce", "consume", "admin", "monitor"}
 func (a Actions) String() string { return strings.Join(a.names(), " or ") }
 
 func (a Actions) names() []string {
-	var names []string
+	var list []string
 	for i, name := range actionNames {
 		if a&(1<<i) != 0 {
-			names = append(names, name)
+			list = append(list, name)
 		}
 	}
-	return names
+	return list
 }
 
 // A Caller is who a request is from, and what they may do. Where a method takes
@@ -54,15 +55,15 @@ type Caller struct {
 }
 
 // trusted is the grants of a caller who may do anything.
-var trusted = []grant{{actions: Any, topics: scope{"*"}, groups: scope{"*"}, cluster: true}}
+var trusted = []grant{{actions: Any, topics: scope{"*"}, groups: scope{"*"}, producers: scope{"*"}, cluster: true}}
 
 // A grant is a rule as it applies to one caller.
 type grant struct {
-	actions        Actions
-	topics, groups scope
-	cluster        bool
-	filter         filter.Any     // of the records that may be consumed; nil for all
-	filterSpec     *arusv1.Filter // what filter was compiled from
+	actions                   Actions
+	topics, groups, producers scope
+	cluster                   bool
+	filter                    filter.Any     // of the records that may be consumed; nil for all
+	filterSpec                *arusv1.Filter // what filter was compiled from
 }
 
 // A scope is a list of patterns. Each is an exact name, or a prefix followed by a star.
@@ -100,7 +101,7 @@ func (c *Caller) lacks(actions Actions, format string, args ...any) error {
 func (c *Caller) Grants() []*arusv1.Grant {
 	grants := make([]*arusv1.Grant, len(c.grants))
 	for i, g := range c.grants {
-		grants[i] = &arusv1.Grant{Actions: g.actions.names(), Topics: g.topics, Groups: g.groups, Cluster: g.cluster, Filter: g.filterSpec}
+		grants[i] = &arusv1.Grant{Actions: g.actions.names(), Topics: g.topics, Groups: g.groups, Producers: g.producers, Cluster: g.cluster, Filter: g.filterSpec}
 	}
 	return grants
 }
@@ -120,6 +121,21 @@ func (c *Caller) OnGroup(actions Actions, name string) error {
 		return nil
 	}
 	return c.lacks(actions, "group %.242q", name)
+}
+
+// OnProducer fails unless the caller is granted one of the actions on a producer's name. A grant on the cluster covers every
+// name, for the actions that a cluster has. A name that was generated for the caller needs only a produce grant on some topic.
+func (c *Caller) OnProducer(actions Actions, name string) error {
+	generated := names.IsGeneratedProducer(name)
+	switch {
+	case generated && actions&Produce != 0 && names.IsGeneratedFor(name, c.Name):
+		return c.OnSomeTopic(Produce)
+	case c.has(actions&(Admin|Monitor), func(g *grant) bool { return g.cluster || g.producers.has(name) }):
+		return nil
+	case !generated && c.has(actions, func(g *grant) bool { return g.producers.has(name) }):
+		return nil
+	}
+	return c.lacks(actions, "producer %.249q", name)
 }
 
 // OnCluster fails unless the caller is granted one of the actions on the cluster.

@@ -16,15 +16,16 @@ const anyone = "anyone"
 
 // A rule is one of the file's grants.
 type rule struct {
-	To      scope
-	Claims  map[string]string
-	Allow   []string
-	Topics  scope
-	Groups  scope
-	Cluster boolean
-	Key     *string
-	Route   *string
-	Unknown unknownFields `yaml:",inline"`
+	To        scope
+	Claims    map[string]string
+	Allow     []string
+	Topics    scope
+	Groups    scope
+	Producers scope
+	Cluster   boolean
+	Key       *string
+	Route     *string
+	Unknown   unknownFields `yaml:",inline"`
 
 	actions Actions
 }
@@ -50,18 +51,18 @@ func (r *rule) check(kinds []string) error {
 			return fmt.Errorf("each of its to must be anyone, or one of %s, a colon and a name, which may end in *", strings.Join(kinds, ", "))
 		}
 	}
-	for _, name := range slices.Concat(r.Topics, r.Groups) {
+	for _, name := range slices.Concat(r.Topics, r.Groups, r.Producers) {
 		if !namePattern.MatchString(name) {
 			return fmt.Errorf("%.64q is neither a name nor a prefix that ends in *", name)
 		}
 	}
 	switch filtered := r.Key != nil || r.Route != nil; {
-	case len(r.To) == 0 || r.actions == 0 || len(r.Topics)+len(r.Groups) == 0 && !bool(r.Cluster):
-		return errors.New("it needs to, allow, and one of topics, groups and cluster")
+	case len(r.To) == 0 || r.actions == 0 || len(r.Topics)+len(r.Groups)+len(r.Producers) == 0 && !bool(r.Cluster):
+		return errors.New("it needs to, allow, and one of topics, groups, producers and cluster")
 	case bool(r.Cluster) && r.actions&(Admin|Monitor) == 0:
 		return errors.New("on the cluster it can allow only admin or monitor")
-	case filtered && (r.actions != Consume || len(r.Groups) > 0):
-		return errors.New("a key or a route limits only readers, so it must allow consume alone, and name no group")
+	case filtered && (r.actions != Consume || len(r.Groups)+len(r.Producers) > 0):
+		return errors.New("a key or a route limits only readers, so it must allow consume alone, and name no group or producer")
 	}
 	_, _, err := r.filter(func(string) string { return "x" })
 	return err
@@ -102,7 +103,9 @@ func (r *rule) grantTo(id identity) (grant, bool) {
 		}
 	}
 	allowed, spec, err := r.filter(func(name string) string { return textOf(id.claim(name)) })
-	return grant{actions: r.actions, topics: r.Topics, groups: r.Groups, cluster: bool(r.Cluster), filter: allowed, filterSpec: spec}, err == nil
+	return grant{
+		actions: r.actions, topics: r.Topics, groups: r.Groups, producers: r.Producers, cluster: bool(r.Cluster), filter: allowed, filterSpec: spec,
+	}, err == nil
 }
 
 // filter returns the filter for the records that the rule lets a caller see, both compiled and as a message. It

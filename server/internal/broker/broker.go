@@ -6,7 +6,7 @@
 // groups store as a message, such as a topic's config or a filter, is that message here too. And a call that is
 // forwarded whole to another broker takes the message that is forwarded.
 //
-// The package calls cluster, consumergroup, auth and telemetry. It knows no transport.
+// The package calls cluster, consumergroup, transactions, auth and telemetry. It knows no transport.
 package broker
 
 import (
@@ -20,6 +20,7 @@ import (
 	"github.com/arusmq/arus/consumergroup/coordinator"
 	"github.com/arusmq/arus/consumergroup/delivery"
 	"github.com/arusmq/arus/server/internal/telemetry"
+	transactions "github.com/arusmq/arus/transactions/coordinator"
 )
 
 // ErrDraining ends or refuses an operation because the broker is shutting down.
@@ -27,10 +28,11 @@ var ErrDraining = delivery.ErrDraining
 
 // Options are the parts that the operations call, and their settings.
 type Options struct {
-	Node      *cluster.Node
-	Groups    *coordinator.Coordinator
-	Consumers *delivery.Hub
-	Meter     *telemetry.Meter
+	Node         *cluster.Node
+	Groups       *coordinator.Coordinator
+	Transactions *transactions.Coordinator
+	Consumers    *delivery.Hub
+	Meter        *telemetry.Meter
 	// Serving ends when the broker begins to shut down.
 	Serving context.Context
 	// AutoCreateTopics makes a topic when it is first written to.
@@ -41,12 +43,13 @@ type Options struct {
 
 // A Broker carries out clients' operations. It is safe for concurrent use.
 type Broker struct {
-	node       *cluster.Node
-	groups     *coordinator.Coordinator
-	consumers  *delivery.Hub
-	meter      *telemetry.Meter
-	serving    context.Context
-	autoCreate bool
+	node         *cluster.Node
+	groups       *coordinator.Coordinator
+	transactions *transactions.Coordinator
+	consumers    *delivery.Hub
+	meter        *telemetry.Meter
+	serving      context.Context
+	autoCreate   bool
 
 	pending         *semaphore.Weighted
 	maxPendingBytes int64
@@ -59,7 +62,8 @@ type Broker struct {
 // New returns a broker.
 func New(o Options) *Broker {
 	return &Broker{
-		node: o.Node, groups: o.Groups, consumers: o.Consumers, meter: o.Meter, serving: o.Serving, autoCreate: o.AutoCreateTopics,
+		node: o.Node, groups: o.Groups, transactions: o.Transactions, consumers: o.Consumers,
+		meter: o.Meter, serving: o.Serving, autoCreate: o.AutoCreateTopics,
 		pending: semaphore.NewWeighted(o.MaxPendingBytes), maxPendingBytes: o.MaxPendingBytes, seed: maphash.MakeSeed(),
 	}
 }

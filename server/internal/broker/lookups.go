@@ -52,7 +52,7 @@ func (o *TopicOffsets) Latest(ctx context.Context, index int32) (cluster.Found, 
 	if err != nil {
 		return cluster.Found{}, err
 	}
-	return p.Latest(ctx)
+	return p.Latest(ctx, cluster.ReadCommitted)
 }
 
 // EndOfTerm returns the offset after a partition's last record of a Raft term, or -1 for a term that it has not reached.

@@ -47,7 +47,7 @@ func (b *Broker) OpenPartition(ctx context.Context, topic string, index int32) (
 // If it appends none though from is within the bounds and before their end, a repair has left no record from there on.
 func (r *PartitionReader) Read(ctx context.Context, dst []byte, from int64, maxBytes int) ([]byte, cluster.Bounds, error) {
 	run, bounds, err := r.source.Read(ctx, dst, from, maxBytes)
-	if err != nil || bounds.Start <= from && from <= bounds.End {
+	if err != nil || bounds.Start <= from && from <= bounds.LogEnd() {
 		return run, bounds, err
 	}
 	bounds, err = r.source.Bounds(ctx)

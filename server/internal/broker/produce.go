@@ -36,6 +36,8 @@ type Send struct {
 	Convert func(*arusv1.Topic) (batch.Frame, batch.Times, error)
 	// KnownProducerOnly refuses the batch if the partition does not know its producer.
 	KnownProducerOnly bool
+	// Transaction is the one that the batch belongs to, or nil.
+	Transaction *arusv1.Transaction
 }
 
 func (s Send) frame(topic *arusv1.Topic) (batch.Frame, batch.Times, error) {
@@ -60,34 +62,21 @@ type Outcome struct {
 
 // A Producer is one stream of sends, which keep their order in each partition.
 type Producer struct {
-	broker      *Broker
-	partitioned partitionedSends
-	fences      fences
+	broker       *Broker
+	partitioned  partitionedSends
+	fences       fences
+	participants participants
 }
 
-// OpenProducer returns a stream with no sends yet. Each send's topic is checked when it is sent, and fails alone.
-func (b *Broker) OpenProducer(ctx context.Context) (*Producer, error) {
+// NewProducer returns a stream with no sends yet. Each send's topic is checked when it is sent, and fails alone.
+func (b *Broker) NewProducer(ctx context.Context) (*Producer, error) {
 	if err := auth.CallerOf(ctx).OnSomeTopic(auth.Produce); err != nil {
 		return nil, err
 	}
 	if b.serving.Err() != nil {
 		return nil, ErrDraining
 	}
-	return &Producer{broker: b}, nil
-}
-
-// Publish stores one batch and waits for it. The error is set only if the batch was not attempted.
-func (b *Broker) Publish(ctx context.Context, send Send) ([]Outcome, error) {
-	if err := auth.CallerOf(ctx).OnTopic(auth.Produce, send.Topic); err != nil {
-		return nil, err
-	}
-	producer, err := b.OpenProducer(ctx)
-	if err != nil {
-		return nil, err
-	}
-	result := make(chan []Outcome, 1)
-	producer.Send(ctx, send, func(outcomes []Outcome) { result <- outcomes })
-	return <-result, nil
+	return &Producer{broker: b, participants: participants{coordinator: b.transactions}}, nil
 }
 
 // Send stores a batch. It calls done exactly once, and done must not block. Send waits only while the broker has too
@@ -115,7 +104,7 @@ func (p *Producer) Send(ctx context.Context, send Send, done func([]Outcome)) {
 	for i, part := range job.parts {
 		indexes := part.indexes // The callback must not keep the frame alive.
 		part.brokerChoseCount = partitionedHere && send.PartitionCount == 0
-		part.converted, part.knownProducerOnly = send.Convert != nil, send.KnownProducerOnly
+		part.converted, part.knownProducerOnly, part.transaction = send.Convert != nil, send.KnownProducerOnly, send.Transaction
 		p.append(ctx, job.topic, part, refusal, func(outcome Outcome) {
 			if errors.Is(outcome.Err, errs.Unroutable) {
 				outcome.Unroutable = unroutable
@@ -143,6 +132,11 @@ type job struct {
 func (b *Broker) prepare(ctx context.Context, send Send) (job, error) {
 	if err := auth.CallerOf(ctx).OnTopic(auth.Produce, send.Topic); err != nil {
 		return job{}, err
+	}
+	if send.Transaction != nil {
+		if err := b.mayUseProducer(ctx, auth.Produce, send.Transaction.GetProducer()); err != nil {
+			return job{}, err
+		}
 	}
 	topic, err := b.topicOf(ctx, send)
 	if err != nil {
@@ -266,10 +260,11 @@ func (p *Producer) append(ctx context.Context, topic *arusv1.Topic, part part, r
 		return
 	}
 	gate := func() error { return p.fences.check(key, h.Sequence) }
-	partition.Append(cluster.Write{
-		Frame: part.frame, Times: part.times, Refusal: refusal,
+	write := cluster.Write{
+		Frame: part.frame, Times: part.times, Refusal: refusal, Transaction: part.transaction,
 		PartitionCount: part.partitionedBy, KnownProducerOnly: part.knownProducerOnly, Gate: gate,
-	}, finish)
+	}
+	p.participants.append(ctx, partWrite{write, partition, finish})
 }
 
 func interrupted(ctx context.Context) error {

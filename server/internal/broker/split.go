@@ -21,6 +21,7 @@ type part struct {
 	brokerChoseCount bool
 	// These are from its Send.
 	converted, knownProducerOnly bool
+	transaction                  *arusv1.Transaction
 }
 
 // split divides a checked batch by partition.

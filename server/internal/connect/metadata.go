@@ -20,6 +20,7 @@ var release2Features = []string{
 	"reject-record",
 	"trim-topic",
 	"compaction",
+	"transactions",
 }
 
 func (s brokerService) Metadata(ctx context.Context, req *arusv1.MetadataRequest) (*arusv1.MetadataResponse, error) {

@@ -34,7 +34,7 @@ var errGaveWay = errs.Overloaded.New("the broker is short of memory, and this st
 
 // Produce has one goroutine take batches while this one sends their results.
 func (s brokerService) Produce(ctx context.Context, stream arusv1connect.BrokerServiceProduceServerStream) error {
-	producer, err := s.broker.OpenProducer(ctx)
+	producer, err := s.broker.NewProducer(ctx)
 	if err != nil {
 		return err
 	}
@@ -136,7 +136,7 @@ func (p *pipeline) take(ctx context.Context) error {
 func decodeSend(send *arusv1.Send) broker.Send {
 	return broker.Send{
 		Topic: send.GetTopic(), TopicID: send.GetTopicId(), Partition: send.Partition, PartitionCount: send.GetPartitionCount(),
-		Mandatory: send.GetMandatory(), Batch: wire.Batches(send),
+		Mandatory: send.GetMandatory(), Batch: wire.Batches(send), Transaction: send.GetTransaction(),
 	}
 }
 

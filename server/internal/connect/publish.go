@@ -17,12 +17,16 @@ import (
 func (s brokerService) Publish(ctx context.Context, req *arusv1.PublishRequest) (*arusv1.PublishResponse, error) {
 	send := broker.Send{
 		Topic: req.GetTopic(), TopicID: req.GetTopicId(), Partition: req.Partition, PartitionCount: req.GetPartitionCount(),
-		Mandatory: req.GetMandatory(), Batch: wire.Batches(req),
+		Mandatory: req.GetMandatory(), Batch: wire.Batches(req), Transaction: req.GetTransaction(),
 	}
 	if len(req.GetRecords()) > 0 {
 		send.Convert = func(topic *arusv1.Topic) (batch.Frame, batch.Times, error) { return convertText(req, topic) }
 	}
-	results, err := s.broker.Publish(ctx, send)
+	publish := s.broker.Publish
+	if req.GetAtomic() {
+		publish = s.broker.PublishAtomically
+	}
+	results, err := publish(ctx, send)
 	if err != nil {
 		return nil, err
 	}

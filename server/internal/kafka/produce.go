@@ -140,7 +140,7 @@ func (p *production) readBatch(r *frameReader, topic *producedTopic) {
 		refusal = errs.BatchTooLarge.New("the batch has %d bytes, and no topic takes more than %d", size, batch.MaxRecordBytes)
 	}
 	if refusal == nil && c.producer.stream == nil {
-		c.producer.stream, refusal = c.server.Broker.OpenProducer(c.identity.ctx)
+		c.producer.stream, refusal = c.server.Broker.NewProducer(c.identity.ctx)
 	}
 	if refusal == nil && c.server.Broker.Serving().Err() != nil {
 		refusal = broker.ErrDraining

@@ -66,6 +66,12 @@ const (
 	// AdminServicePurgeDeadLettersProcedure is the procedure name of the AdminService's
 	// PurgeDeadLetters RPC.
 	AdminServicePurgeDeadLettersProcedure = "/arus.v1.AdminService/PurgeDeadLetters"
+	// AdminServiceListTransactionsProcedure is the procedure name of the AdminService's
+	// ListTransactions RPC.
+	AdminServiceListTransactionsProcedure = "/arus.v1.AdminService/ListTransactions"
+	// AdminServiceForceAbortTransactionProcedure is the procedure name of the AdminService's
+	// ForceAbortTransaction RPC.
+	AdminServiceForceAbortTransactionProcedure = "/arus.v1.AdminService/ForceAbortTransaction"
 	// AdminServiceDescribeClusterProcedure is the procedure name of the AdminService's DescribeCluster
 	// RPC.
 	AdminServiceDescribeClusterProcedure = "/arus.v1.AdminService/DescribeCluster"
@@ -216,6 +222,20 @@ var (
 			Procedure:  AdminServicePurgeDeadLettersProcedure,
 		}
 	})
+	adminServiceListTransactionsSpec = sync.OnceValue(func() connect.Spec {
+		return connect.Spec{
+			StreamType: connect.StreamTypeUnary,
+			Schema:     v1.File_arus_v1_admin_proto.Services().ByName("AdminService").Methods().ByName("ListTransactions"),
+			Procedure:  AdminServiceListTransactionsProcedure,
+		}
+	})
+	adminServiceForceAbortTransactionSpec = sync.OnceValue(func() connect.Spec {
+		return connect.Spec{
+			StreamType: connect.StreamTypeUnary,
+			Schema:     v1.File_arus_v1_admin_proto.Services().ByName("AdminService").Methods().ByName("ForceAbortTransaction"),
+			Procedure:  AdminServiceForceAbortTransactionProcedure,
+		}
+	})
 	adminServiceDescribeClusterSpec = sync.OnceValue(func() connect.Spec {
 		return connect.Spec{
 			StreamType: connect.StreamTypeUnary,
@@ -307,6 +327,12 @@ type AdminServiceClient interface {
 	RedriveDeadLetters(context.Context, *v1.RedriveDeadLettersRequest) (*v1.RedriveDeadLettersResponse, error)
 	// PurgeDeadLetters discards dead letters.
 	PurgeDeadLetters(context.Context, *v1.PurgeDeadLettersRequest) (*v1.PurgeDeadLettersResponse, error)
+	// ListTransactions lists the transactions that are under way, or all named producers. This call and
+	// the next need the feature "transactions".
+	ListTransactions(context.Context, *v1.ListTransactionsRequest) (*v1.ListTransactionsResponse, error)
+	// ForceAbortTransaction aborts another client's open transaction, so that readers need not wait
+	// for its timeout.
+	ForceAbortTransaction(context.Context, *v1.ForceAbortTransactionRequest) (*v1.ForceAbortTransactionResponse, error)
 	// DescribeCluster shows the controller, the brokers and the partitions that need attention.
 	DescribeCluster(context.Context, *v1.DescribeClusterRequest) (*v1.DescribeClusterResponse, error)
 	// AddBroker allows a new broker to join. Repeating the call for the same broker changes nothing.
@@ -375,6 +401,12 @@ type AdminServiceHandler interface {
 	RedriveDeadLetters(context.Context, *v1.RedriveDeadLettersRequest) (*v1.RedriveDeadLettersResponse, error)
 	// PurgeDeadLetters discards dead letters.
 	PurgeDeadLetters(context.Context, *v1.PurgeDeadLettersRequest) (*v1.PurgeDeadLettersResponse, error)
+	// ListTransactions lists the transactions that are under way, or all named producers. This call and
+	// the next need the feature "transactions".
+	ListTransactions(context.Context, *v1.ListTransactionsRequest) (*v1.ListTransactionsResponse, error)
+	// ForceAbortTransaction aborts another client's open transaction, so that readers need not wait
+	// for its timeout.
+	ForceAbortTransaction(context.Context, *v1.ForceAbortTransactionRequest) (*v1.ForceAbortTransactionResponse, error)
 	// DescribeCluster shows the controller, the brokers and the partitions that need attention.
 	DescribeCluster(context.Context, *v1.DescribeClusterRequest) (*v1.DescribeClusterResponse, error)
 	// AddBroker allows a new broker to join. Repeating the call for the same broker changes nothing.
@@ -413,6 +445,8 @@ func RegisterAdminServiceHandler(server *connect.Server, svc AdminServiceHandler
 		connect.Method{Spec: adminServiceCountDeadLettersSpec(), Handler: adapter.countDeadLetters},
 		connect.Method{Spec: adminServiceRedriveDeadLettersSpec(), Handler: adapter.redriveDeadLetters},
 		connect.Method{Spec: adminServicePurgeDeadLettersSpec(), Handler: adapter.purgeDeadLetters},
+		connect.Method{Spec: adminServiceListTransactionsSpec(), Handler: adapter.listTransactions},
+		connect.Method{Spec: adminServiceForceAbortTransactionSpec(), Handler: adapter.forceAbortTransaction},
 		connect.Method{Spec: adminServiceDescribeClusterSpec(), Handler: adapter.describeCluster},
 		connect.Method{Spec: adminServiceAddBrokerSpec(), Handler: adapter.addBroker},
 		connect.Method{Spec: adminServiceRemoveBrokerSpec(), Handler: adapter.removeBroker},
@@ -499,6 +533,14 @@ func (UnimplementedAdminServiceHandler) RedriveDeadLetters(context.Context, *v1.
 
 func (UnimplementedAdminServiceHandler) PurgeDeadLetters(context.Context, *v1.PurgeDeadLettersRequest) (*v1.PurgeDeadLettersResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, "arus.v1.AdminService.PurgeDeadLetters is not implemented")
+}
+
+func (UnimplementedAdminServiceHandler) ListTransactions(context.Context, *v1.ListTransactionsRequest) (*v1.ListTransactionsResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, "arus.v1.AdminService.ListTransactions is not implemented")
+}
+
+func (UnimplementedAdminServiceHandler) ForceAbortTransaction(context.Context, *v1.ForceAbortTransactionRequest) (*v1.ForceAbortTransactionResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, "arus.v1.AdminService.ForceAbortTransaction is not implemented")
 }
 
 func (UnimplementedAdminServiceHandler) DescribeCluster(context.Context, *v1.DescribeClusterRequest) (*v1.DescribeClusterResponse, error) {
@@ -676,6 +718,22 @@ func (c *adminServiceClient) RedriveDeadLetters(ctx context.Context, req *v1.Red
 func (c *adminServiceClient) PurgeDeadLetters(ctx context.Context, req *v1.PurgeDeadLettersRequest) (*v1.PurgeDeadLettersResponse, error) {
 	var res v1.PurgeDeadLettersResponse
 	if err := c.client.CallUnary(ctx, adminServicePurgeDeadLettersSpec(), req, &res); err != nil {
+		return nil, err
+	}
+	return &res, nil
+}
+
+func (c *adminServiceClient) ListTransactions(ctx context.Context, req *v1.ListTransactionsRequest) (*v1.ListTransactionsResponse, error) {
+	var res v1.ListTransactionsResponse
+	if err := c.client.CallUnary(ctx, adminServiceListTransactionsSpec(), req, &res); err != nil {
+		return nil, err
+	}
+	return &res, nil
+}
+
+func (c *adminServiceClient) ForceAbortTransaction(ctx context.Context, req *v1.ForceAbortTransactionRequest) (*v1.ForceAbortTransactionResponse, error) {
+	var res v1.ForceAbortTransactionResponse
+	if err := c.client.CallUnary(ctx, adminServiceForceAbortTransactionSpec(), req, &res); err != nil {
 		return nil, err
 	}
 	return &res, nil
@@ -953,6 +1011,30 @@ func (h adminServiceHandler) purgeDeadLetters(ctx context.Context, _ connect.Spe
 		return err
 	}
 	res, err := h.svc.PurgeDeadLetters(ctx, &req)
+	if err != nil {
+		return err
+	}
+	return stream.Send(res)
+}
+
+func (h adminServiceHandler) listTransactions(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
+	var req v1.ListTransactionsRequest
+	if err := stream.Receive(&req); err != nil {
+		return err
+	}
+	res, err := h.svc.ListTransactions(ctx, &req)
+	if err != nil {
+		return err
+	}
+	return stream.Send(res)
+}
+
+func (h adminServiceHandler) forceAbortTransaction(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
+	var req v1.ForceAbortTransactionRequest
+	if err := stream.Receive(&req); err != nil {
+		return err
+	}
+	res, err := h.svc.ForceAbortTransaction(ctx, &req)
 	if err != nil {
 		return err
 	}

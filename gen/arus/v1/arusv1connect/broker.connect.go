@@ -31,6 +31,17 @@ const (
 	// BrokerServiceCloseProducersProcedure is the procedure name of the BrokerService's CloseProducers
 	// RPC.
 	BrokerServiceCloseProducersProcedure = "/arus.v1.BrokerService/CloseProducers"
+	// BrokerServiceOpenProducerProcedure is the procedure name of the BrokerService's OpenProducer RPC.
+	BrokerServiceOpenProducerProcedure = "/arus.v1.BrokerService/OpenProducer"
+	// BrokerServiceCommitTransactionProcedure is the procedure name of the BrokerService's
+	// CommitTransaction RPC.
+	BrokerServiceCommitTransactionProcedure = "/arus.v1.BrokerService/CommitTransaction"
+	// BrokerServiceAbortTransactionProcedure is the procedure name of the BrokerService's
+	// AbortTransaction RPC.
+	BrokerServiceAbortTransactionProcedure = "/arus.v1.BrokerService/AbortTransaction"
+	// BrokerServiceDeleteProducerProcedure is the procedure name of the BrokerService's DeleteProducer
+	// RPC.
+	BrokerServiceDeleteProducerProcedure = "/arus.v1.BrokerService/DeleteProducer"
 	// BrokerServiceConsumeProcedure is the procedure name of the BrokerService's Consume RPC.
 	BrokerServiceConsumeProcedure = "/arus.v1.BrokerService/Consume"
 	// BrokerServiceSubscribeProcedure is the procedure name of the BrokerService's Subscribe RPC.
@@ -63,6 +74,34 @@ var (
 			StreamType: connect.StreamTypeUnary,
 			Schema:     v1.File_arus_v1_broker_proto.Services().ByName("BrokerService").Methods().ByName("CloseProducers"),
 			Procedure:  BrokerServiceCloseProducersProcedure,
+		}
+	})
+	brokerServiceOpenProducerSpec = sync.OnceValue(func() connect.Spec {
+		return connect.Spec{
+			StreamType: connect.StreamTypeUnary,
+			Schema:     v1.File_arus_v1_broker_proto.Services().ByName("BrokerService").Methods().ByName("OpenProducer"),
+			Procedure:  BrokerServiceOpenProducerProcedure,
+		}
+	})
+	brokerServiceCommitTransactionSpec = sync.OnceValue(func() connect.Spec {
+		return connect.Spec{
+			StreamType: connect.StreamTypeUnary,
+			Schema:     v1.File_arus_v1_broker_proto.Services().ByName("BrokerService").Methods().ByName("CommitTransaction"),
+			Procedure:  BrokerServiceCommitTransactionProcedure,
+		}
+	})
+	brokerServiceAbortTransactionSpec = sync.OnceValue(func() connect.Spec {
+		return connect.Spec{
+			StreamType: connect.StreamTypeUnary,
+			Schema:     v1.File_arus_v1_broker_proto.Services().ByName("BrokerService").Methods().ByName("AbortTransaction"),
+			Procedure:  BrokerServiceAbortTransactionProcedure,
+		}
+	})
+	brokerServiceDeleteProducerSpec = sync.OnceValue(func() connect.Spec {
+		return connect.Spec{
+			StreamType: connect.StreamTypeUnary,
+			Schema:     v1.File_arus_v1_broker_proto.Services().ByName("BrokerService").Methods().ByName("DeleteProducer"),
+			Procedure:  BrokerServiceDeleteProducerProcedure,
 		}
 	})
 	brokerServiceConsumeSpec = sync.OnceValue(func() connect.Spec {
@@ -111,6 +150,16 @@ type BrokerServiceClient interface {
 	// CloseProducers tells partitions that some producer ids will send nothing more, so that their
 	// state can be freed. It is optional, and safe to repeat. It needs the feature "close-producers".
 	CloseProducers(context.Context, *v1.CloseProducersRequest) (*v1.CloseProducersResponse, error)
+	// OpenProducer takes over a producer's name, to run transactions under it. This call and the next
+	// three need the feature "transactions".
+	OpenProducer(context.Context, *v1.OpenProducerRequest) (*v1.OpenProducerResponse, error)
+	// CommitTransaction makes a transaction's records readable, and commits a group's offsets or acks
+	// and a checkpoint with them. It is safe to repeat.
+	CommitTransaction(context.Context, *v1.CommitTransactionRequest) (*v1.CommitTransactionResponse, error)
+	// AbortTransaction discards a transaction's records, or reports that it has committed.
+	AbortTransaction(context.Context, *v1.AbortTransactionRequest) (*v1.AbortTransactionResponse, error)
+	// DeleteProducer forgets a producer's name and its checkpoint.
+	DeleteProducer(context.Context, *v1.DeleteProducerRequest) (*v1.DeleteProducerResponse, error)
 	// Consume delivers many partitions on one stream, to a group's member or a reader.
 	Consume(context.Context) (BrokerServiceConsumeClientStream, error)
 	// Subscribe streams a session's events to the client. With Control, it replaces Consume for
@@ -231,6 +280,16 @@ type BrokerServiceHandler interface {
 	// CloseProducers tells partitions that some producer ids will send nothing more, so that their
 	// state can be freed. It is optional, and safe to repeat. It needs the feature "close-producers".
 	CloseProducers(context.Context, *v1.CloseProducersRequest) (*v1.CloseProducersResponse, error)
+	// OpenProducer takes over a producer's name, to run transactions under it. This call and the next
+	// three need the feature "transactions".
+	OpenProducer(context.Context, *v1.OpenProducerRequest) (*v1.OpenProducerResponse, error)
+	// CommitTransaction makes a transaction's records readable, and commits a group's offsets or acks
+	// and a checkpoint with them. It is safe to repeat.
+	CommitTransaction(context.Context, *v1.CommitTransactionRequest) (*v1.CommitTransactionResponse, error)
+	// AbortTransaction discards a transaction's records, or reports that it has committed.
+	AbortTransaction(context.Context, *v1.AbortTransactionRequest) (*v1.AbortTransactionResponse, error)
+	// DeleteProducer forgets a producer's name and its checkpoint.
+	DeleteProducer(context.Context, *v1.DeleteProducerRequest) (*v1.DeleteProducerResponse, error)
 	// Consume delivers many partitions on one stream, to a group's member or a reader.
 	Consume(context.Context, BrokerServiceConsumeServerStream) error
 	// Subscribe streams a session's events to the client. With Control, it replaces Consume for
@@ -251,6 +310,10 @@ func RegisterBrokerServiceHandler(server *connect.Server, svc BrokerServiceHandl
 		connect.Method{Spec: brokerServiceProduceSpec(), Handler: adapter.produce},
 		connect.Method{Spec: brokerServicePublishSpec(), Handler: adapter.publish},
 		connect.Method{Spec: brokerServiceCloseProducersSpec(), Handler: adapter.closeProducers},
+		connect.Method{Spec: brokerServiceOpenProducerSpec(), Handler: adapter.openProducer},
+		connect.Method{Spec: brokerServiceCommitTransactionSpec(), Handler: adapter.commitTransaction},
+		connect.Method{Spec: brokerServiceAbortTransactionSpec(), Handler: adapter.abortTransaction},
+		connect.Method{Spec: brokerServiceDeleteProducerSpec(), Handler: adapter.deleteProducer},
 		connect.Method{Spec: brokerServiceConsumeSpec(), Handler: adapter.consume},
 		connect.Method{Spec: brokerServiceSubscribeSpec(), Handler: adapter.subscribe},
 		connect.Method{Spec: brokerServiceControlSpec(), Handler: adapter.control},
@@ -337,6 +400,22 @@ func (UnimplementedBrokerServiceHandler) CloseProducers(context.Context, *v1.Clo
 	return nil, connect.NewError(connect.CodeUnimplemented, "arus.v1.BrokerService.CloseProducers is not implemented")
 }
 
+func (UnimplementedBrokerServiceHandler) OpenProducer(context.Context, *v1.OpenProducerRequest) (*v1.OpenProducerResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, "arus.v1.BrokerService.OpenProducer is not implemented")
+}
+
+func (UnimplementedBrokerServiceHandler) CommitTransaction(context.Context, *v1.CommitTransactionRequest) (*v1.CommitTransactionResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, "arus.v1.BrokerService.CommitTransaction is not implemented")
+}
+
+func (UnimplementedBrokerServiceHandler) AbortTransaction(context.Context, *v1.AbortTransactionRequest) (*v1.AbortTransactionResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, "arus.v1.BrokerService.AbortTransaction is not implemented")
+}
+
+func (UnimplementedBrokerServiceHandler) DeleteProducer(context.Context, *v1.DeleteProducerRequest) (*v1.DeleteProducerResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, "arus.v1.BrokerService.DeleteProducer is not implemented")
+}
+
 func (UnimplementedBrokerServiceHandler) Consume(context.Context, BrokerServiceConsumeServerStream) error {
 	return connect.NewError(connect.CodeUnimplemented, "arus.v1.BrokerService.Consume is not implemented")
 }
@@ -380,6 +459,38 @@ func (c *brokerServiceClient) Publish(ctx context.Context, req *v1.PublishReques
 func (c *brokerServiceClient) CloseProducers(ctx context.Context, req *v1.CloseProducersRequest) (*v1.CloseProducersResponse, error) {
 	var res v1.CloseProducersResponse
 	if err := c.client.CallUnary(ctx, brokerServiceCloseProducersSpec(), req, &res); err != nil {
+		return nil, err
+	}
+	return &res, nil
+}
+
+func (c *brokerServiceClient) OpenProducer(ctx context.Context, req *v1.OpenProducerRequest) (*v1.OpenProducerResponse, error) {
+	var res v1.OpenProducerResponse
+	if err := c.client.CallUnary(ctx, brokerServiceOpenProducerSpec(), req, &res); err != nil {
+		return nil, err
+	}
+	return &res, nil
+}
+
+func (c *brokerServiceClient) CommitTransaction(ctx context.Context, req *v1.CommitTransactionRequest) (*v1.CommitTransactionResponse, error) {
+	var res v1.CommitTransactionResponse
+	if err := c.client.CallUnary(ctx, brokerServiceCommitTransactionSpec(), req, &res); err != nil {
+		return nil, err
+	}
+	return &res, nil
+}
+
+func (c *brokerServiceClient) AbortTransaction(ctx context.Context, req *v1.AbortTransactionRequest) (*v1.AbortTransactionResponse, error) {
+	var res v1.AbortTransactionResponse
+	if err := c.client.CallUnary(ctx, brokerServiceAbortTransactionSpec(), req, &res); err != nil {
+		return nil, err
+	}
+	return &res, nil
+}
+
+func (c *brokerServiceClient) DeleteProducer(ctx context.Context, req *v1.DeleteProducerRequest) (*v1.DeleteProducerResponse, error) {
+	var res v1.DeleteProducerResponse
+	if err := c.client.CallUnary(ctx, brokerServiceDeleteProducerSpec(), req, &res); err != nil {
 		return nil, err
 	}
 	return &res, nil
@@ -449,6 +560,54 @@ func (h brokerServiceHandler) closeProducers(ctx context.Context, _ connect.Spec
 		return err
 	}
 	res, err := h.svc.CloseProducers(ctx, &req)
+	if err != nil {
+		return err
+	}
+	return stream.Send(res)
+}
+
+func (h brokerServiceHandler) openProducer(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
+	var req v1.OpenProducerRequest
+	if err := stream.Receive(&req); err != nil {
+		return err
+	}
+	res, err := h.svc.OpenProducer(ctx, &req)
+	if err != nil {
+		return err
+	}
+	return stream.Send(res)
+}
+
+func (h brokerServiceHandler) commitTransaction(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
+	var req v1.CommitTransactionRequest
+	if err := stream.Receive(&req); err != nil {
+		return err
+	}
+	res, err := h.svc.CommitTransaction(ctx, &req)
+	if err != nil {
+		return err
+	}
+	return stream.Send(res)
+}
+
+func (h brokerServiceHandler) abortTransaction(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
+	var req v1.AbortTransactionRequest
+	if err := stream.Receive(&req); err != nil {
+		return err
+	}
+	res, err := h.svc.AbortTransaction(ctx, &req)
+	if err != nil {
+		return err
+	}
+	return stream.Send(res)
+}
+
+func (h brokerServiceHandler) deleteProducer(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
+	var req v1.DeleteProducerRequest
+	if err := stream.Receive(&req); err != nil {
+		return err
+	}
+	res, err := h.svc.DeleteProducer(ctx, &req)
 	if err != nil {
 		return err
 	}

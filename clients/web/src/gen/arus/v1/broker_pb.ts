@@ -14,6 +14,8 @@ import type { Batch, Position, TextRecord } from "./record_pb.js";
 import { file_arus_v1_record } from "./record_pb.js";
 import type { Topic } from "./topic_pb.js";
 import { file_arus_v1_topic } from "./topic_pb.js";
+import type { AbortTransactionRequestSchema, AbortTransactionResponseSchema, CommitTransactionRequestSchema, CommitTransactionResponseSchema, DeleteProducerRequestSchema, DeleteProducerResponseSchema, OpenProducerRequestSchema, OpenProducerResponseSchema } from "./transaction_pb.js";
+import { file_arus_v1_transaction } from "./transaction_pb.js";
 import type { Duration } from "@bufbuild/protobuf/wkt";
 import { file_google_protobuf_duration } from "@bufbuild/protobuf/wkt";
 import type { Message } from "@bufbuild/protobuf";
@@ -22,7 +24,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file arus/v1/broker.proto.
  */
 export const file_arus_v1_broker: GenFile = /*@__PURE__*/
-  fileDesc("ChRhcnVzL3YxL2Jyb2tlci5wcm90bxIHYXJ1cy52MSLyAQoMRmV0Y2hSZXF1ZXN0Eg0KBXRvcGljGAEgASgJEhEKCXBhcnRpdGlvbhgCIAEoBRIgCgVzdGFydBgDIAEoCzIRLmFydXMudjEuUG9zaXRpb24SEQoJbWF4X2J5dGVzGAQgASgFEisKCG1heF93YWl0GAUgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uEgsKA3JhdxgGIAEoCBIMCgR0ZXh0GAcgASgIEhAKCHRvcGljX2lkGAggASgJEiAKB2ZpbHRlcnMYCSADKAsyDy5hcnVzLnYxLkZpbHRlchIPCgdpbnNwZWN0GAogASgIIpUBCg1GZXRjaFJlc3BvbnNlEh8KB2JhdGNoZXMYASADKAsyDi5hcnVzLnYxLkJhdGNoEiQKB3JlY29yZHMYAiADKAsyEy5hcnVzLnYxLlRleHRSZWNvcmQSEwoLbmV4dF9vZmZzZXQYAyABKAMSFAoMc3RhcnRfb2Zmc2V0GAQgASgDEhIKCmVuZF9vZmZzZXQYBSABKAMiSgoPTWV0YWRhdGFSZXF1ZXN0Eg0KBXRvcGljGAEgASgJEhMKC2Zvcl9wcm9kdWNlGAIgASgIEhMKC3dpdGhfZ3JhbnRzGAMgASgIIrkCChBNZXRhZGF0YVJlc3BvbnNlEh0KBXRvcGljGAEgASgLMg4uYXJ1cy52MS5Ub3BpYxIPCgdsZWFkZXJzGAIgAygEEg8KB25vZGVfaWQYAyABKAQSDwoHdmVyc2lvbhgEIAEoCRIQCghmZWF0dXJlcxgFIAMoCRIXCg9tYXhfYmF0Y2hfYnl0ZXMYBiABKAUSGQoRbWF4X2JhdGNoX3JlY29yZHMYByABKAUSHQoVbWF4X2JhdGNoZXNfaW5fZmxpZ2h0GAggASgFEhIKCmNsdXN0ZXJfaWQYCSABKAkSJwoHYnJva2VycxgKIAMoCzIWLmFydXMudjEuQnJva2VyQWRkcmVzcxIRCglwcmluY2lwYWwYCyABKAkSHgoGZ3JhbnRzGAwgAygLMg4uYXJ1cy52MS5HcmFudCJqCgVHcmFudBIPCgdhY3Rpb25zGAEgAygJEg4KBnRvcGljcxgCIAMoCRIOCgZncm91cHMYAyADKAkSDwoHY2x1c3RlchgEIAEoCBIfCgZmaWx0ZXIYBSABKAsyDy5hcnVzLnYxLkZpbHRlciIxCg1Ccm9rZXJBZGRyZXNzEg8KB25vZGVfaWQYASABKAQSDwoHYWRkcmVzcxgCIAEoCTKhBAoNQnJva2VyU2VydmljZRJACgdQcm9kdWNlEhcuYXJ1cy52MS5Qcm9kdWNlUmVxdWVzdBoYLmFydXMudjEuUHJvZHVjZVJlc3BvbnNlKAEwARI8CgdQdWJsaXNoEhcuYXJ1cy52MS5QdWJsaXNoUmVxdWVzdBoYLmFydXMudjEuUHVibGlzaFJlc3BvbnNlElEKDkNsb3NlUHJvZHVjZXJzEh4uYXJ1cy52MS5DbG9zZVByb2R1Y2Vyc1JlcXVlc3QaHy5hcnVzLnYxLkNsb3NlUHJvZHVjZXJzUmVzcG9uc2USQAoHQ29uc3VtZRIXLmFydXMudjEuQ29uc3VtZVJlcXVlc3QaGC5hcnVzLnYxLkNvbnN1bWVSZXNwb25zZSgBMAESRAoJU3Vic2NyaWJlEhkuYXJ1cy52MS5TdWJzY3JpYmVSZXF1ZXN0GhouYXJ1cy52MS5TdWJzY3JpYmVSZXNwb25zZTABEjwKB0NvbnRyb2wSFy5hcnVzLnYxLkNvbnRyb2xSZXF1ZXN0GhguYXJ1cy52MS5Db250cm9sUmVzcG9uc2USNgoFRmV0Y2gSFS5hcnVzLnYxLkZldGNoUmVxdWVzdBoWLmFydXMudjEuRmV0Y2hSZXNwb25zZRI/CghNZXRhZGF0YRIYLmFydXMudjEuTWV0YWRhdGFSZXF1ZXN0GhkuYXJ1cy52MS5NZXRhZGF0YVJlc3BvbnNlQkgKDGlvLmFydXNtcS52MUILQnJva2VyUHJvdG9QAVopZ2l0aHViLmNvbS9hcnVzbXEvYXJ1cy9nZW4vYXJ1cy92MTthcnVzdjFiBnByb3RvMw", [file_arus_v1_consume, file_arus_v1_filter, file_arus_v1_produce, file_arus_v1_record, file_arus_v1_topic, file_google_protobuf_duration]);
+  fileDesc("ChRhcnVzL3YxL2Jyb2tlci5wcm90bxIHYXJ1cy52MSLyAQoMRmV0Y2hSZXF1ZXN0Eg0KBXRvcGljGAEgASgJEhEKCXBhcnRpdGlvbhgCIAEoBRIgCgVzdGFydBgDIAEoCzIRLmFydXMudjEuUG9zaXRpb24SEQoJbWF4X2J5dGVzGAQgASgFEisKCG1heF93YWl0GAUgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uEgsKA3JhdxgGIAEoCBIMCgR0ZXh0GAcgASgIEhAKCHRvcGljX2lkGAggASgJEiAKB2ZpbHRlcnMYCSADKAsyDy5hcnVzLnYxLkZpbHRlchIPCgdpbnNwZWN0GAogASgIIpUBCg1GZXRjaFJlc3BvbnNlEh8KB2JhdGNoZXMYASADKAsyDi5hcnVzLnYxLkJhdGNoEiQKB3JlY29yZHMYAiADKAsyEy5hcnVzLnYxLlRleHRSZWNvcmQSEwoLbmV4dF9vZmZzZXQYAyABKAMSFAoMc3RhcnRfb2Zmc2V0GAQgASgDEhIKCmVuZF9vZmZzZXQYBSABKAMiSgoPTWV0YWRhdGFSZXF1ZXN0Eg0KBXRvcGljGAEgASgJEhMKC2Zvcl9wcm9kdWNlGAIgASgIEhMKC3dpdGhfZ3JhbnRzGAMgASgIIrkCChBNZXRhZGF0YVJlc3BvbnNlEh0KBXRvcGljGAEgASgLMg4uYXJ1cy52MS5Ub3BpYxIPCgdsZWFkZXJzGAIgAygEEg8KB25vZGVfaWQYAyABKAQSDwoHdmVyc2lvbhgEIAEoCRIQCghmZWF0dXJlcxgFIAMoCRIXCg9tYXhfYmF0Y2hfYnl0ZXMYBiABKAUSGQoRbWF4X2JhdGNoX3JlY29yZHMYByABKAUSHQoVbWF4X2JhdGNoZXNfaW5fZmxpZ2h0GAggASgFEhIKCmNsdXN0ZXJfaWQYCSABKAkSJwoHYnJva2VycxgKIAMoCzIWLmFydXMudjEuQnJva2VyQWRkcmVzcxIRCglwcmluY2lwYWwYCyABKAkSHgoGZ3JhbnRzGAwgAygLMg4uYXJ1cy52MS5HcmFudCJ9CgVHcmFudBIPCgdhY3Rpb25zGAEgAygJEg4KBnRvcGljcxgCIAMoCRIOCgZncm91cHMYAyADKAkSDwoHY2x1c3RlchgEIAEoCBIfCgZmaWx0ZXIYBSABKAsyDy5hcnVzLnYxLkZpbHRlchIRCglwcm9kdWNlcnMYBiADKAkiMQoNQnJva2VyQWRkcmVzcxIPCgdub2RlX2lkGAEgASgEEg8KB2FkZHJlc3MYAiABKAky9gYKDUJyb2tlclNlcnZpY2USQAoHUHJvZHVjZRIXLmFydXMudjEuUHJvZHVjZVJlcXVlc3QaGC5hcnVzLnYxLlByb2R1Y2VSZXNwb25zZSgBMAESPAoHUHVibGlzaBIXLmFydXMudjEuUHVibGlzaFJlcXVlc3QaGC5hcnVzLnYxLlB1Ymxpc2hSZXNwb25zZRJRCg5DbG9zZVByb2R1Y2VycxIeLmFydXMudjEuQ2xvc2VQcm9kdWNlcnNSZXF1ZXN0Gh8uYXJ1cy52MS5DbG9zZVByb2R1Y2Vyc1Jlc3BvbnNlEksKDE9wZW5Qcm9kdWNlchIcLmFydXMudjEuT3BlblByb2R1Y2VyUmVxdWVzdBodLmFydXMudjEuT3BlblByb2R1Y2VyUmVzcG9uc2USWgoRQ29tbWl0VHJhbnNhY3Rpb24SIS5hcnVzLnYxLkNvbW1pdFRyYW5zYWN0aW9uUmVxdWVzdBoiLmFydXMudjEuQ29tbWl0VHJhbnNhY3Rpb25SZXNwb25zZRJXChBBYm9ydFRyYW5zYWN0aW9uEiAuYXJ1cy52MS5BYm9ydFRyYW5zYWN0aW9uUmVxdWVzdBohLmFydXMudjEuQWJvcnRUcmFuc2FjdGlvblJlc3BvbnNlElEKDkRlbGV0ZVByb2R1Y2VyEh4uYXJ1cy52MS5EZWxldGVQcm9kdWNlclJlcXVlc3QaHy5hcnVzLnYxLkRlbGV0ZVByb2R1Y2VyUmVzcG9uc2USQAoHQ29uc3VtZRIXLmFydXMudjEuQ29uc3VtZVJlcXVlc3QaGC5hcnVzLnYxLkNvbnN1bWVSZXNwb25zZSgBMAESRAoJU3Vic2NyaWJlEhkuYXJ1cy52MS5TdWJzY3JpYmVSZXF1ZXN0GhouYXJ1cy52MS5TdWJzY3JpYmVSZXNwb25zZTABEjwKB0NvbnRyb2wSFy5hcnVzLnYxLkNvbnRyb2xSZXF1ZXN0GhguYXJ1cy52MS5Db250cm9sUmVzcG9uc2USNgoFRmV0Y2gSFS5hcnVzLnYxLkZldGNoUmVxdWVzdBoWLmFydXMudjEuRmV0Y2hSZXNwb25zZRI/CghNZXRhZGF0YRIYLmFydXMudjEuTWV0YWRhdGFSZXF1ZXN0GhkuYXJ1cy52MS5NZXRhZGF0YVJlc3BvbnNlQkgKDGlvLmFydXNtcS52MUILQnJva2VyUHJvdG9QAVopZ2l0aHViLmNvbS9hcnVzbXEvYXJ1cy9nZW4vYXJ1cy92MTthcnVzdjFiBnByb3RvMw", [file_arus_v1_consume, file_arus_v1_filter, file_arus_v1_produce, file_arus_v1_record, file_arus_v1_topic, file_arus_v1_transaction, file_google_protobuf_duration]);
 
 /**
  * A FetchRequest asks for a partition's next records.
@@ -148,7 +150,8 @@ export type FetchResponse = Message<"arus.v1.FetchResponse"> & {
   startOffset: bigint;
 
   /**
-   * The offset that the partition's next record will get.
+   * The end of what can be read. It is the offset that the partition's next record will get, or
+   * else the first offset of its oldest open transaction.
    *
    * @generated from field: int64 end_offset = 5;
    */
@@ -236,7 +239,8 @@ export type MetadataResponse = Message<"arus.v1.MetadataResponse"> & {
    * What the broker can do: "stream-groups", "queue-groups", "filters", "zstd" and "lz4".
    * "strict-requests" means that it refuses a request with a field that it does not know.
    * Once its cluster is at feature level 2, it also lists "close-producers", "topic-id-checks",
-   * "dead-letter-search", "seek-preview", "reject-record" and "trim-topic".
+   * "dead-letter-search", "seek-preview", "reject-record", "trim-topic", "compaction" and
+   * "transactions".
    *
    * @generated from field: repeated string features = 5;
    */
@@ -303,7 +307,7 @@ export const MetadataResponseSchema: GenMessage<MetadataResponse> = /*@__PURE__*
   messageDesc(file_arus_v1_broker, 3);
 
 /**
- * A Grant allows each of its actions on each of its topics and groups, and perhaps on the cluster.
+ * A Grant allows each of its actions on each of its topics, groups and producers, and perhaps on the cluster.
  *
  * @generated from message arus.v1.Grant
  */
@@ -343,6 +347,13 @@ export type Grant = Message<"arus.v1.Grant"> & {
    * @generated from field: arus.v1.Filter filter = 5;
    */
   filter?: Filter | undefined;
+
+  /**
+   * Names of producers, in the same form as topics.
+   *
+   * @generated from field: repeated string producers = 6;
+   */
+  producers: string[];
 };
 
 /**
@@ -418,6 +429,48 @@ export const BrokerService: GenService<{
     methodKind: "unary";
     input: typeof CloseProducersRequestSchema;
     output: typeof CloseProducersResponseSchema;
+  },
+  /**
+   * OpenProducer takes over a producer's name, to run transactions under it. This call and the next
+   * three need the feature "transactions".
+   *
+   * @generated from rpc arus.v1.BrokerService.OpenProducer
+   */
+  openProducer: {
+    methodKind: "unary";
+    input: typeof OpenProducerRequestSchema;
+    output: typeof OpenProducerResponseSchema;
+  },
+  /**
+   * CommitTransaction makes a transaction's records readable, and commits a group's offsets or acks
+   * and a checkpoint with them. It is safe to repeat.
+   *
+   * @generated from rpc arus.v1.BrokerService.CommitTransaction
+   */
+  commitTransaction: {
+    methodKind: "unary";
+    input: typeof CommitTransactionRequestSchema;
+    output: typeof CommitTransactionResponseSchema;
+  },
+  /**
+   * AbortTransaction discards a transaction's records, or reports that it has committed.
+   *
+   * @generated from rpc arus.v1.BrokerService.AbortTransaction
+   */
+  abortTransaction: {
+    methodKind: "unary";
+    input: typeof AbortTransactionRequestSchema;
+    output: typeof AbortTransactionResponseSchema;
+  },
+  /**
+   * DeleteProducer forgets a producer's name and its checkpoint.
+   *
+   * @generated from rpc arus.v1.BrokerService.DeleteProducer
+   */
+  deleteProducer: {
+    methodKind: "unary";
+    input: typeof DeleteProducerRequestSchema;
+    output: typeof DeleteProducerResponseSchema;
   },
   /**
    * Consume delivers many partitions on one stream, to a group's member or a reader.

@@ -8,13 +8,15 @@ import type { Error } from "./error_pb.js";
 import { file_arus_v1_error } from "./error_pb.js";
 import type { Batch, TextRecord } from "./record_pb.js";
 import { file_arus_v1_record } from "./record_pb.js";
+import type { Transaction } from "./transaction_pb.js";
+import { file_arus_v1_transaction } from "./transaction_pb.js";
 import type { Message } from "@bufbuild/protobuf";
 
 /**
  * Describes the file arus/v1/produce.proto.
  */
 export const file_arus_v1_produce: GenFile = /*@__PURE__*/
-  fileDesc("ChVhcnVzL3YxL3Byb2R1Y2UucHJvdG8SB2FydXMudjEiLgoOUHJvZHVjZVJlcXVlc3QSHAoFc2VuZHMYASADKAsyDS5hcnVzLnYxLlNlbmQipAEKBFNlbmQSHQoFYmF0Y2gYASABKAsyDi5hcnVzLnYxLkJhdGNoEg0KBXRvcGljGAIgASgJEhYKCXBhcnRpdGlvbhgDIAEoBUgAiAEBEhcKD3BhcnRpdGlvbl9jb3VudBgEIAEoBRIQCgh0b3BpY19pZBgFIAEoCRIKCgJpZBgGIAEoBBIRCgltYW5kYXRvcnkYByABKAhCDAoKX3BhcnRpdGlvbiJJCg9Qcm9kdWNlUmVzcG9uc2USJAoHcmVzdWx0cxgBIAMoCzITLmFydXMudjEuU2VuZFJlc3VsdBIQCghkcmFpbmluZxgCIAEoCCI8CgpTZW5kUmVzdWx0EgoKAmlkGAEgASgEEiIKCG91dGNvbWVzGAIgAygLMhAuYXJ1cy52MS5PdXRjb21lIqMBCgdPdXRjb21lEg4KBnBsYWNlcxgBIAMoBRIhCgZzdG9yZWQYAiABKAsyDy5hcnVzLnYxLlN0b3JlZEgAEiQKCm5vdF9zdG9yZWQYAyABKAsyDi5hcnVzLnYxLkVycm9ySAASIQoHdW5rbm93bhgEIAEoCzIOLmFydXMudjEuRXJyb3JIABISCgp1bnJvdXRhYmxlGAUgAygFQggKBnJlc3VsdCJiCgZTdG9yZWQSEQoJcGFydGl0aW9uGAEgASgFEhMKC2Jhc2Vfb2Zmc2V0GAIgASgDEg0KBWNvdW50GAMgASgFEhEKCWR1cGxpY2F0ZRgEIAEoCBIOCgZsZWFkZXIYBSABKAQiyAEKDlB1Ymxpc2hSZXF1ZXN0Eh0KBWJhdGNoGAEgASgLMg4uYXJ1cy52MS5CYXRjaBINCgV0b3BpYxgCIAEoCRIWCglwYXJ0aXRpb24YAyABKAVIAIgBARIXCg9wYXJ0aXRpb25fY291bnQYBCABKAUSEAoIdG9waWNfaWQYBSABKAkSJAoHcmVjb3JkcxgGIAMoCzITLmFydXMudjEuVGV4dFJlY29yZBIRCgltYW5kYXRvcnkYByABKAhCDAoKX3BhcnRpdGlvbiI1Cg9QdWJsaXNoUmVzcG9uc2USIgoIb3V0Y29tZXMYASADKAsyEC5hcnVzLnYxLk91dGNvbWUiQwoVQ2xvc2VQcm9kdWNlcnNSZXF1ZXN0EioKCXByb2R1Y2VycxgBIAMoCzIXLmFydXMudjEuQ2xvc2VkUHJvZHVjZXIibwoOQ2xvc2VkUHJvZHVjZXISDQoFdG9waWMYASABKAkSEAoIdG9waWNfaWQYAiABKAkSEQoJcGFydGl0aW9uGAMgASgFEhMKC3Byb2R1Y2VyX2lkGAQgASgGEhQKDGFsbF9hbnN3ZXJlZBgFIAEoCCIYChZDbG9zZVByb2R1Y2Vyc1Jlc3BvbnNlQkkKDGlvLmFydXNtcS52MUIMUHJvZHVjZVByb3RvUAFaKWdpdGh1Yi5jb20vYXJ1c21xL2FydXMvZ2VuL2FydXMvdjE7YXJ1c3YxYgZwcm90bzM", [file_arus_v1_error, file_arus_v1_record]);
+  fileDesc("ChVhcnVzL3YxL3Byb2R1Y2UucHJvdG8SB2FydXMudjEiLgoOUHJvZHVjZVJlcXVlc3QSHAoFc2VuZHMYASADKAsyDS5hcnVzLnYxLlNlbmQizwEKBFNlbmQSHQoFYmF0Y2gYASABKAsyDi5hcnVzLnYxLkJhdGNoEg0KBXRvcGljGAIgASgJEhYKCXBhcnRpdGlvbhgDIAEoBUgAiAEBEhcKD3BhcnRpdGlvbl9jb3VudBgEIAEoBRIQCgh0b3BpY19pZBgFIAEoCRIKCgJpZBgGIAEoBBIRCgltYW5kYXRvcnkYByABKAgSKQoLdHJhbnNhY3Rpb24YCCABKAsyFC5hcnVzLnYxLlRyYW5zYWN0aW9uQgwKCl9wYXJ0aXRpb24iSQoPUHJvZHVjZVJlc3BvbnNlEiQKB3Jlc3VsdHMYASADKAsyEy5hcnVzLnYxLlNlbmRSZXN1bHQSEAoIZHJhaW5pbmcYAiABKAgiPAoKU2VuZFJlc3VsdBIKCgJpZBgBIAEoBBIiCghvdXRjb21lcxgCIAMoCzIQLmFydXMudjEuT3V0Y29tZSKjAQoHT3V0Y29tZRIOCgZwbGFjZXMYASADKAUSIQoGc3RvcmVkGAIgASgLMg8uYXJ1cy52MS5TdG9yZWRIABIkCgpub3Rfc3RvcmVkGAMgASgLMg4uYXJ1cy52MS5FcnJvckgAEiEKB3Vua25vd24YBCABKAsyDi5hcnVzLnYxLkVycm9ySAASEgoKdW5yb3V0YWJsZRgFIAMoBUIICgZyZXN1bHQiYgoGU3RvcmVkEhEKCXBhcnRpdGlvbhgBIAEoBRITCgtiYXNlX29mZnNldBgCIAEoAxINCgVjb3VudBgDIAEoBRIRCglkdXBsaWNhdGUYBCABKAgSDgoGbGVhZGVyGAUgASgEIoMCCg5QdWJsaXNoUmVxdWVzdBIdCgViYXRjaBgBIAEoCzIOLmFydXMudjEuQmF0Y2gSDQoFdG9waWMYAiABKAkSFgoJcGFydGl0aW9uGAMgASgFSACIAQESFwoPcGFydGl0aW9uX2NvdW50GAQgASgFEhAKCHRvcGljX2lkGAUgASgJEiQKB3JlY29yZHMYBiADKAsyEy5hcnVzLnYxLlRleHRSZWNvcmQSEQoJbWFuZGF0b3J5GAcgASgIEikKC3RyYW5zYWN0aW9uGAggASgLMhQuYXJ1cy52MS5UcmFuc2FjdGlvbhIOCgZhdG9taWMYCSABKAhCDAoKX3BhcnRpdGlvbiI1Cg9QdWJsaXNoUmVzcG9uc2USIgoIb3V0Y29tZXMYASADKAsyEC5hcnVzLnYxLk91dGNvbWUiQwoVQ2xvc2VQcm9kdWNlcnNSZXF1ZXN0EioKCXByb2R1Y2VycxgBIAMoCzIXLmFydXMudjEuQ2xvc2VkUHJvZHVjZXIibwoOQ2xvc2VkUHJvZHVjZXISDQoFdG9waWMYASABKAkSEAoIdG9waWNfaWQYAiABKAkSEQoJcGFydGl0aW9uGAMgASgFEhMKC3Byb2R1Y2VyX2lkGAQgASgGEhQKDGFsbF9hbnN3ZXJlZBgFIAEoCCIYChZDbG9zZVByb2R1Y2Vyc1Jlc3BvbnNlQkkKDGlvLmFydXNtcS52MUIMUHJvZHVjZVByb3RvUAFaKWdpdGh1Yi5jb20vYXJ1c21xL2FydXMvZ2VuL2FydXMvdjE7YXJ1c3YxYgZwcm90bzM", [file_arus_v1_error, file_arus_v1_record, file_arus_v1_transaction]);
 
 /**
  * A ProduceRequest is one message of a Produce stream.
@@ -93,6 +95,14 @@ export type Send = Message<"arus.v1.Send"> & {
    * @generated from field: bool mandatory = 7;
    */
   mandatory: boolean;
+
+  /**
+   * Optional. The transaction that the batch belongs to. Readers get its records only if that
+   * commits. It needs the feature "transactions".
+   *
+   * @generated from field: arus.v1.Transaction transaction = 8;
+   */
+  transaction?: Transaction | undefined;
 };
 
 /**
@@ -322,6 +332,21 @@ export type PublishRequest = Message<"arus.v1.PublishRequest"> & {
    * @generated from field: bool mandatory = 7;
    */
   mandatory: boolean;
+
+  /**
+   * Optional. The transaction that the batch belongs to, as in Send.
+   *
+   * @generated from field: arus.v1.Transaction transaction = 8;
+   */
+  transaction?: Transaction | undefined;
+
+  /**
+   * Readers get all of the records or none, even if they go to several partitions. It needs the
+   * feature "transactions", and cannot be set together with transaction.
+   *
+   * @generated from field: bool atomic = 9;
+   */
+  atomic: boolean;
 };
 
 /**

@@ -483,7 +483,7 @@ export enum Edge {
   EARLIEST = 1,
 
   /**
-   * The next record to be stored.
+   * The next record to be stored, or else the first of the oldest open transaction.
    *
    * @generated from enum value: EDGE_LATEST = 2;
    */

@@ -6,15 +6,15 @@ import type { GenEnum, GenFile, GenMessage } from "@bufbuild/protobuf/codegenv2"
 import { enumDesc, fileDesc, messageDesc } from "@bufbuild/protobuf/codegenv2";
 import type { Error } from "./error_pb.js";
 import { file_arus_v1_error } from "./error_pb.js";
-import type { Duration } from "@bufbuild/protobuf/wkt";
-import { file_google_protobuf_duration } from "@bufbuild/protobuf/wkt";
+import type { Duration, Timestamp } from "@bufbuild/protobuf/wkt";
+import { file_google_protobuf_duration, file_google_protobuf_timestamp } from "@bufbuild/protobuf/wkt";
 import type { Message } from "@bufbuild/protobuf";
 
 /**
  * Describes the file arus/v1/topic.proto.
  */
 export const file_arus_v1_topic: GenFile = /*@__PURE__*/
-  fileDesc("ChNhcnVzL3YxL3RvcGljLnByb3RvEgdhcnVzLnYxIs0BCgVUb3BpYxIMCgRuYW1lGAEgASgJEgoKAmlkGAIgASgJEiQKBmNvbmZpZxgDIAEoCzIULmFydXMudjEuVG9waWNDb25maWcSNwoNa2Fma2FfY29uZmlncxgEIAMoCzIgLmFydXMudjEuVG9waWMuS2Fma2FDb25maWdzRW50cnkSFgoObWF5X2hhdmVfaG9sZXMYBSABKAgaMwoRS2Fma2FDb25maWdzRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ASL1AQoPUGFydGl0aW9uU3RhdHVzEhEKCXBhcnRpdGlvbhgBIAEoBRIOCgZsZWFkZXIYAiABKAQSFAoMc3RhcnRfb2Zmc2V0GAMgASgDEhIKCmVuZF9vZmZzZXQYBCABKAMSDQoFYnl0ZXMYBSABKAMSHQoFZXJyb3IYBiABKAsyDi5hcnVzLnYxLkVycm9yEhAKCHJlcGxpY2FzGAcgAygEEg8KB2luX3N5bmMYCCADKAQSDwoHbGVhdmluZxgJIAMoBBIYChBjb21wYWN0ZWRfb2Zmc2V0GAogASgDEhkKEXVuY29tcGFjdGVkX2J5dGVzGAsgASgDIq4DCgtUb3BpY0NvbmZpZxIXCgpwYXJ0aXRpb25zGAEgASgFSACIAQESFQoIcmVwbGljYXMYAiABKAVIAYgBARIuCgtwYXJ0aXRpb25lchgDIAEoDjIULmFydXMudjEuUGFydGl0aW9uZXJIAogBARIlCglyZXRlbnRpb24YBCABKAsyEi5hcnVzLnYxLlJldGVudGlvbhIcCg9yZXRlbnRpb25fYnl0ZXMYBSABKANIA4gBARIaCg1zZWdtZW50X2J5dGVzGAYgASgDSASIAQESHQoQbWF4X3JlY29yZF9ieXRlcxgHIAEoBUgFiAEBEhQKB2NvbXBhY3QYCCABKAhIBogBARI2ChN0b21ic3RvbmVfcmV0ZW50aW9uGAkgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uQg0KC19wYXJ0aXRpb25zQgsKCV9yZXBsaWNhc0IOCgxfcGFydGl0aW9uZXJCEgoQX3JldGVudGlvbl9ieXRlc0IQCg5fc2VnbWVudF9ieXRlc0ITChFfbWF4X3JlY29yZF9ieXRlc0IKCghfY29tcGFjdCJnCglSZXRlbnRpb24SKAoDYWdlGAEgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uSAASEQoHZm9yZXZlchgCIAEoCEgAEhUKC3VudGlsX2Fja2VkGAMgASgISABCBgoEcnVsZSpiCgtQYXJ0aXRpb25lchIbChdQQVJUSVRJT05FUl9VTlNQRUNJRklFRBAAEhcKE1BBUlRJVElPTkVSX01VUk1VUjIQARIdChlQQVJUSVRJT05FUl9KQVZBX0hBU0hDT0RFEAJCRwoMaW8uYXJ1c21xLnYxQgpUb3BpY1Byb3RvUAFaKWdpdGh1Yi5jb20vYXJ1c21xL2FydXMvZ2VuL2FydXMvdjE7YXJ1c3YxYgZwcm90bzM", [file_arus_v1_error, file_google_protobuf_duration]);
+  fileDesc("ChNhcnVzL3YxL3RvcGljLnByb3RvEgdhcnVzLnYxIs0BCgVUb3BpYxIMCgRuYW1lGAEgASgJEgoKAmlkGAIgASgJEiQKBmNvbmZpZxgDIAEoCzIULmFydXMudjEuVG9waWNDb25maWcSNwoNa2Fma2FfY29uZmlncxgEIAMoCzIgLmFydXMudjEuVG9waWMuS2Fma2FDb25maWdzRW50cnkSFgoObWF5X2hhdmVfaG9sZXMYBSABKAgaMwoRS2Fma2FDb25maWdzRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ASKbAgoPUGFydGl0aW9uU3RhdHVzEhEKCXBhcnRpdGlvbhgBIAEoBRIOCgZsZWFkZXIYAiABKAQSFAoMc3RhcnRfb2Zmc2V0GAMgASgDEhIKCmVuZF9vZmZzZXQYBCABKAMSDQoFYnl0ZXMYBSABKAMSHQoFZXJyb3IYBiABKAsyDi5hcnVzLnYxLkVycm9yEhAKCHJlcGxpY2FzGAcgAygEEg8KB2luX3N5bmMYCCADKAQSDwoHbGVhdmluZxgJIAMoBBIYChBjb21wYWN0ZWRfb2Zmc2V0GAogASgDEhkKEXVuY29tcGFjdGVkX2J5dGVzGAsgASgDEiQKCWhlbGRfYmFjaxgMIAEoCzIRLmFydXMudjEuSGVsZEJhY2siVwoISGVsZEJhY2sSDgoGb2Zmc2V0GAEgASgDEhAKCHByb2R1Y2VyGAIgASgJEikKBXNpbmNlGAMgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcCKuAwoLVG9waWNDb25maWcSFwoKcGFydGl0aW9ucxgBIAEoBUgAiAEBEhUKCHJlcGxpY2FzGAIgASgFSAGIAQESLgoLcGFydGl0aW9uZXIYAyABKA4yFC5hcnVzLnYxLlBhcnRpdGlvbmVySAKIAQESJQoJcmV0ZW50aW9uGAQgASgLMhIuYXJ1cy52MS5SZXRlbnRpb24SHAoPcmV0ZW50aW9uX2J5dGVzGAUgASgDSAOIAQESGgoNc2VnbWVudF9ieXRlcxgGIAEoA0gEiAEBEh0KEG1heF9yZWNvcmRfYnl0ZXMYByABKAVIBYgBARIUCgdjb21wYWN0GAggASgISAaIAQESNgoTdG9tYnN0b25lX3JldGVudGlvbhgJIAEoCzIZLmdvb2dsZS5wcm90b2J1Zi5EdXJhdGlvbkINCgtfcGFydGl0aW9uc0ILCglfcmVwbGljYXNCDgoMX3BhcnRpdGlvbmVyQhIKEF9yZXRlbnRpb25fYnl0ZXNCEAoOX3NlZ21lbnRfYnl0ZXNCEwoRX21heF9yZWNvcmRfYnl0ZXNCCgoIX2NvbXBhY3QiZwoJUmV0ZW50aW9uEigKA2FnZRgBIAEoCzIZLmdvb2dsZS5wcm90b2J1Zi5EdXJhdGlvbkgAEhEKB2ZvcmV2ZXIYAiABKAhIABIVCgt1bnRpbF9hY2tlZBgDIAEoCEgAQgYKBHJ1bGUqYgoLUGFydGl0aW9uZXISGwoXUEFSVElUSU9ORVJfVU5TUEVDSUZJRUQQABIXChNQQVJUSVRJT05FUl9NVVJNVVIyEAESHQoZUEFSVElUSU9ORVJfSkFWQV9IQVNIQ09ERRACQkcKDGlvLmFydXNtcS52MUIKVG9waWNQcm90b1ABWilnaXRodWIuY29tL2FydXNtcS9hcnVzL2dlbi9hcnVzL3YxO2FydXN2MWIGcHJvdG8z", [file_arus_v1_error, file_google_protobuf_duration, file_google_protobuf_timestamp]);
 
 /**
  * A Topic is a named set of partitions.
@@ -152,6 +152,13 @@ export type PartitionStatus = Message<"arus.v1.PartitionStatus"> & {
    * @generated from field: int64 uncompacted_bytes = 11;
    */
   uncompactedBytes: bigint;
+
+  /**
+   * Set while an open transaction holds the partition's readers back.
+   *
+   * @generated from field: arus.v1.HeldBack held_back = 12;
+   */
+  heldBack?: HeldBack | undefined;
 };
 
 /**
@@ -160,6 +167,42 @@ export type PartitionStatus = Message<"arus.v1.PartitionStatus"> & {
  */
 export const PartitionStatusSchema: GenMessage<PartitionStatus> = /*@__PURE__*/
   messageDesc(file_arus_v1_topic, 1);
+
+/**
+ * HeldBack is the oldest open transaction of a partition. Readers get nothing from its first offset
+ * on until it has ended.
+ *
+ * @generated from message arus.v1.HeldBack
+ */
+export type HeldBack = Message<"arus.v1.HeldBack"> & {
+  /**
+   * The transaction's first offset in the partition.
+   *
+   * @generated from field: int64 offset = 1;
+   */
+  offset: bigint;
+
+  /**
+   * The name of its producer.
+   *
+   * @generated from field: string producer = 2;
+   */
+  producer: string;
+
+  /**
+   * When it first wrote to the partition.
+   *
+   * @generated from field: google.protobuf.Timestamp since = 3;
+   */
+  since?: Timestamp | undefined;
+};
+
+/**
+ * Describes the message arus.v1.HeldBack.
+ * Use `create(HeldBackSchema)` to create a new message.
+ */
+export const HeldBackSchema: GenMessage<HeldBack> = /*@__PURE__*/
+  messageDesc(file_arus_v1_topic, 2);
 
 /**
  * TopicConfig is a topic's settings. An unset field means the default when a topic is created,
@@ -244,7 +287,7 @@ export type TopicConfig = Message<"arus.v1.TopicConfig"> & {
  * Use `create(TopicConfigSchema)` to create a new message.
  */
 export const TopicConfigSchema: GenMessage<TopicConfig> = /*@__PURE__*/
-  messageDesc(file_arus_v1_topic, 2);
+  messageDesc(file_arus_v1_topic, 3);
 
 /**
  * Retention says when records are dropped.
@@ -292,7 +335,7 @@ export type Retention = Message<"arus.v1.Retention"> & {
  * Use `create(RetentionSchema)` to create a new message.
  */
 export const RetentionSchema: GenMessage<Retention> = /*@__PURE__*/
-  messageDesc(file_arus_v1_topic, 3);
+  messageDesc(file_arus_v1_topic, 4);
 
 /**
  * A Partitioner maps a key to a partition, the same way in every language.

@@ -1,0 +1,46 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	arusv1 "github.com/arusmq/arus/gen/arus/v1"
+	"github.com/arusmq/arus/internal/errs"
+	"github.com/arusmq/arus/internal/stored"
+	"github.com/arusmq/arus/replication/peerpb"
+)
+
+// WriteMarker ends a transaction in the partition with this log. It is safe to repeat, and does nothing if the topic is deleted.
+func (s *partitionService) WriteMarker(ctx context.Context, log string, marker *stored.Marker) error {
+	topicID, index := stored.SplitLog(log)
+	p, err := s.Partition(ctx, topicID, index)
+	if err == nil && (!marker.GetCommit() || marker.GetTakesOffset()) {
+		err = s.allowHoles(ctx, topicID)
+	}
+	if err == nil {
+		err = p.WriteMarker(ctx, marker)
+	}
+	if errors.Is(err, errs.TopicNotFound) {
+		return nil
+	}
+	return err
+}
+
+// allowHoles tells every broker that a topic's records can no longer be counted by their offsets.
+func (s *partitionService) allowHoles(ctx context.Context, topicID string) error {
+	if s.catalog.ByID(topicID).GetMayHaveHoles() {
+		return nil
+	}
+	_, err := s.catalogSync.decideAndPropagate(ctx, &peerpb.Decision{Kind: &peerpb.Decision_MayHaveHoles{MayHaveHoles: topicID}})
+	return err
+}
+
+// OpenTransactionsHere returns the transactions that are open in the partitions that this broker leads, by log.
+func (s *partitionService) OpenTransactionsHere() map[string][]*arusv1.Transaction {
+	return s.replicas.OpenTransactions()
+}
+
+// ExpiryTime returns the time to use as now when deciding whether something is older than age. A majority of the brokers' clocks
+// agree on it.
+func (n *Node) ExpiryTime(age time.Duration) time.Time { return n.clock.ExpiryTime(age) }
