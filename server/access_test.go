@@ -315,7 +315,7 @@ func TestEveryCallNeedsItsGrant(t *testing.T) {
 			}
 		}
 	})
-	equal(t, "the records", must(root.values("mine", 0))(t), []string{"a1", "x", "x"})
+	equal(t, "the records", must(root.values("mine", 0))(t), []string{"a1", "x", "x", "x"})
 }
 
 func TestPagesNeedTheirGrants(t *testing.T) {
