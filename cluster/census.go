@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"context"
+	"time"
 
 	"github.com/arusmq/arus/cluster/internal/catalog"
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
@@ -53,4 +54,15 @@ func (c Census) Totals(topic *arusv1.Topic) *arusv1.TopicTotals {
 		totals.Appended += bounds.LogEnd()
 	}
 	return totals
+}
+
+// HeldBackSince returns when a topic's oldest open transaction began, or the zero time if it has none.
+func (c Census) HeldBackSince(topic *arusv1.Topic) (oldest time.Time) {
+	for i := range topic.GetConfig().GetPartitions() {
+		held := heldBackBy(c.survey.leader(stored.Log(topic.GetId(), i)))
+		if held != nil && (oldest.IsZero() || held.GetSince().AsTime().Before(oldest)) {
+			oldest = held.GetSince().AsTime()
+		}
+	}
+	return oldest
 }

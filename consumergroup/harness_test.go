@@ -120,6 +120,9 @@ func describeEvent(event Event) string {
 			if a.Failures > 0 {
 				line += fmt.Sprintf("(%d failed, in %v)", a.Failures, a.Delay)
 			}
+			if a.Delay == untilMarker {
+				line += "(held)"
+			}
 		}
 		return line
 	case Revoking:
@@ -146,6 +149,8 @@ func describeEvent(event Event) string {
 		return "stalled"
 	case Unbound:
 		return fmt.Sprintf("unbound %q", event.Topic)
+	case Committed:
+		return fmt.Sprintf("committed %s to %d", name(event.Epoch), event.Offset)
 	case Retired:
 		return "retired"
 	}

@@ -117,6 +117,14 @@ groups:
           summary: >-
             Queue {{ $labels.messaging_consumer_group_name }} keeps {{ $value }} records of {{ $labels.messaging_destination_name }}
             past their retention. Run its workers, delete it, or use `arus group update --retains=false`.
+      - alert: ArusTransactionStuck
+        # A transaction's default timeout is 60 s.
+        expr: max by (job, messaging_destination_name) (arus_topic_open_transaction_age_seconds) > 90
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            A transaction has held the readers of {{ $labels.messaging_destination_name }} back for {{ $value | humanizeDuration }}.
+            See `arus transaction list`.
       - alert: ArusTopicMissing
         expr: max by (job, messaging_consumer_group_name, messaging_destination_name) (arus_group_missing_topic) > 0
         for: 10m

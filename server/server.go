@@ -224,7 +224,8 @@ func (s *Server) serve(socket net.Listener, connections *connectionLimit, handle
 	s.listener = newListener(socket, connections, s.config.Logger, handler)
 	if s.metrics != nil {
 		s.metrics.Observe(telemetry.Broker{
-			Node: s.node, Lags: s.groups.NewLagReader(), Connections: connections.open.Load, MaxConnections: connections.max,
+			Node: s.node, Lags: s.groups.NewLagReader(), Transactions: s.transactions,
+			Connections: connections.open.Load, MaxConnections: connections.max,
 		})
 	}
 	s.tasks.Go(func() {

@@ -243,7 +243,7 @@ func TestPagesCanBeTurnedOnAndOff(t *testing.T) {
 	}
 }
 
-// withEveryMetric adds to withEveryQueueState what only a held topic and a missing one report.
+// withEveryMetric adds to withEveryQueueState what only a held topic, a missing one and a transaction report.
 func (b *broker) withEveryMetric() scrape {
 	b.t.Helper()
 	b.withEveryQueueState()
@@ -252,7 +252,12 @@ func (b *broker) withEveryMetric() scrape {
 	b.topic("gone", 1)
 	b.bind("idle", whole("gone"))
 	b.deleteTopic("gone")
-	return b.awaitMetrics(map[string]float64{"arus_topic_held_records old idle expired": 2, "arus_group_missing_topic idle gone": 1})
+	must(0, b.trySendIn(b.abortAll(b.commitAll(b.begin("p"))), "table", 0, changes("a=1")))(b.t)
+	b.eventually("the open transaction had an age", func() bool { return b.scrape().value("arus_topic_open_transaction_age_seconds table") != absent })
+	return b.awaitMetrics(map[string]float64{
+		"arus_topic_held_records old idle expired": 2, "arus_group_missing_topic idle gone": 1, "arus_transactions_open": 1,
+		"arus_transactions_ended_total committed": 1, "arus_transactions_ended_total aborted": 1, "arus_transactions_ended_total timed_out": 0,
+	})
 }
 
 func TestTheAlertsAndTheManualNameRealMetrics(t *testing.T) {

@@ -9,7 +9,7 @@
 //	raft/<log>/members                             Membership
 //	raft/<log>/applied                             Checkpoint
 //	raft/<log>/producer/<id>                       Producer
-//	raft/<log>/producer/~aborted/<end>-<slot>      AbortedRange
+//	raft/<log>/producer/~aborted/<end>-<index>     AbortedRange
 //	raft/<log>/staged/<id>                         Producer, of a snapshot that is arriving
 //	raft/<log>/time/<end offset>                   TimeRange
 //	catalog/broker/<node id>                       Broker

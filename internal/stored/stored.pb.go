@@ -445,7 +445,9 @@ type AbortedRange struct {
 	// Its slot.
 	Slot uint32 `protobuf:"varint,3,opt,name=slot,proto3" json:"slot,omitempty"`
 	// No transaction that was aborted later begins before this offset.
-	LaterFrom     int64 `protobuf:"varint,4,opt,name=later_from,json=laterFrom,proto3" json:"later_from,omitempty"`
+	LaterFrom int64 `protobuf:"varint,4,opt,name=later_from,json=laterFrom,proto3" json:"later_from,omitempty"`
+	// The Raft index of its marker.
+	Index         uint64 `protobuf:"varint,5,opt,name=index,proto3" json:"index,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -504,6 +506,13 @@ func (x *AbortedRange) GetSlot() uint32 {
 func (x *AbortedRange) GetLaterFrom() int64 {
 	if x != nil {
 		return x.LaterFrom
+	}
+	return 0
+}
+
+func (x *AbortedRange) GetIndex() uint64 {
+	if x != nil {
+		return x.Index
 	}
 	return 0
 }
@@ -3832,13 +3841,14 @@ const file_stored_proto_rawDesc = "" +
 	"\x06Marker\x126\n" +
 	"\vtransaction\x18\x01 \x01(\v2\x14.arus.v1.TransactionR\vtransaction\x12\x16\n" +
 	"\x06commit\x18\x02 \x01(\bR\x06commit\x12!\n" +
-	"\ftakes_offset\x18\x03 \x01(\bR\vtakesOffset\"i\n" +
+	"\ftakes_offset\x18\x03 \x01(\bR\vtakesOffset\"\x7f\n" +
 	"\fAbortedRange\x12\x14\n" +
 	"\x05start\x18\x01 \x01(\x03R\x05start\x12\x10\n" +
 	"\x03end\x18\x02 \x01(\x03R\x03end\x12\x12\n" +
 	"\x04slot\x18\x03 \x01(\rR\x04slot\x12\x1d\n" +
 	"\n" +
-	"later_from\x18\x04 \x01(\x03R\tlaterFrom\"\xdc\x02\n" +
+	"later_from\x18\x04 \x01(\x03R\tlaterFrom\x12\x14\n" +
+	"\x05index\x18\x05 \x01(\x04R\x05index\"\xdc\x02\n" +
 	"\rNamedProducer\x12.\n" +
 	"\acurrent\x18\x01 \x01(\v2\x14.arus.v1.TransactionR\acurrent\x12\x1f\n" +
 	"\vfirst_epoch\x18\x02 \x01(\x06R\n" +

@@ -29,15 +29,15 @@ func abortedPrefix(producersPrefix []byte) []byte {
 	return stored.Key(string(producersPrefix), "~aborted")
 }
 
-// key orders the ranges by their ends.
-func (x *abortedIndex) key(end int64, slot uint32) []byte {
-	return fmt.Appendf(nil, "%s/%016x-%03x", x.prefix, end, slot)
+// key orders the ranges as their markers are in the log. Several can have one end, since a marker need not take an offset.
+func (x *abortedIndex) key(end int64, index uint64) []byte {
+	return fmt.Appendf(nil, "%s/%016x-%016x", x.prefix, end, index)
 }
 
 // changes returns the writes that add some ranges.
 func (x *abortedIndex) changes(ranges []*stored.AbortedRange) (changes []*stored.Change) {
 	for _, r := range ranges {
-		changes = append(changes, stored.Put(x.key(r.GetEnd(), r.GetSlot()), r))
+		changes = append(changes, stored.Put(x.key(r.GetEnd(), r.GetIndex()), r))
 	}
 	return changes
 }

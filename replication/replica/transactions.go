@@ -72,15 +72,15 @@ func (t *transactions) bounds(start, logEnd int64) Bounds {
 }
 
 // begin applies the entry h that begins a transaction.
-func (t *transactions) begin(h batch.Header, begun *stored.OpenTransaction) {
+func (t *transactions) begin(index uint64, h batch.Header, begun *stored.OpenTransaction) {
 	// The epoch's earlier transaction is still open only if a recovery has lost its marker.
-	t.finish(h, &stored.Marker{Transaction: begun.GetTransaction()})
+	t.finish(index, h, &stored.Marker{Transaction: begun.GetTransaction()})
 	begun.FirstOffset, begun.TimeMs = h.BaseOffset, h.AppendTime
 	t.open = append(t.open, begun)
 }
 
 // finish applies the marker h.
-func (t *transactions) finish(h batch.Header, marker *stored.Marker) {
+func (t *transactions) finish(index uint64, h batch.Header, marker *stored.Marker) {
 	t.end = h.NextOffset()
 	i := t.open.ofEpoch(marker.GetTransaction().GetEpoch())
 	if i < 0 {
@@ -94,7 +94,7 @@ func (t *transactions) finish(h batch.Header, marker *stored.Marker) {
 	}
 	t.abortedEnd = h.BaseOffset
 	t.unsaved = append(t.unsaved, &stored.AbortedRange{
-		Start: ended.GetFirstOffset(), End: h.BaseOffset, Slot: ended.GetSlot(), LaterFrom: t.stableOffset(h.BaseOffset),
+		Start: ended.GetFirstOffset(), End: h.BaseOffset, Slot: ended.GetSlot(), LaterFrom: t.stableOffset(h.BaseOffset), Index: index,
 	})
 }
 
@@ -109,10 +109,10 @@ func fenceAfter(t *arusv1.Transaction) *producer {
 // applyToTransactions applies an entry that begins or ends a transaction, and ignores any other. mu must be held.
 func (m *machine) applyToTransactions(index uint64, h batch.Header, control *stored.Control) {
 	if begun := control.GetBegin(); begun != nil {
-		m.transactions.begin(h, begun)
+		m.transactions.begin(index, h, begun)
 	}
 	if marker := control.GetMarker(); marker != nil {
-		m.transactions.finish(h, marker)
+		m.transactions.finish(index, h, marker)
 		m.producers.applyFence(index, fenceID(marker.GetTransaction()), fenceAfter(marker.GetTransaction()))
 		m.leader.appliedMarker(marker.GetTransaction())
 	}

@@ -59,9 +59,10 @@ var (
 	partitions = define(gauge, "arus.cluster.partitions", "{partition}", "The cluster's partitions, as this broker sees them.")
 
 	topicSize    = define(gauge, "arus.topic.size", "By", "Size of one copy of a topic.")
-	topicRecords = define(gauge, "arus.topic.records", "{message}", "Records that a topic keeps, with those that compaction or erasure has removed.")
+	topicRecords = define(gauge, "arus.topic.records", "{message}", "Records that a topic keeps, with those that were compacted, erased or aborted.")
 	uncompacted  = define(gauge, "arus.topic.uncompacted.size", "By", "The part of a compacted topic's size that has yet to be compacted.")
 	heldRecords  = define(gauge, "arus.topic.held.records", "{message}", "Records that a topic keeps only because a group has yet to settle them.")
+	heldBackAge  = define(worst, "arus.topic.open_transaction.age", "s", "How long a topic's oldest open transaction has held its readers back.")
 	missingTopic = define(worst, "arus.group.missing_topic", "{topic}", "1 while a group is bound to a topic that was deleted.")
 	lagRecords   = define(gauge, "arus.group.lag.records", "{message}", "Records that a group has yet to commit or acknowledge.")
 	lagTime      = define(worst, "arus.group.lag.age", "s", "Age of the oldest such record.")
@@ -71,6 +72,10 @@ var (
 	losses       = define(counter, "arus.group.losses", "{member}", "Members of a stream group that were lost with uncommitted records.")
 	deadLetters  = define(gauge, "arus.group.dead_letters", "{message}", "Dead letters that a group holds.")
 	queueDepth   = define(gauge, "arus.queue.records", "{message}", "A queue's unsettled records.")
+
+	producerNames     = define(gauge, "arus.transaction.producers", "{producer}", "Producers' names that the coordinator remembers.")
+	openTransactions  = define(gauge, "arus.transactions.open", "{transaction}", "Transactions that are open.")
+	endedTransactions = define(counter, "arus.transactions.ended", "{transaction}", "Transactions that have committed, were aborted or timed out.")
 )
 
 // A subject is the topic, the group or the pair of them that a series describes. The zero value stands for the broker.

@@ -11,6 +11,7 @@ import (
 	"github.com/arusmq/arus/consumergroup/coordinator"
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/vfs"
+	transactions "github.com/arusmq/arus/transactions/coordinator"
 )
 
 const (
@@ -27,6 +28,7 @@ const (
 type Broker struct {
 	Node           *cluster.Node
 	Lags           *coordinator.LagReader
+	Transactions   *transactions.Coordinator
 	Connections    func() int64
 	MaxConnections int64
 }
@@ -57,6 +59,13 @@ func (o *observer) local() *figures {
 	f.set(cleaningWritten, cleaned.WrittenBytes)
 	f.set(compactedRecords, cleaned.CompactedRecords)
 	f.set(erasedRecords, cleaned.ErasedRecords)
+	if totals, coordinates := o.Transactions.Totals(); coordinates {
+		f.set(producerNames, totals.Producers)
+		f.set(openTransactions, totals.Open)
+		f.add(endedTransactions, subject{}, "committed", float64(totals.Committed))
+		f.add(endedTransactions, subject{}, "aborted", float64(totals.Aborted-totals.TimedOut))
+		f.add(endedTransactions, subject{}, "timed_out", float64(totals.TimedOut))
+	}
 	if free, reserve, err := o.Node.Space(); err == nil {
 		f.set(diskFree, free)
 		f.set(diskReserve, reserve)
@@ -114,6 +123,9 @@ func (o *observer) survey(ctx context.Context) *figures {
 		f.add(topicRecords, of, "", float64(totals.GetRecords()))
 		if topic.GetConfig().GetCompact() {
 			f.add(uncompacted, of, "", float64(totals.GetUncompactedBytes()))
+		}
+		if since := census.HeldBackSince(topic); !since.IsZero() {
+			f.add(heldBackAge, of, "", max(0, time.Since(since).Seconds()))
 		}
 	}
 	for _, g := range groups {
