@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/arusmq/arus/cluster/internal/catalog"
+	"github.com/arusmq/arus/cluster/internal/clocks"
 	"github.com/arusmq/arus/cluster/internal/replicamanager"
 	"github.com/arusmq/arus/internal/stored"
 	"github.com/arusmq/arus/replication/peerpb"
@@ -23,6 +24,7 @@ type compactor struct {
 	replicas *replicamanager.Manager
 	catalog  *catalog.Catalog
 	surveyor *surveyor
+	clock    *clocks.Clock
 	logger   *slog.Logger
 	approve  CompactionApprover
 }
@@ -96,6 +98,6 @@ func (c *compactor) startTombstoneRetention(ctx context.Context, replicas map[st
 		for _, id := range slices.Concat(c.catalog.Placement(log).All(), []uint64{replicas[log].ID()}) {
 			everywhere = min(everywhere, s.replica(log, id).GetCompactedOffset())
 		}
-		replicas[log].NoteCompactedEverywhere(everywhere, c.replicas.ExpiryTime)
+		replicas[log].NoteCompactedEverywhere(everywhere, c.clock.MajorityTime())
 	}
 }

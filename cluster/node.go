@@ -167,7 +167,7 @@ func (n *Node) assembleTasks() {
 	n.bootstrapper = &bootstrapper{folder: n.dataFolder, life: n.lifecycle, logger: logger, network: n.Network}
 	n.oldCopyGuard = &oldCopyGuard{folder: n.dataFolder, life: n.lifecycle}
 	n.expirer = newExpirer(n.replicas, logger)
-	n.compactor = &compactor{replicas: n.replicas, catalog: n.Catalog, surveyor: n.surveyor, logger: logger}
+	n.compactor = &compactor{replicas: n.replicas, catalog: n.Catalog, surveyor: n.surveyor, clock: n.clock, logger: logger}
 	n.reporter = &reporter{nodes: n.nodes, folder: n.dataFolder, catalog: n.Catalog, replicas: n.replicas, host: n.host}
 	n.backgroundTasks = &backgroundTasks{
 		catalog: n.Catalog, network: n.Network, stores: n.kvStores, replicas: n.replicas, expirer: n.expirer, folder: n.dataFolder,

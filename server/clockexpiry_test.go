@@ -6,8 +6,11 @@ import (
 	"time"
 
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
+	"github.com/arusmq/arus/internal/stored"
 	"github.com/arusmq/arus/internal/testsupport/simdisk"
 	"github.com/arusmq/arus/internal/testsupport/testbroker"
+	"github.com/arusmq/arus/partitions"
+	"github.com/arusmq/arus/replication/raftlog"
 )
 
 const aMonth = 30 * 24 * time.Hour
@@ -80,5 +83,46 @@ func TestALeaderWhoseClockIsAheadExpiresNothingEarly(t *testing.T) {
 		if stamp := time.UnixMilli(batch.GetAppendTimeMs()); time.Until(stamp) > time.Hour {
 			t.Errorf("a record was stamped %v", stamp)
 		}
+	}
+}
+
+func TestALeaderWhoseClockIsBehindShortensNoTombstonesRetention(t *testing.T) {
+	t.Parallel()
+	const behind = 9 * time.Second // A clock that is further off is ignored.
+	config := Config{Peers: testbroker.ReservePeers(t, 3)}
+	var brokers []*broker
+	for config.NodeID = 1; config.NodeID <= 3; config.NodeID++ {
+		var clock func() time.Time
+		if config.NodeID == 3 {
+			clock = func() time.Time { return time.Now().Add(-behind) }
+		}
+		brokers = append(brokers, must(startOnWithClock(t, simdisk.New(config.NodeID), clock, config))(t))
+	}
+	for _, b := range brokers {
+		b.awaitReady()
+	}
+	b, began := brokers[2], time.Now()
+	settings := compacted(time.Hour)
+	settings.Partitions = new(int32(3))
+	topic := b.topicWith("t", settings)
+	var led int32
+	b.eventually("the broker that is behind leads a partition", func() bool {
+		led = (led + 1) % 3
+		return b.partition("t", int(led)).GetLeader() == 3
+	})
+
+	must(b.publish("t", led, changes("a")))(t)
+	b.compact()
+
+	// Any later leader counts the retention from the time that is stored. Each trim writes that to the checkpoint.
+	checkpoint := new(stored.Checkpoint)
+	b.eventually("the tombstones' retention had begun", func() bool {
+		must(b.publish("t", led, changes("a")))(t)
+		b.trimTopic(&arusv1.Position{At: &arusv1.Position_Edge{Edge: arusv1.Edge_EDGE_LATEST}}, false)
+		must(stored.Get(b.server.Node().State(), raftlog.Key(partitions.ID{TopicID: topic.GetId(), Partition: led}, "applied"), checkpoint))(t)
+		return checkpoint.GetCompactionWanted().GetEverywhereBelow() > 0
+	})
+	if early := began.Sub(time.UnixMilli(checkpoint.GetCompactionWanted().GetEverywhereTimeMs())); early > time.Second {
+		t.Errorf("the retention counts from %v before the first tombstone was stored", early)
 	}
 }

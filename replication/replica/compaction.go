@@ -121,9 +121,11 @@ func (r *Replica) AwaitsOtherReplicas() bool {
 }
 
 // NoteCompactedEverywhere begins the retention of the tombstones before an offset. It does not wait, and ignores errors.
-func (r *Replica) NoteCompactedEverywhere(below int64, now Clock) {
+//
+// began is the time by a majority's clocks, or zero if that is unknown. This broker's own clock may be behind, and a later
+// leader would then end the retention early.
+func (r *Replica) NoteCompactedEverywhere(below int64, began time.Time) {
 	_, _, wanted, ok := r.leadsCompacted()
-	began := now(0) // This broker's own clock may be behind, and would then shorten the retention.
 	if ok && below > wanted.GetEverywhereBelow() && !began.IsZero() {
 		_ = r.proposeCompaction(&stored.Compaction{EverywhereBelow: min(below, wanted.GetBelow()), EverywhereTimeMs: began.UnixMilli()}, func(error) {})
 	}

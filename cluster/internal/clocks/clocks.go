@@ -149,3 +149,14 @@ func (c *Clock) ExpiryTime(age time.Duration) time.Time {
 	offset := min(c.reached, c.history.lowestSince(time.Since(c.started)-age))
 	return c.steadyNow().Add(offset)
 }
+
+// MajorityTime returns the latest time that a majority of the brokers' clocks have reached. No broker's ExpiryTime is later,
+// so a period that begins at this time ends early on none of them. While too few clocks are known, it returns the zero time.
+func (c *Clock) MajorityTime() time.Time {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if !c.reachedKnown {
+		return time.Time{}
+	}
+	return c.steadyNow().Add(c.reached)
+}
