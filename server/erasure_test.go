@@ -2,6 +2,7 @@ package server_test
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -9,10 +10,12 @@ import (
 	"path"
 	"slices"
 	"testing"
+	"time"
 
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/errs"
 	"github.com/arusmq/arus/internal/testsupport/simdisk"
+	"github.com/arusmq/arus/internal/testsupport/testbroker"
 	"github.com/arusmq/arus/internal/vfs"
 )
 
@@ -177,6 +180,47 @@ func TestABrokerThatWasDownServesNoErasedRecord(t *testing.T) {
 	equal(t, "it still has the record", len(back.filesWith("secret")) > 0, true)
 	away.disk.SetFree(1 << 40)
 	back.eventually("it had erased the record", func() bool { return len(back.filesWith("secret")) == 0 })
+}
+
+func TestALoneReplicaThatWentDownInMidErasureErasesBeforeItServes(t *testing.T) {
+	t.Parallel()
+	brokers, gates := testbroker.StartGatedCluster(t, 3, Config{})
+	coordinator := must(connectTo(t, brokers[0]).DescribeCluster(t.Context(), &arusv1.DescribeClusterRequest{}))(t).GetCoordinator()
+	b, away := connectTo(t, brokers[coordinator-1]), brokers[coordinator%3]
+	b.topicWith("t", &arusv1.TopicConfig{Partitions: new(int32(3)), Replicas: new(int32(1))})
+	index := int32(slices.IndexFunc([]int{0, 1, 2}, func(i int) bool { return b.partition("t", i).GetLeader() == away.Config.NodeID }))
+	must(b.publish("t", index, changes("secret=1", "kept=1")))(t)
+
+	gate := gates[coordinator%3]
+	gate.Closed.Store(true)
+	var reply *arusv1.EraseKeyResponse
+	erased := make(chan error, 1)
+	go func() {
+		var err error
+		reply, err = b.EraseKey(b.ctx, &arusv1.EraseKeyRequest{Name: "t", KeyForm: &arusv1.EraseKeyRequest_Key{Key: "secret"}})
+		erased <- err
+	}()
+	b.eventually("the replica was erasing", func() bool { return gate.Attempts.Load() > 1 })
+	away.Stop()
+	must(0, <-erased)(t)
+	equal(t, "the brokers that are down", reply.GetBrokersDown(), []uint64{away.Config.NodeID})
+
+	away.Start()
+	away.AwaitReady()
+	b.eventually("the replica led again", func() bool { return b.partition("t", int(index)).GetLeader() != 0 })
+	fetch := &arusv1.FetchRequest{Topic: "t", Partition: index}
+	impatient, cancel := context.WithTimeout(b.ctx, 300*time.Millisecond) // A broker tries for seconds before it refuses a fetch.
+	defer cancel()
+	if early, err := b.Fetch(impatient, fetch); err == nil {
+		t.Fatalf("before it had erased the key, it served %v", changesIn(early.GetBatches()))
+	}
+	gate.Closed.Store(false)
+	var fetched *arusv1.FetchResponse
+	b.eventually("it served the partition", func() bool {
+		fetched, _ = b.Fetch(b.ctx, fetch)
+		return fetched != nil
+	})
+	equal(t, "what it served", changesIn(fetched.GetBatches()), []string{"1:kept=1"})
 }
 
 func TestAFollowerThatMissesAnErasureClearsItsJournalWithTheSnapshot(t *testing.T) {

@@ -59,6 +59,13 @@ func startOnWithClock(t *testing.T, disk *simdisk.Disk, clock func() time.Time, 
 	if err := server.TryStart(); err != nil {
 		return nil, err
 	}
+	b := connectTo(t, server)
+	b.disk = disk
+	return b, nil
+}
+
+// connectTo connects stubs to a server that has started.
+func connectTo(t *testing.T, server *testbroker.Broker) *broker {
 	transport := &http.Transport{Protocols: new(http.Protocols)}
 	transport.Protocols.SetUnencryptedHTTP2(true)
 	client := connect.NewClient(connecthttp.NewTransport(&http.Client{Transport: transport}, "http://"+server.Addr(),
@@ -67,7 +74,7 @@ func startOnWithClock(t *testing.T, disk *simdisk.Disk, clock func() time.Time, 
 	b := &broker{
 		BrokerServiceClient: arusv1connect.NewBrokerServiceClient(client),
 		AdminServiceClient:  arusv1connect.NewAdminServiceClient(client),
-		t:                   t, ctx: ctx, disk: disk, server: server,
+		t:                   t, ctx: ctx, server: server,
 	}
 	b.stop = func() {
 		cancel()
@@ -75,7 +82,7 @@ func startOnWithClock(t *testing.T, disk *simdisk.Disk, clock func() time.Time, 
 		transport.CloseIdleConnections()
 	}
 	t.Cleanup(b.stop)
-	return b, nil
+	return b
 }
 
 // afterPowerCut returns a new broker on what a power cut leaves of b's disk.
