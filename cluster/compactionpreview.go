@@ -21,13 +21,27 @@ func (c *cleaningService) PreviewCompaction(ctx context.Context, topic *arusv1.T
 	case <-ctx.Done():
 		return nil, context.Cause(ctx)
 	}
-	preview, deadline := new(arusv1.CompactionPreview), time.Now().Add(limit)
-	for i := range topic.GetConfig().GetPartitions() {
-		p, err := c.partitions.Partition(ctx, topic.GetId(), i)
+	deadline := time.Now().Add(limit)
+	sources := make([]previewSource, topic.GetConfig().GetPartitions())
+	err := ForEach(ctx, len(sources), func(ctx context.Context, i int) error {
+		p, err := c.partitions.Partition(ctx, topic.GetId(), int32(i))
 		if err != nil {
-			return nil, err
+			return err
 		}
-		whole, err := c.previewPartition(ctx, p, preview, deadline)
+		bounds, err := p.Bounds(ctx)
+		sources[i] = previewSource{index: int64(i), partition: p, bounds: bounds}
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	var offsets int64
+	for _, source := range sources {
+		offsets += source.bounds.End - source.bounds.Start
+	}
+	preview, keys := new(arusv1.CompactionPreview), cleaner.NewKeyMap(offsets, c.replicas.KeyMapBytes/2)
+	for _, source := range sources {
+		whole, err := source.addTo(ctx, preview, keys, deadline)
 		if err != nil {
 			return nil, err
 		}
@@ -39,20 +53,23 @@ func (c *cleaningService) PreviewCompaction(ctx context.Context, topic *arusv1.T
 	return preview, nil
 }
 
-// previewPartition adds a partition's records to a preview, and reports whether it read all of them before the deadline.
-func (c *cleaningService) previewPartition(ctx context.Context, p *Partition, preview *arusv1.CompactionPreview, deadline time.Time) (bool, error) {
-	bounds, err := p.Bounds(ctx)
-	if err != nil {
-		return false, err
-	}
-	keys := cleaner.NewKeyMap(bounds.End-bounds.Start, c.replicas.KeyMapBytes/2)
+// A previewSource is one partition of a topic that is being previewed.
+type previewSource struct {
+	index     int64
+	partition *Partition
+	bounds    Bounds
+}
+
+// addTo adds the partition's records to a preview, and reports whether it read all of them before the deadline.
+func (s previewSource) addTo(ctx context.Context, preview *arusv1.CompactionPreview, keys *cleaner.KeyMap, deadline time.Time) (bool, error) {
 	var run []byte
-	for from := bounds.Start; from < bounds.End; {
+	for from := s.bounds.Start; from < s.bounds.End; {
 		if time.Now().After(deadline) {
 			return false, nil
 		}
 		var now Bounds
-		run, now, err = p.Read(ctx, run[:0], from, previewReadBytes)
+		var err error
+		run, now, err = s.partition.Read(ctx, run[:0], from, previewReadBytes)
 		if err != nil {
 			return false, err
 		}
@@ -60,8 +77,8 @@ func (c *cleaningService) previewPartition(ctx context.Context, p *Partition, pr
 			if err != nil {
 				return false, errs.StorageFailed.New("offset %d cannot be read: %v", from, err)
 			}
-			if item.Offset < bounds.End {
-				countRecord(preview, keys, item)
+			if item.Offset < s.bounds.End {
+				countRecord(preview, keys, s.index, item)
 			}
 		}
 		from = max(FirstKept(run, from, now), batch.End(run))
@@ -69,7 +86,9 @@ func (c *cleaningService) previewPartition(ctx context.Context, p *Partition, pr
 	return true, nil
 }
 
-func countRecord(preview *arusv1.CompactionPreview, keys *cleaner.KeyMap, item batch.Item) {
+// countRecord adds a record to a preview. Partitions are read one after another. In the place of an offset, keys has twice the
+// index of the last partition that had each key, plus 1 if the key has been counted as split.
+func countRecord(preview *arusv1.CompactionPreview, keys *cleaner.KeyMap, partition int64, item batch.Item) {
 	var fields batch.View
 	fields.Parse(item.Encoded, nil)
 	preview.Records++
@@ -80,10 +99,19 @@ func countRecord(preview *arusv1.CompactionPreview, keys *cleaner.KeyMap, item b
 	if fields.Value == nil {
 		preview.Tombstones++
 	}
-	if keys.Latest(fields.Key) >= 0 {
+	var split int64
+	switch seen := keys.Latest(fields.Key); {
+	case seen < 0:
+	case seen/2 == partition:
 		preview.Replaced++
+		return
+	default:
+		split = 1
+		if seen%2 == 0 {
+			preview.SplitKeys++
+		}
 	}
-	if !keys.Put(fields.Key, item.Offset) {
+	if !keys.Put(fields.Key, 2*partition+split) {
 		preview.AtLeast = true
 	}
 }

@@ -37,6 +37,9 @@ func (s *survey) describe(topic *arusv1.Topic, index int32, placement *stored.Pl
 	if topic.GetConfig().GetCompact() {
 		status.CompactedOffset, status.UncompactedBytes = leader.GetCompactedOffset(), leader.GetUncompactedBytes()
 	}
+	for _, r := range s.replicas[log] { // A follower may have applied the instruction before the leader.
+		status.TombstonesDroppedOffset = max(status.TombstonesDroppedOffset, r.GetTombstonesDroppedOffset())
+	}
 	if leader != nil {
 		return status
 	}

@@ -162,6 +162,30 @@ func TestTurningCompactionOnRemovesTheRetentionUnlessItIsGiven(t *testing.T) {
 	b.awaitStart("both", 1)
 }
 
+func TestACompactedTopicCannotGainPartitions(t *testing.T) {
+	t.Parallel()
+	b := start(t)
+	update := func(config *arusv1.TopicConfig) error {
+		return second(b.UpdateTopic(b.ctx, &arusv1.UpdateTopicRequest{Name: "t", Config: config}))
+	}
+	b.topic("t", 1)
+	refused(t, update(&arusv1.TopicConfig{Partitions: new(int32(2)), Compact: new(true)}), errs.InvalidRequest)
+	must(0, update(&arusv1.TopicConfig{Partitions: new(int32(1)), Compact: new(true)}))(t)
+	refused(t, update(&arusv1.TopicConfig{Partitions: new(int32(2))}), errs.InvalidRequest)
+	must(0, update(&arusv1.TopicConfig{Partitions: new(int32(2)), Compact: new(false)}))(t)
+}
+
+func TestThePreviewCountsKeysThatLieInSeveralPartitions(t *testing.T) {
+	t.Parallel()
+	b := start(t)
+	b.topic("t", 3)
+	must(b.publish("t", 0, changes("thrice=1", "twice=1", "once=1", "once=2")))(t)
+	must(b.publish("t", 1, changes("thrice=2", "thrice=3")))(t)
+	must(b.publish("t", 2, changes("thrice=4", "twice")))(t)
+	preview := must(b.CompactTopic(b.ctx, &arusv1.CompactTopicRequest{Name: "t", DryRun: true}))(t).GetPreview()
+	equal(t, "the records, those replaced and the split keys", []int64{preview.Records, preview.Replaced, preview.SplitKeys}, []int64{8, 2, 2})
+}
+
 func TestReadersPassHolesWithNoGap(t *testing.T) {
 	t.Parallel()
 	b := start(t)

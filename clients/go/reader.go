@@ -9,6 +9,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/names"
@@ -40,6 +41,8 @@ type ReaderConfig struct {
 
 	// topicIDs are the ids that the topics must have.
 	topicIDs map[string]string
+	// erasureVersion is the topic's, if the reader is to be told of later erasures.
+	erasureVersion *uint64
 	// onSkip is told, in order with the records, that a partition has no more records before an offset.
 	onSkip func(partition int32, to int64)
 }
@@ -72,6 +75,7 @@ type Reader struct {
 	stopped chan struct{} // closed when run has returned
 	arrived signal
 	emptied signal
+	erased  atomic.Bool // the topic has had an erasure since cfg.erasureVersion
 
 	mu    sync.Mutex
 	queue []pending
@@ -183,8 +187,8 @@ func (r *Reader) Next(ctx context.Context) (*Record, error) {
 	return record, nil
 }
 
-// nextOrSkip is Next for a caller that also waits for gaps and skips. It waits for only one arrival, and returns no
-// record if that had none.
+// nextOrSkip is Next for a caller that also waits for gaps, skips and erasures. It waits for only one arrival, and
+// returns no record if that had none.
 func (r *Reader) nextOrSkip(ctx context.Context) (*Record, error) {
 	if r.idle {
 		select {

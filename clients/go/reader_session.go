@@ -63,7 +63,7 @@ func (r *Reader) openMessage(start Position) *arusv1.Open {
 		offsets[topic] = map[int32]int64{}
 		read.Sources = append(read.Sources, &arusv1.Source{
 			Topic: topic, TopicId: r.topicIDs[topic], Partitions: r.cfg.Partitions, Start: start.Proto(), Offsets: offsets[topic],
-			Filters: r.filters,
+			Filters: r.filters, ErasureVersion: r.cfg.erasureVersion,
 		})
 	}
 	for _, c := range r.cursors {
@@ -153,6 +153,9 @@ func (r *Reader) apply(s *session, epochs map[uint64]*cursor, event *arusv1.Even
 			}
 			logDelay(r.client.log, c.TopicPartition, failure)
 		}
+	case *arusv1.Event_Erased:
+		r.erased.Store(true)
+		r.arrived.raise()
 	case *arusv1.Event_Draining:
 		return s.shuttingDown()
 	}

@@ -31,7 +31,8 @@ type TableConfig struct {
 // concurrent use.
 //
 // It is empty until it has caught up. If it may have missed a tombstone, as when compaction or retention overtakes it,
-// it reloads: it reads the topic again, and keeps its contents until the new ones are complete.
+// or if a key is erased, it reloads: it reads the topic again, and keeps its contents until the new ones are
+// complete.
 type Table struct {
 	client   *Client
 	cfg      TableConfig
@@ -129,7 +130,7 @@ func (t *Table) run() {
 			t.err = context.Cause(t.ctx)
 			return
 		case err == nil:
-			t.client.log.Warn("the table is reloading, since records were removed before it read them or partitions were added", "topic", t.cfg.Topic)
+			t.client.log.Warn("the table is reloading, since records were removed before it read them, a key was erased or partitions were added", "topic", t.cfg.Topic)
 		case isTransient(err):
 			t.client.log.Warn("the table cannot read its topic for now", "topic", t.cfg.Topic, "error", err)
 		default:

@@ -2,7 +2,6 @@ package arus
 
 import (
 	"context"
-	"time"
 
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 )
@@ -14,14 +13,19 @@ import (
 //   - Past those ends, any offset that it skips may have been a tombstone. See outdated.
 //   - Before them, holes are normal. A tombstone matters there only if it was removed during the load, after the scan had
 //     read an older value of its key. See overtaken.
+//
+// An erasure removes a key with no tombstone, so the broker reports those. One that comes during the load lets the load
+// finish first, or a run of erasures could keep the table from ever catching up.
 type tableScan struct {
 	client  *Client
 	reader  *Reader
-	began   time.Time
 	before  *arusv1.DescribeTopicResponse // the topic just before the reader opened
 	cursors map[int32]*cursor             // for the partitions that the reader opened with
 	behind  int                           // how many of them have yet to reach their ends
 	sawGap  bool
+	// firstHoles has, by partition, the first offset that the load skipped and that could have had a tombstone when the
+	// scan opened.
+	firstHoles map[int32]int64
 
 	// outdated is set when the scan skips an offset past the ends. It is also set by a record of a new partition: keys
 	// have then moved, and only a load puts a key's records from several partitions in order.
@@ -30,12 +34,15 @@ type tableScan struct {
 
 // openTableScan begins a scan of the topic that has this name and this id.
 func (c *Client) openTableScan(ctx context.Context, topic, topicID string) (*tableScan, error) {
-	s := &tableScan{client: c, began: time.Now(), cursors: map[int32]*cursor{}}
+	s := &tableScan{client: c, cursors: map[int32]*cursor{}, firstHoles: map[int32]int64{}}
 	var err error
 	if s.before, err = c.Admin().DescribeTopic(ctx, topic); err != nil {
 		return nil, err
 	}
-	cfg := ReaderConfig{Topics: []string{topic}, OnGap: s.noteGap, topicIDs: map[string]string{topic: topicID}, onSkip: s.skipTo}
+	cfg := ReaderConfig{
+		Topics: []string{topic}, OnGap: s.noteGap,
+		topicIDs: map[string]string{topic: topicID}, erasureVersion: new(s.before.GetErasureVersion()), onSkip: s.skipTo,
+	}
 	var assigned []*arusv1.Assignment
 	if s.reader, assigned, err = c.openReader(ctx, cfg); err != nil {
 		return nil, err
@@ -60,9 +67,9 @@ func (s *tableScan) readToEnds(ctx context.Context, take func(*Record) error) er
 	return s.readUntil(ctx, func() bool { return s.behind == 0 }, take)
 }
 
-// follow gives records to take until the scan is outdated.
+// follow gives records to take until the scan is outdated, or a key is erased.
 func (s *tableScan) follow(ctx context.Context, take func(*Record) error) error {
-	return s.readUntil(ctx, func() bool { return s.outdated }, func(r *Record) error {
+	return s.readUntil(ctx, func() bool { return s.outdated || s.reader.erased.Load() }, func(r *Record) error {
 		if s.outdated { // The reload will read this record, in order with what was missed.
 			return nil
 		}
@@ -99,10 +106,25 @@ func (s *tableScan) noteGap(g Gap) {
 
 // skipTo notes that a partition has no more records before an offset.
 func (s *tableScan) skipTo(partition int32, offset int64) {
-	if c := s.cursors[partition]; c == nil || offset > max(c.next, c.end) {
+	c := s.cursors[partition]
+	if c == nil || offset > max(c.next, c.end) {
 		s.outdated = true
 	}
+	if c != nil && offset > c.next {
+		s.noteHole(partition, c.next, min(offset, c.end))
+	}
 	s.advance(partition, offset)
+}
+
+// noteHole notes that the load has skipped the offsets from start up to end. Tombstones that were dropped before the scan
+// opened do not matter, since no replica still had the values that they deleted.
+func (s *tableScan) noteHole(partition int32, start, end int64) {
+	if before := s.before.GetPartitions(); int(partition) < len(before) {
+		start = max(start, before[partition].GetTombstonesDroppedOffset())
+	}
+	if _, noted := s.firstHoles[partition]; !noted && start < end {
+		s.firstHoles[partition] = start
+	}
 }
 
 func (s *tableScan) advance(partition int32, offset int64) {
@@ -117,26 +139,26 @@ func (s *tableScan) advance(partition int32, offset int64) {
 }
 
 // overtaken reports whether the load may have read a key's value and then missed its tombstone. That takes one of two
-// things during the load: retention or a trim passed the reader, or the topic was compacted and the tombstone retention
-// ran out. A gap alone does not show the first, because a repair leaves a gap that every load meets.
+// things during the load: retention or a trim passed the reader, or tombstones were dropped where it found a hole. A gap
+// alone does not show the first, because a repair leaves a gap that every load meets.
 func (s *tableScan) overtaken(ctx context.Context) (bool, error) {
-	topic := s.before.GetTopic()
-	slow := time.Since(s.began) >= topic.GetConfig().GetTombstoneRetention().AsDuration()
-	if !slow && !s.sawGap {
+	if len(s.firstHoles) == 0 {
 		return false, nil
 	}
-	after, err := s.client.Admin().DescribeTopic(ctx, topic.GetName())
+	after, err := s.client.Admin().DescribeTopic(ctx, s.before.GetTopic().GetName())
 	if err != nil {
 		return false, err
 	}
 	if len(after.GetPartitions()) != len(s.before.GetPartitions()) {
 		return true, nil
 	}
-	for i, now := range after.GetPartitions() {
-		was := s.before.GetPartitions()[i]
+	for partition, hole := range s.firstHoles {
+		if int(partition) >= len(after.GetPartitions()) { // The broker that described the topic has yet to hear of it.
+			return true, nil
+		}
+		was, now := s.before.GetPartitions()[partition], after.GetPartitions()[partition]
 		trimmed := s.sawGap && now.GetStartOffset() != was.GetStartOffset()
-		compacted := slow && now.GetCompactedOffset() != was.GetCompactedOffset()
-		if trimmed || compacted || now.GetError() != nil {
+		if trimmed || hole < now.GetTombstonesDroppedOffset() || now.GetError() != nil {
 			return true, nil
 		}
 	}

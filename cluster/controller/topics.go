@@ -11,6 +11,7 @@ import (
 	"github.com/arusmq/arus/internal/kafkaconfig"
 	"github.com/arusmq/arus/internal/names"
 	"github.com/arusmq/arus/internal/stored"
+	"github.com/arusmq/arus/internal/topicconfig"
 	"github.com/arusmq/arus/partitions"
 	"github.com/arusmq/arus/replication/peerpb"
 )
@@ -46,6 +47,9 @@ func (p *plan) updateTopic(old *arusv1.Topic, config *arusv1.TopicConfig, kafka 
 		return nil, err
 	}
 	if err := kafka.Apply(topic); err != nil {
+		return nil, err
+	}
+	if err := topicconfig.CheckGrowth(old.GetConfig(), topic.GetConfig()); err != nil { // Kafka's configs may have turned compaction on.
 		return nil, err
 	}
 	return topic, p.setTopic(topic, config)

@@ -79,6 +79,11 @@ scene("turning compaction on previews what goes, and gives the retention that th
   assert.deepEqual(cleanupOf(await configOf(client, "prices")), [true, 86_400n, "age", 0n]);
 
   await press(page, "Change settings");
+  const { partitions } = await configOf(client, "prices");
+  await type(form, "Partitions", `${partitions + 1}`);
+  await press(form, "Save");
+  await form.getByText("compacted topic cannot gain partitions").waitFor();
+  await type(form, "Partitions", `${partitions}`);
   await type(form, "Tombstone retention", "1 min");
   await press(form, "Save");
   await question.getByText("Tombstones will be removed after 1 min").waitFor();
@@ -89,6 +94,16 @@ scene("turning compaction on previews what goes, and gives the retention that th
   await press(form, "Save");
   await form.waitFor({ state: "detached" });
   assert.deepEqual(cleanupOf(await configOf(client, "prices")), [false, 60n, "age", 0n]);
+});
+
+scene("turning compaction on tells of keys that lie in several partitions", {}, async ({ page, client, open, run }) => {
+  await fill(client, "grown", [], { partitions: 2 });
+  for (const partition of ["0", "1"]) run(["produce", "grown", "--key", "tea", "--partition", partition], { input: "1" });
+  await open("/topics/grown/settings");
+  await press(page, "Change settings");
+  await page.getByRole("dialog").getByLabel("Compact").check();
+  await press(page.getByRole("dialog"), "Save");
+  await page.getByText("1 key with records in more than one partition").waitFor();
 });
 
 scene("paging, jumping, searching and the tail cross wide holes, in few calls", {}, async ({ page, client, open, run }) => {

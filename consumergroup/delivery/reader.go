@@ -24,6 +24,8 @@ type source struct {
 	topic   *arusv1.Topic // as last seen
 	filters []*arusv1.Filter
 	whole   bool // partitions added later are read too
+	// erasureVersion is the version that the client has. It is nil if the client did not ask about erasures, or has been told of one.
+	erasureVersion *uint64
 }
 
 // openReader makes the session a reader of some sources.
@@ -49,7 +51,9 @@ func (s *Session) openReader(read *arusv1.Read) error {
 			return err
 		}
 		assignments = append(assignments, starts...)
-		s.reader.sources[topic.GetId()] = &source{topic: topic, filters: wanted.GetFilters(), whole: len(wanted.GetPartitions()) == 0}
+		s.reader.sources[topic.GetId()] = &source{
+			topic: topic, filters: wanted.GetFilters(), whole: len(wanted.GetPartitions()) == 0, erasureVersion: wanted.ErasureVersion,
+		}
 	}
 	s.queueOpened(new(arusv1.Opened))
 	s.reader.begin(assignments)
@@ -131,8 +135,20 @@ func (r *reader) begin(assignments []consumergroup.Assignment) {
 	s.begin(assignments)
 }
 
-// watchTopics gives a reader the partitions that are added, and ends its session if a topic is deleted. It also ends
-// the session if the catalog is stale and cannot be refreshed, so that the client moves to another broker.
+// reportErasure tells the client, if it has asked, that a key has been erased from a source.
+func (r *reader) reportErasure(src *source) {
+	s := r.session
+	if src.erasureVersion == nil || *src.erasureVersion == s.hub.node.Catalog.ErasureVersion(src.topic.GetId()) {
+		return
+	}
+	src.erasureVersion = nil
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.outbox.put(&arusv1.Event{Kind: &arusv1.Event_Erased{Erased: &arusv1.Erased{Topic: src.topic.GetName()}}})
+}
+
+// watchTopics gives a reader the partitions that are added, reports erasures, and ends its session if a topic is deleted.
+// It also ends the session if the catalog is stale and cannot be refreshed, so that the client moves to another broker.
 func (r *reader) watchTopics() {
 	s := r.session
 	catalog := s.hub.node.Catalog
@@ -148,6 +164,7 @@ func (r *reader) watchTopics() {
 				r.begin(added)
 			}
 			src.topic = topic
+			r.reportErasure(src)
 		}
 		select {
 		case <-changed:

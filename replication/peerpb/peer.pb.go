@@ -2188,8 +2188,10 @@ type ReplicaStatus struct {
 	Erased *stored.Point `protobuf:"bytes,14,opt,name=erased,proto3" json:"erased,omitempty"`
 	// Why its latest attempt to compact or erase failed, if it did.
 	CleaningError *v1.Error `protobuf:"bytes,15,opt,name=cleaning_error,json=cleaningError,proto3" json:"cleaning_error,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	// The offset before which it has been told to drop tombstones, whether or not it has done so.
+	TombstonesDroppedOffset int64 `protobuf:"varint,16,opt,name=tombstones_dropped_offset,json=tombstonesDroppedOffset,proto3" json:"tombstones_dropped_offset,omitempty"`
+	unknownFields           protoimpl.UnknownFields
+	sizeCache               protoimpl.SizeCache
 }
 
 func (x *ReplicaStatus) Reset() {
@@ -2325,6 +2327,13 @@ func (x *ReplicaStatus) GetCleaningError() *v1.Error {
 		return x.CleaningError
 	}
 	return nil
+}
+
+func (x *ReplicaStatus) GetTombstonesDroppedOffset() int64 {
+	if x != nil {
+		return x.TombstonesDroppedOffset
+	}
+	return 0
 }
 
 // Logs names some logs.
@@ -4506,7 +4515,7 @@ const file_peer_proto_rawDesc = "" +
 	"\n" +
 	"free_bytes\x18\x03 \x01(\x03R\tfreeBytes\x12*\n" +
 	"\atraffic\x18\x04 \x01(\v2\x10.arus.v1.TrafficR\atraffic\x12#\n" +
-	"\rkafka_address\x18\x05 \x01(\tR\fkafkaAddress\"\xf0\x03\n" +
+	"\rkafka_address\x18\x05 \x01(\tR\fkafkaAddress\"\xac\x04\n" +
 	"\rReplicaStatus\x12\x10\n" +
 	"\x03log\x18\x01 \x01(\tR\x03log\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\x04R\x02id\x12$\n" +
@@ -4524,7 +4533,8 @@ const file_peer_proto_rawDesc = "" +
 	"\x10compacted_offset\x18\f \x01(\x03R\x0fcompactedOffset\x12+\n" +
 	"\x11uncompacted_bytes\x18\r \x01(\x03R\x10uncompactedBytes\x12*\n" +
 	"\x06erased\x18\x0e \x01(\v2\x12.arus.stored.PointR\x06erased\x125\n" +
-	"\x0ecleaning_error\x18\x0f \x01(\v2\x0e.arus.v1.ErrorR\rcleaningError\"\x1a\n" +
+	"\x0ecleaning_error\x18\x0f \x01(\v2\x0e.arus.v1.ErrorR\rcleaningError\x12:\n" +
+	"\x19tombstones_dropped_offset\x18\x10 \x01(\x03R\x17tombstonesDroppedOffset\"\x1a\n" +
 	"\x04Logs\x12\x12\n" +
 	"\x04logs\x18\x01 \x03(\tR\x04logs\"[\n" +
 	"\bCommands\x121\n" +

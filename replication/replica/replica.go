@@ -132,6 +132,7 @@ func (r *Replica) Status() *peerpb.ReplicaStatus {
 	r.mu.Lock()
 	status.Bounds, status.Error = &stored.Range{Start: r.bounds.Start, End: r.bounds.End}, errs.ToProto(r.Err())
 	status.CompactedOffset, status.Erased, status.CleaningError = r.cleaning.done.GetBelow(), r.erased(), errs.ToProto(r.cleaning.failure)
+	status.TombstonesDroppedOffset = r.cleaning.wanted.GetTombstonesBelow()
 	compacted := r.retention.Compaction != nil
 	r.mu.Unlock()
 	if compacted {

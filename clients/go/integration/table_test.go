@@ -100,7 +100,8 @@ func TestATableTakesTheLatestRecordOfAKeyThatMoved(t *testing.T) {
 	put(t, client, 1, "c=old", "d=old")
 	following, _ := caughtUpTable(t, client)
 
-	updateTopic(t, client, &arusv1.TopicConfig{Partitions: new(int32(3))})
+	updateTopic(t, client, &arusv1.TopicConfig{Partitions: new(int32(3)), Compact: new(false)})
+	updateTopic(t, client, &arusv1.TopicConfig{Compact: new(true)})
 	time.Sleep(time.Millisecond) // Append times are in milliseconds.
 	put(t, client, 2, "e=new")
 	put(t, client, 1, "a=new", "b")
@@ -143,33 +144,6 @@ func TestATableThatMissesATombstoneReloads(t *testing.T) {
 
 			put(t, client, 0, "later=1")
 			wantEqual(t, changes.await(t, 4)[2:], "gone", "later=1")
-		})
-	}
-}
-
-func TestALoadThatMissesATombstoneStartsAgain(t *testing.T) {
-	t.Parallel()
-	for _, name := range []string{"compaction", "trim"} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			broker := arustest.Start(t)
-			client, proxy := broker.Client(), startProxy(t, broker.Addr())
-			createCompacted(t, client, 1, 0)
-			put(t, client, 0, "gone=1")
-			put(t, client, 0, slices.Repeat([]string{"large=" + strings.Repeat("x", 900_000)}, 8)...)
-			put(t, client, 0, "gone", "large=1")
-
-			proxy.quota.Store(4 << 20) // The load gets the old value of "gone", and stops short of its tombstone.
-			table := newTable(t, newClient(t, proxy.addr()), arus.TableConfig{})
-			eventually(t, "the load is under way", proxy.overQuota)
-			proxy.refusing.Store(true)
-			proxy.cut()
-			tombstoneRemovers[name](t, client, 9)
-			proxy.quota.Store(0)
-			proxy.refusing.Store(false)
-
-			check(t, table.AwaitCaughtUp(bounded(t)))
-			wantEqual(t, entriesOf(table), "large=1")
 		})
 	}
 }

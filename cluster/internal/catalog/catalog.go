@@ -115,6 +115,16 @@ func (c *Catalog) Erased(log string) *stored.Point {
 	return nil
 }
 
+// ErasureVersion returns a number that changes whenever Erased does for a partition of the topic with this id.
+func (c *Catalog) ErasureVersion(id string) (version uint64) {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	for _, point := range c.view.Topics[id].GetErased() {
+		version += point.GetTerm() + point.GetIndex()
+	}
+	return version
+}
+
 // Deleted reports whether the topic with this id was deleted. Remove a topic's data only if this is true, never
 // because the topic is missing: the catalog may be behind.
 func (c *Catalog) Deleted(id string) bool {

@@ -54,14 +54,26 @@ function askToCompact(visit: Visit, { name, id: topicId }: wire.Topic): void {
   });
 }
 
+/** Fails if a change adds partitions and leaves the topic compacted. The broker would refuse it, so there is nothing to confirm. */
+export function checkGrowth(current: wire.TopicConfig | undefined, change: TopicChange): void {
+  if (!(change.compact ?? current?.compact) || (change.partitions ?? 0) <= (current?.partitions ?? 0)) return;
+  throw new Error(
+    "a compacted topic cannot gain partitions: a key that moved would keep its old value in its old partition, and come back after it was " +
+      "deleted; create a compacted topic with more partitions, and copy the records to it",
+  );
+}
+
 /** Says what turning compaction on would do to a topic's records, its producers and its retention. */
 export function risksOfCompacting(current: wire.TopicConfig | undefined, change: TopicChange, preview: wire.CompactionPreview | undefined): string[] {
-  const { records = 0n, replaced = 0n, tombstones = 0n, keyless = 0n, atLeast = false } = preview ?? {};
+  const { records = 0n, replaced = 0n, tombstones = 0n, keyless = 0n, splitKeys = 0n, atLeast = false } = preview ?? {};
   const bound = atLeast ? "at least " : "";
   const outOf = atLeast ? `the ${plural(records, "record")} that the preview could read` : `the topic's ${plural(records, "record")}`;
   const risks = [
     `Compaction keeps only the last record of each key. It will remove ${bound}${count(replaced)} of ${outOf}. That cannot be undone.`,
     tombstones > 0n && `The topic has ${bound}${plural(tombstones, "record")} with no value. Each deletes its key, and is itself removed after the tombstone retention.`,
+    splitKeys > 0n &&
+      `The topic has ${bound}${plural(splitKeys, "key")} with records in more than one partition. Each partition is compacted alone, ` +
+        "so such a key keeps an old value, which comes back after the key is deleted. To avoid that, copy the records to a new compacted topic.",
     `New records with no key will be refused.${keyless > 0n ? ` The topic has ${bound}${plural(keyless, "such record")}, which compaction keeps.` : ""}`,
     retentionAfter(current, change),
     sizeLimitAfter(current?.retentionBytes ?? 0n, change.retentionBytes ?? 0n),

@@ -7,7 +7,7 @@ import { type Child, h } from "../ui/dom.js";
 import { field, input, select, submitButton } from "../ui/forms.js";
 import { applyChange, changesNothing, moreSettings, riskList, setting } from "../ui/settings.js";
 import { cleanupFields } from "./cleanup-fields.js";
-import { risksOfCompacting } from "./compaction.js";
+import { checkGrowth, risksOfCompacting } from "./compaction.js";
 import { PARTITIONERS, recordsInWords, risksOf, type TopicChange } from "./topic-config.js";
 
 const MAX_PARTITIONS = 10_000;
@@ -84,6 +84,7 @@ export function askToChangeTopic(visit: Visit, topic: wire.Topic, onChanged?: (t
       // Somebody may have changed the topic since the dialog opened, so the risks are judged against how it is now.
       const { topic: current } = await visit.admin.describeTopic({ name }, { signal });
       if (current?.id !== topicId) throw new Error(`topic ${name} was deleted and created again after this dialog opened, so nothing was changed`);
+      checkGrowth(current.config, config);
       const risks = risksOf(current.config, config);
       if (config.compact && !current.config?.compact) {
         try {

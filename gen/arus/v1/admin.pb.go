@@ -382,9 +382,11 @@ type DescribeTopicResponse struct {
 	// first.
 	Holds []*TopicHold `protobuf:"bytes,3,rep,name=holds,proto3" json:"holds,omitempty"`
 	// Set if the holds could not be determined. It says why.
-	HoldsError    *Error `protobuf:"bytes,4,opt,name=holds_error,json=holdsError,proto3" json:"holds_error,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	HoldsError *Error `protobuf:"bytes,4,opt,name=holds_error,json=holdsError,proto3" json:"holds_error,omitempty"`
+	// A number that changes with each erasure of a key from the topic. See Source.erasure_version.
+	ErasureVersion uint64 `protobuf:"varint,5,opt,name=erasure_version,json=erasureVersion,proto3" json:"erasure_version,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *DescribeTopicResponse) Reset() {
@@ -443,6 +445,13 @@ func (x *DescribeTopicResponse) GetHoldsError() *Error {
 		return x.HoldsError
 	}
 	return nil
+}
+
+func (x *DescribeTopicResponse) GetErasureVersion() uint64 {
+	if x != nil {
+		return x.ErasureVersion
+	}
+	return 0
 }
 
 // A TopicHold counts the records that retention would delete if one group did not still need them.
@@ -1241,7 +1250,10 @@ type CompactionPreview struct {
 	// Those with no key. Compaction keeps them, but the topic refuses new ones.
 	Keyless int64 `protobuf:"varint,4,opt,name=keyless,proto3" json:"keyless,omitempty"`
 	// The topic has too many records or keys to count in one call, so each count is a lower bound.
-	AtLeast       bool `protobuf:"varint,5,opt,name=at_least,json=atLeast,proto3" json:"at_least,omitempty"`
+	AtLeast bool `protobuf:"varint,5,opt,name=at_least,json=atLeast,proto3" json:"at_least,omitempty"`
+	// The keys that have records in more than one partition, as they do once partitions have been added.
+	// Compaction keeps such a key's last record in each, and a tombstone deletes it from only one.
+	SplitKeys     int64 `protobuf:"varint,6,opt,name=split_keys,json=splitKeys,proto3" json:"split_keys,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1309,6 +1321,13 @@ func (x *CompactionPreview) GetAtLeast() bool {
 		return x.AtLeast
 	}
 	return false
+}
+
+func (x *CompactionPreview) GetSplitKeys() int64 {
+	if x != nil {
+		return x.SplitKeys
+	}
+	return 0
 }
 
 // An EraseKeyRequest removes the records of one key that a topic has now. Other records keep their
@@ -4368,7 +4387,7 @@ const file_arus_v1_admin_proto_rawDesc = "" +
 	"\aoffline\x18\x04 \x01(\x05R\aoffline\x12+\n" +
 	"\x11uncompacted_bytes\x18\x05 \x01(\x03R\x10uncompactedBytes\"*\n" +
 	"\x14DescribeTopicRequest\x12\x12\n" +
-	"\x04name\x18\x01 \x01(\tR\x04name\"\xd2\x01\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\"\xfb\x01\n" +
 	"\x15DescribeTopicResponse\x12$\n" +
 	"\x05topic\x18\x01 \x01(\v2\x0e.arus.v1.TopicR\x05topic\x128\n" +
 	"\n" +
@@ -4376,7 +4395,8 @@ const file_arus_v1_admin_proto_rawDesc = "" +
 	"partitions\x12(\n" +
 	"\x05holds\x18\x03 \x03(\v2\x12.arus.v1.TopicHoldR\x05holds\x12/\n" +
 	"\vholds_error\x18\x04 \x01(\v2\x0e.arus.v1.ErrorR\n" +
-	"holdsError\"g\n" +
+	"holdsError\x12'\n" +
+	"\x0ferasure_version\x18\x05 \x01(\x04R\x0eerasureVersion\"g\n" +
 	"\tTopicHold\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x18\n" +
 	"\arecords\x18\x02 \x01(\x03R\arecords\x12*\n" +
@@ -4431,7 +4451,7 @@ const file_arus_v1_admin_proto_rawDesc = "" +
 	"\x10compacted_offset\x18\x03 \x01(\x03R\x0fcompactedOffset\x12!\n" +
 	"\fbytes_before\x18\x04 \x01(\x03R\vbytesBefore\x12\x1f\n" +
 	"\vbytes_after\x18\x05 \x01(\x03R\n" +
-	"bytesAfter\"\x9e\x01\n" +
+	"bytesAfter\"\xbd\x01\n" +
 	"\x11CompactionPreview\x12\x18\n" +
 	"\arecords\x18\x01 \x01(\x03R\arecords\x12\x1a\n" +
 	"\breplaced\x18\x02 \x01(\x03R\breplaced\x12\x1e\n" +
@@ -4439,7 +4459,9 @@ const file_arus_v1_admin_proto_rawDesc = "" +
 	"tombstones\x18\x03 \x01(\x03R\n" +
 	"tombstones\x12\x18\n" +
 	"\akeyless\x18\x04 \x01(\x03R\akeyless\x12\x19\n" +
-	"\bat_least\x18\x05 \x01(\bR\aatLeast\"\x9a\x01\n" +
+	"\bat_least\x18\x05 \x01(\bR\aatLeast\x12\x1d\n" +
+	"\n" +
+	"split_keys\x18\x06 \x01(\x03R\tsplitKeys\"\x9a\x01\n" +
 	"\x0fEraseKeyRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x03key\x18\x02 \x01(\tH\x00R\x03key\x12\x1f\n" +

@@ -860,9 +860,12 @@ type Source struct {
 	Offsets map[int32]int64 `protobuf:"bytes,5,rep,name=offsets,proto3" json:"offsets,omitempty" protobuf_key:"varint,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
 	// Deliver only records that match at least one of these filters. Empty means all records. At most
 	// 100.
-	Filters       []*Filter `protobuf:"bytes,6,rep,name=filters,proto3" json:"filters,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Filters []*Filter `protobuf:"bytes,6,rep,name=filters,proto3" json:"filters,omitempty"`
+	// For a reader that keeps what it reads: the erasure_version that DescribeTopic gave before it
+	// began. If it is set, the session is sent one Erased event once the topic has another version.
+	ErasureVersion *uint64 `protobuf:"varint,7,opt,name=erasure_version,json=erasureVersion,proto3,oneof" json:"erasure_version,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Source) Reset() {
@@ -937,6 +940,13 @@ func (x *Source) GetFilters() []*Filter {
 	return nil
 }
 
+func (x *Source) GetErasureVersion() uint64 {
+	if x != nil && x.ErasureVersion != nil {
+		return *x.ErasureVersion
+	}
+	return 0
+}
+
 // An Event is something that the broker tells a session.
 type Event struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -955,6 +965,7 @@ type Event struct {
 	//	*Event_Heartbeat
 	//	*Event_Draining
 	//	*Event_Unbound
+	//	*Event_Erased
 	Kind          isEvent_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1096,6 +1107,15 @@ func (x *Event) GetUnbound() *Unbound {
 	return nil
 }
 
+func (x *Event) GetErased() *Erased {
+	if x != nil {
+		if x, ok := x.Kind.(*Event_Erased); ok {
+			return x.Erased
+		}
+	}
+	return nil
+}
+
 type isEvent_Kind interface {
 	isEvent_Kind()
 }
@@ -1156,6 +1176,11 @@ type Event_Unbound struct {
 	Unbound *Unbound `protobuf:"bytes,11,opt,name=unbound,proto3,oneof"`
 }
 
+type Event_Erased struct {
+	// Records that the reader has read may have been erased.
+	Erased *Erased `protobuf:"bytes,12,opt,name=erased,proto3,oneof"`
+}
+
 func (*Event_Opened) isEvent_Kind() {}
 
 func (*Event_Assigned) isEvent_Kind() {}
@@ -1177,6 +1202,8 @@ func (*Event_Heartbeat) isEvent_Kind() {}
 func (*Event_Draining) isEvent_Kind() {}
 
 func (*Event_Unbound) isEvent_Kind() {}
+
+func (*Event_Erased) isEvent_Kind() {}
 
 // Opened confirms the session.
 type Opened struct {
@@ -1851,6 +1878,53 @@ func (x *Unbound) GetError() *Error {
 	return nil
 }
 
+// Erased tells a reader that a key has been erased from a topic since its Source.erasure_version. It
+// does not say which key. The session goes on.
+type Erased struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The topic.
+	Topic         string `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Erased) Reset() {
+	*x = Erased{}
+	mi := &file_arus_v1_consume_proto_msgTypes[23]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Erased) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Erased) ProtoMessage() {}
+
+func (x *Erased) ProtoReflect() protoreflect.Message {
+	mi := &file_arus_v1_consume_proto_msgTypes[23]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Erased.ProtoReflect.Descriptor instead.
+func (*Erased) Descriptor() ([]byte, []int) {
+	return file_arus_v1_consume_proto_rawDescGZIP(), []int{23}
+}
+
+func (x *Erased) GetTopic() string {
+	if x != nil {
+		return x.Topic
+	}
+	return ""
+}
+
 // A Reply is the result of a command. On a Consume stream, a command gets a reply only if it has an
 // id or fails.
 type Reply struct {
@@ -1865,7 +1939,7 @@ type Reply struct {
 
 func (x *Reply) Reset() {
 	*x = Reply{}
-	mi := &file_arus_v1_consume_proto_msgTypes[23]
+	mi := &file_arus_v1_consume_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1877,7 +1951,7 @@ func (x *Reply) String() string {
 func (*Reply) ProtoMessage() {}
 
 func (x *Reply) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_consume_proto_msgTypes[23]
+	mi := &file_arus_v1_consume_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1890,7 +1964,7 @@ func (x *Reply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reply.ProtoReflect.Descriptor instead.
 func (*Reply) Descriptor() ([]byte, []int) {
-	return file_arus_v1_consume_proto_rawDescGZIP(), []int{23}
+	return file_arus_v1_consume_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Reply) GetId() uint64 {
@@ -1921,7 +1995,7 @@ type Heartbeat struct {
 
 func (x *Heartbeat) Reset() {
 	*x = Heartbeat{}
-	mi := &file_arus_v1_consume_proto_msgTypes[24]
+	mi := &file_arus_v1_consume_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1933,7 +2007,7 @@ func (x *Heartbeat) String() string {
 func (*Heartbeat) ProtoMessage() {}
 
 func (x *Heartbeat) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_consume_proto_msgTypes[24]
+	mi := &file_arus_v1_consume_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1946,7 +2020,7 @@ func (x *Heartbeat) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Heartbeat.ProtoReflect.Descriptor instead.
 func (*Heartbeat) Descriptor() ([]byte, []int) {
-	return file_arus_v1_consume_proto_rawDescGZIP(), []int{24}
+	return file_arus_v1_consume_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Heartbeat) GetPositions() []*Cursor {
@@ -1970,7 +2044,7 @@ type Draining struct {
 
 func (x *Draining) Reset() {
 	*x = Draining{}
-	mi := &file_arus_v1_consume_proto_msgTypes[25]
+	mi := &file_arus_v1_consume_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1982,7 +2056,7 @@ func (x *Draining) String() string {
 func (*Draining) ProtoMessage() {}
 
 func (x *Draining) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_consume_proto_msgTypes[25]
+	mi := &file_arus_v1_consume_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1995,7 +2069,7 @@ func (x *Draining) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Draining.ProtoReflect.Descriptor instead.
 func (*Draining) Descriptor() ([]byte, []int) {
-	return file_arus_v1_consume_proto_rawDescGZIP(), []int{25}
+	return file_arus_v1_consume_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Draining) GetTimeout() *durationpb.Duration {
@@ -2033,7 +2107,7 @@ type Command struct {
 
 func (x *Command) Reset() {
 	*x = Command{}
-	mi := &file_arus_v1_consume_proto_msgTypes[26]
+	mi := &file_arus_v1_consume_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2045,7 +2119,7 @@ func (x *Command) String() string {
 func (*Command) ProtoMessage() {}
 
 func (x *Command) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_consume_proto_msgTypes[26]
+	mi := &file_arus_v1_consume_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2058,7 +2132,7 @@ func (x *Command) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Command.ProtoReflect.Descriptor instead.
 func (*Command) Descriptor() ([]byte, []int) {
-	return file_arus_v1_consume_proto_rawDescGZIP(), []int{26}
+	return file_arus_v1_consume_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Command) GetId() uint64 {
@@ -2288,7 +2362,7 @@ type Commit struct {
 
 func (x *Commit) Reset() {
 	*x = Commit{}
-	mi := &file_arus_v1_consume_proto_msgTypes[27]
+	mi := &file_arus_v1_consume_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2300,7 +2374,7 @@ func (x *Commit) String() string {
 func (*Commit) ProtoMessage() {}
 
 func (x *Commit) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_consume_proto_msgTypes[27]
+	mi := &file_arus_v1_consume_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2313,7 +2387,7 @@ func (x *Commit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Commit.ProtoReflect.Descriptor instead.
 func (*Commit) Descriptor() ([]byte, []int) {
-	return file_arus_v1_consume_proto_rawDescGZIP(), []int{27}
+	return file_arus_v1_consume_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Commit) GetEpoch() uint64 {
@@ -2355,7 +2429,7 @@ type Fail struct {
 
 func (x *Fail) Reset() {
 	*x = Fail{}
-	mi := &file_arus_v1_consume_proto_msgTypes[28]
+	mi := &file_arus_v1_consume_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2367,7 +2441,7 @@ func (x *Fail) String() string {
 func (*Fail) ProtoMessage() {}
 
 func (x *Fail) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_consume_proto_msgTypes[28]
+	mi := &file_arus_v1_consume_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2380,7 +2454,7 @@ func (x *Fail) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Fail.ProtoReflect.Descriptor instead.
 func (*Fail) Descriptor() ([]byte, []int) {
-	return file_arus_v1_consume_proto_rawDescGZIP(), []int{28}
+	return file_arus_v1_consume_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Fail) GetEpoch() uint64 {
@@ -2439,7 +2513,7 @@ type Release struct {
 
 func (x *Release) Reset() {
 	*x = Release{}
-	mi := &file_arus_v1_consume_proto_msgTypes[29]
+	mi := &file_arus_v1_consume_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2451,7 +2525,7 @@ func (x *Release) String() string {
 func (*Release) ProtoMessage() {}
 
 func (x *Release) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_consume_proto_msgTypes[29]
+	mi := &file_arus_v1_consume_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2464,7 +2538,7 @@ func (x *Release) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Release.ProtoReflect.Descriptor instead.
 func (*Release) Descriptor() ([]byte, []int) {
-	return file_arus_v1_consume_proto_rawDescGZIP(), []int{29}
+	return file_arus_v1_consume_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *Release) GetEpoch() uint64 {
@@ -2493,7 +2567,7 @@ type Prefetch struct {
 
 func (x *Prefetch) Reset() {
 	*x = Prefetch{}
-	mi := &file_arus_v1_consume_proto_msgTypes[30]
+	mi := &file_arus_v1_consume_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2505,7 +2579,7 @@ func (x *Prefetch) String() string {
 func (*Prefetch) ProtoMessage() {}
 
 func (x *Prefetch) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_consume_proto_msgTypes[30]
+	mi := &file_arus_v1_consume_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2518,7 +2592,7 @@ func (x *Prefetch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Prefetch.ProtoReflect.Descriptor instead.
 func (*Prefetch) Descriptor() ([]byte, []int) {
-	return file_arus_v1_consume_proto_rawDescGZIP(), []int{30}
+	return file_arus_v1_consume_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *Prefetch) GetCount() int32 {
@@ -2542,7 +2616,7 @@ type Pause struct {
 
 func (x *Pause) Reset() {
 	*x = Pause{}
-	mi := &file_arus_v1_consume_proto_msgTypes[31]
+	mi := &file_arus_v1_consume_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2554,7 +2628,7 @@ func (x *Pause) String() string {
 func (*Pause) ProtoMessage() {}
 
 func (x *Pause) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_consume_proto_msgTypes[31]
+	mi := &file_arus_v1_consume_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2567,7 +2641,7 @@ func (x *Pause) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Pause.ProtoReflect.Descriptor instead.
 func (*Pause) Descriptor() ([]byte, []int) {
-	return file_arus_v1_consume_proto_rawDescGZIP(), []int{31}
+	return file_arus_v1_consume_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *Pause) GetTopic() string {
@@ -2597,7 +2671,7 @@ type Resume struct {
 
 func (x *Resume) Reset() {
 	*x = Resume{}
-	mi := &file_arus_v1_consume_proto_msgTypes[32]
+	mi := &file_arus_v1_consume_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2609,7 +2683,7 @@ func (x *Resume) String() string {
 func (*Resume) ProtoMessage() {}
 
 func (x *Resume) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_consume_proto_msgTypes[32]
+	mi := &file_arus_v1_consume_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2622,7 +2696,7 @@ func (x *Resume) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Resume.ProtoReflect.Descriptor instead.
 func (*Resume) Descriptor() ([]byte, []int) {
-	return file_arus_v1_consume_proto_rawDescGZIP(), []int{32}
+	return file_arus_v1_consume_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *Resume) GetTopic() string {
@@ -2655,7 +2729,7 @@ type Seek struct {
 
 func (x *Seek) Reset() {
 	*x = Seek{}
-	mi := &file_arus_v1_consume_proto_msgTypes[33]
+	mi := &file_arus_v1_consume_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2667,7 +2741,7 @@ func (x *Seek) String() string {
 func (*Seek) ProtoMessage() {}
 
 func (x *Seek) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_consume_proto_msgTypes[33]
+	mi := &file_arus_v1_consume_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2680,7 +2754,7 @@ func (x *Seek) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Seek.ProtoReflect.Descriptor instead.
 func (*Seek) Descriptor() ([]byte, []int) {
-	return file_arus_v1_consume_proto_rawDescGZIP(), []int{33}
+	return file_arus_v1_consume_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *Seek) GetTopic() string {
@@ -2718,7 +2792,7 @@ type Credit struct {
 
 func (x *Credit) Reset() {
 	*x = Credit{}
-	mi := &file_arus_v1_consume_proto_msgTypes[34]
+	mi := &file_arus_v1_consume_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2730,7 +2804,7 @@ func (x *Credit) String() string {
 func (*Credit) ProtoMessage() {}
 
 func (x *Credit) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_consume_proto_msgTypes[34]
+	mi := &file_arus_v1_consume_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2743,7 +2817,7 @@ func (x *Credit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Credit.ProtoReflect.Descriptor instead.
 func (*Credit) Descriptor() ([]byte, []int) {
-	return file_arus_v1_consume_proto_rawDescGZIP(), []int{34}
+	return file_arus_v1_consume_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *Credit) GetEpoch() uint64 {
@@ -2769,7 +2843,7 @@ type Leave struct {
 
 func (x *Leave) Reset() {
 	*x = Leave{}
-	mi := &file_arus_v1_consume_proto_msgTypes[35]
+	mi := &file_arus_v1_consume_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2781,7 +2855,7 @@ func (x *Leave) String() string {
 func (*Leave) ProtoMessage() {}
 
 func (x *Leave) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_consume_proto_msgTypes[35]
+	mi := &file_arus_v1_consume_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2794,7 +2868,7 @@ func (x *Leave) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Leave.ProtoReflect.Descriptor instead.
 func (*Leave) Descriptor() ([]byte, []int) {
-	return file_arus_v1_consume_proto_rawDescGZIP(), []int{35}
+	return file_arus_v1_consume_proto_rawDescGZIP(), []int{36}
 }
 
 var File_arus_v1_consume_proto protoreflect.FileDescriptor
@@ -2853,7 +2927,7 @@ const file_arus_v1_consume_proto_rawDesc = "" +
 	"\x05epoch\x18\x01 \x01(\x04R\x05epoch\x12\x16\n" +
 	"\x06offset\x18\x02 \x01(\x03R\x06offset\"1\n" +
 	"\x04Read\x12)\n" +
-	"\asources\x18\x01 \x03(\v2\x0f.arus.v1.SourceR\asources\"\xa1\x02\n" +
+	"\asources\x18\x01 \x03(\v2\x0f.arus.v1.SourceR\asources\"\xe3\x02\n" +
 	"\x06Source\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x19\n" +
 	"\btopic_id\x18\x02 \x01(\tR\atopicId\x12\x1e\n" +
@@ -2862,10 +2936,12 @@ const file_arus_v1_consume_proto_rawDesc = "" +
 	"partitions\x12'\n" +
 	"\x05start\x18\x04 \x01(\v2\x11.arus.v1.PositionR\x05start\x126\n" +
 	"\aoffsets\x18\x05 \x03(\v2\x1c.arus.v1.Source.OffsetsEntryR\aoffsets\x12)\n" +
-	"\afilters\x18\x06 \x03(\v2\x0f.arus.v1.FilterR\afilters\x1a:\n" +
+	"\afilters\x18\x06 \x03(\v2\x0f.arus.v1.FilterR\afilters\x12,\n" +
+	"\x0ferasure_version\x18\a \x01(\x04H\x00R\x0eerasureVersion\x88\x01\x01\x1a:\n" +
 	"\fOffsetsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\x05R\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\"\x8f\x04\n" +
+	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01B\x12\n" +
+	"\x10_erasure_version\"\xba\x04\n" +
 	"\x05Event\x12)\n" +
 	"\x06opened\x18\x01 \x01(\v2\x0f.arus.v1.OpenedH\x00R\x06opened\x12/\n" +
 	"\bassigned\x18\x02 \x01(\v2\x11.arus.v1.AssignedH\x00R\bassigned\x12/\n" +
@@ -2880,7 +2956,8 @@ const file_arus_v1_consume_proto_rawDesc = "" +
 	"\theartbeat\x18\t \x01(\v2\x12.arus.v1.HeartbeatH\x00R\theartbeat\x12/\n" +
 	"\bdraining\x18\n" +
 	" \x01(\v2\x11.arus.v1.DrainingH\x00R\bdraining\x12,\n" +
-	"\aunbound\x18\v \x01(\v2\x10.arus.v1.UnboundH\x00R\aunboundB\x06\n" +
+	"\aunbound\x18\v \x01(\v2\x10.arus.v1.UnboundH\x00R\aunbound\x12)\n" +
+	"\x06erased\x18\f \x01(\v2\x0f.arus.v1.ErasedH\x00R\x06erasedB\x06\n" +
 	"\x04kind\"\xf6\x01\n" +
 	"\x06Opened\x12\x1d\n" +
 	"\n" +
@@ -2933,7 +3010,9 @@ const file_arus_v1_consume_proto_rawDesc = "" +
 	"\tpartition\x18\x04 \x01(\x05R\tpartition\"E\n" +
 	"\aUnbound\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12$\n" +
-	"\x05error\x18\x02 \x01(\v2\x0e.arus.v1.ErrorR\x05error\"=\n" +
+	"\x05error\x18\x02 \x01(\v2\x0e.arus.v1.ErrorR\x05error\"\x1e\n" +
+	"\x06Erased\x12\x14\n" +
+	"\x05topic\x18\x01 \x01(\tR\x05topic\"=\n" +
 	"\x05Reply\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12$\n" +
 	"\x05error\x18\x02 \x01(\v2\x0e.arus.v1.ErrorR\x05error\":\n" +
@@ -3000,7 +3079,7 @@ func file_arus_v1_consume_proto_rawDescGZIP() []byte {
 	return file_arus_v1_consume_proto_rawDescData
 }
 
-var file_arus_v1_consume_proto_msgTypes = make([]protoimpl.MessageInfo, 37)
+var file_arus_v1_consume_proto_msgTypes = make([]protoimpl.MessageInfo, 38)
 var file_arus_v1_consume_proto_goTypes = []any{
 	(*ConsumeRequest)(nil),      // 0: arus.v1.ConsumeRequest
 	(*ConsumeResponse)(nil),     // 1: arus.v1.ConsumeResponse
@@ -3025,48 +3104,49 @@ var file_arus_v1_consume_proto_goTypes = []any{
 	(*Unassigned)(nil),          // 20: arus.v1.Unassigned
 	(*Stalled)(nil),             // 21: arus.v1.Stalled
 	(*Unbound)(nil),             // 22: arus.v1.Unbound
-	(*Reply)(nil),               // 23: arus.v1.Reply
-	(*Heartbeat)(nil),           // 24: arus.v1.Heartbeat
-	(*Draining)(nil),            // 25: arus.v1.Draining
-	(*Command)(nil),             // 26: arus.v1.Command
-	(*Commit)(nil),              // 27: arus.v1.Commit
-	(*Fail)(nil),                // 28: arus.v1.Fail
-	(*Release)(nil),             // 29: arus.v1.Release
-	(*Prefetch)(nil),            // 30: arus.v1.Prefetch
-	(*Pause)(nil),               // 31: arus.v1.Pause
-	(*Resume)(nil),              // 32: arus.v1.Resume
-	(*Seek)(nil),                // 33: arus.v1.Seek
-	(*Credit)(nil),              // 34: arus.v1.Credit
-	(*Leave)(nil),               // 35: arus.v1.Leave
-	nil,                         // 36: arus.v1.Source.OffsetsEntry
-	(*Position)(nil),            // 37: arus.v1.Position
-	(GroupMode)(0),              // 38: arus.v1.GroupMode
-	(*durationpb.Duration)(nil), // 39: google.protobuf.Duration
-	(*Filter)(nil),              // 40: arus.v1.Filter
-	(*Batch)(nil),               // 41: arus.v1.Batch
-	(*Error)(nil),               // 42: arus.v1.Error
+	(*Erased)(nil),              // 23: arus.v1.Erased
+	(*Reply)(nil),               // 24: arus.v1.Reply
+	(*Heartbeat)(nil),           // 25: arus.v1.Heartbeat
+	(*Draining)(nil),            // 26: arus.v1.Draining
+	(*Command)(nil),             // 27: arus.v1.Command
+	(*Commit)(nil),              // 28: arus.v1.Commit
+	(*Fail)(nil),                // 29: arus.v1.Fail
+	(*Release)(nil),             // 30: arus.v1.Release
+	(*Prefetch)(nil),            // 31: arus.v1.Prefetch
+	(*Pause)(nil),               // 32: arus.v1.Pause
+	(*Resume)(nil),              // 33: arus.v1.Resume
+	(*Seek)(nil),                // 34: arus.v1.Seek
+	(*Credit)(nil),              // 35: arus.v1.Credit
+	(*Leave)(nil),               // 36: arus.v1.Leave
+	nil,                         // 37: arus.v1.Source.OffsetsEntry
+	(*Position)(nil),            // 38: arus.v1.Position
+	(GroupMode)(0),              // 39: arus.v1.GroupMode
+	(*durationpb.Duration)(nil), // 40: google.protobuf.Duration
+	(*Filter)(nil),              // 41: arus.v1.Filter
+	(*Batch)(nil),               // 42: arus.v1.Batch
+	(*Error)(nil),               // 43: arus.v1.Error
 }
 var file_arus_v1_consume_proto_depIdxs = []int32{
 	6,  // 0: arus.v1.ConsumeRequest.open:type_name -> arus.v1.Open
-	26, // 1: arus.v1.ConsumeRequest.commands:type_name -> arus.v1.Command
+	27, // 1: arus.v1.ConsumeRequest.commands:type_name -> arus.v1.Command
 	13, // 2: arus.v1.ConsumeResponse.event:type_name -> arus.v1.Event
 	6,  // 3: arus.v1.SubscribeRequest.open:type_name -> arus.v1.Open
 	13, // 4: arus.v1.SubscribeResponse.event:type_name -> arus.v1.Event
-	26, // 5: arus.v1.ControlRequest.commands:type_name -> arus.v1.Command
-	23, // 6: arus.v1.ControlResponse.replies:type_name -> arus.v1.Reply
+	27, // 5: arus.v1.ControlRequest.commands:type_name -> arus.v1.Command
+	24, // 6: arus.v1.ControlResponse.replies:type_name -> arus.v1.Reply
 	7,  // 7: arus.v1.Open.join:type_name -> arus.v1.Join
 	11, // 8: arus.v1.Open.read:type_name -> arus.v1.Read
-	37, // 9: arus.v1.Join.start:type_name -> arus.v1.Position
-	38, // 10: arus.v1.Join.mode:type_name -> arus.v1.GroupMode
-	39, // 11: arus.v1.Join.session_timeout:type_name -> google.protobuf.Duration
-	39, // 12: arus.v1.Join.progress_timeout:type_name -> google.protobuf.Duration
+	38, // 9: arus.v1.Join.start:type_name -> arus.v1.Position
+	39, // 10: arus.v1.Join.mode:type_name -> arus.v1.GroupMode
+	40, // 11: arus.v1.Join.session_timeout:type_name -> google.protobuf.Duration
+	40, // 12: arus.v1.Join.progress_timeout:type_name -> google.protobuf.Duration
 	10, // 13: arus.v1.Join.resume:type_name -> arus.v1.Cursor
 	8,  // 14: arus.v1.Join.holding:type_name -> arus.v1.Holding
 	9,  // 15: arus.v1.Holding.records:type_name -> arus.v1.Offsets
 	12, // 16: arus.v1.Read.sources:type_name -> arus.v1.Source
-	37, // 17: arus.v1.Source.start:type_name -> arus.v1.Position
-	36, // 18: arus.v1.Source.offsets:type_name -> arus.v1.Source.OffsetsEntry
-	40, // 19: arus.v1.Source.filters:type_name -> arus.v1.Filter
+	38, // 17: arus.v1.Source.start:type_name -> arus.v1.Position
+	37, // 18: arus.v1.Source.offsets:type_name -> arus.v1.Source.OffsetsEntry
+	41, // 19: arus.v1.Source.filters:type_name -> arus.v1.Filter
 	14, // 20: arus.v1.Event.opened:type_name -> arus.v1.Opened
 	15, // 21: arus.v1.Event.assigned:type_name -> arus.v1.Assigned
 	17, // 22: arus.v1.Event.delivery:type_name -> arus.v1.Delivery
@@ -3074,42 +3154,43 @@ var file_arus_v1_consume_proto_depIdxs = []int32{
 	19, // 24: arus.v1.Event.revoking:type_name -> arus.v1.Revoking
 	20, // 25: arus.v1.Event.unassigned:type_name -> arus.v1.Unassigned
 	21, // 26: arus.v1.Event.stalled:type_name -> arus.v1.Stalled
-	23, // 27: arus.v1.Event.reply:type_name -> arus.v1.Reply
-	24, // 28: arus.v1.Event.heartbeat:type_name -> arus.v1.Heartbeat
-	25, // 29: arus.v1.Event.draining:type_name -> arus.v1.Draining
+	24, // 27: arus.v1.Event.reply:type_name -> arus.v1.Reply
+	25, // 28: arus.v1.Event.heartbeat:type_name -> arus.v1.Heartbeat
+	26, // 29: arus.v1.Event.draining:type_name -> arus.v1.Draining
 	22, // 30: arus.v1.Event.unbound:type_name -> arus.v1.Unbound
-	39, // 31: arus.v1.Opened.session_timeout:type_name -> google.protobuf.Duration
-	38, // 32: arus.v1.Opened.mode:type_name -> arus.v1.GroupMode
-	39, // 33: arus.v1.Opened.progress_timeout:type_name -> google.protobuf.Duration
-	16, // 34: arus.v1.Assigned.assignments:type_name -> arus.v1.Assignment
-	9,  // 35: arus.v1.Assigned.held:type_name -> arus.v1.Offsets
-	41, // 36: arus.v1.Delivery.batches:type_name -> arus.v1.Batch
-	39, // 37: arus.v1.Revoking.timeout:type_name -> google.protobuf.Duration
-	42, // 38: arus.v1.Unassigned.error:type_name -> arus.v1.Error
-	42, // 39: arus.v1.Stalled.error:type_name -> arus.v1.Error
-	42, // 40: arus.v1.Unbound.error:type_name -> arus.v1.Error
-	42, // 41: arus.v1.Reply.error:type_name -> arus.v1.Error
-	10, // 42: arus.v1.Heartbeat.positions:type_name -> arus.v1.Cursor
-	39, // 43: arus.v1.Draining.timeout:type_name -> google.protobuf.Duration
-	27, // 44: arus.v1.Command.commit:type_name -> arus.v1.Commit
-	28, // 45: arus.v1.Command.fail:type_name -> arus.v1.Fail
-	29, // 46: arus.v1.Command.release:type_name -> arus.v1.Release
-	31, // 47: arus.v1.Command.pause:type_name -> arus.v1.Pause
-	32, // 48: arus.v1.Command.resume:type_name -> arus.v1.Resume
-	33, // 49: arus.v1.Command.seek:type_name -> arus.v1.Seek
-	34, // 50: arus.v1.Command.credit:type_name -> arus.v1.Credit
-	24, // 51: arus.v1.Command.heartbeat:type_name -> arus.v1.Heartbeat
-	35, // 52: arus.v1.Command.leave:type_name -> arus.v1.Leave
-	9,  // 53: arus.v1.Command.ack:type_name -> arus.v1.Offsets
-	9,  // 54: arus.v1.Command.extend:type_name -> arus.v1.Offsets
-	30, // 55: arus.v1.Command.prefetch:type_name -> arus.v1.Prefetch
-	39, // 56: arus.v1.Fail.delay:type_name -> google.protobuf.Duration
-	37, // 57: arus.v1.Seek.to:type_name -> arus.v1.Position
-	58, // [58:58] is the sub-list for method output_type
-	58, // [58:58] is the sub-list for method input_type
-	58, // [58:58] is the sub-list for extension type_name
-	58, // [58:58] is the sub-list for extension extendee
-	0,  // [0:58] is the sub-list for field type_name
+	23, // 31: arus.v1.Event.erased:type_name -> arus.v1.Erased
+	40, // 32: arus.v1.Opened.session_timeout:type_name -> google.protobuf.Duration
+	39, // 33: arus.v1.Opened.mode:type_name -> arus.v1.GroupMode
+	40, // 34: arus.v1.Opened.progress_timeout:type_name -> google.protobuf.Duration
+	16, // 35: arus.v1.Assigned.assignments:type_name -> arus.v1.Assignment
+	9,  // 36: arus.v1.Assigned.held:type_name -> arus.v1.Offsets
+	42, // 37: arus.v1.Delivery.batches:type_name -> arus.v1.Batch
+	40, // 38: arus.v1.Revoking.timeout:type_name -> google.protobuf.Duration
+	43, // 39: arus.v1.Unassigned.error:type_name -> arus.v1.Error
+	43, // 40: arus.v1.Stalled.error:type_name -> arus.v1.Error
+	43, // 41: arus.v1.Unbound.error:type_name -> arus.v1.Error
+	43, // 42: arus.v1.Reply.error:type_name -> arus.v1.Error
+	10, // 43: arus.v1.Heartbeat.positions:type_name -> arus.v1.Cursor
+	40, // 44: arus.v1.Draining.timeout:type_name -> google.protobuf.Duration
+	28, // 45: arus.v1.Command.commit:type_name -> arus.v1.Commit
+	29, // 46: arus.v1.Command.fail:type_name -> arus.v1.Fail
+	30, // 47: arus.v1.Command.release:type_name -> arus.v1.Release
+	32, // 48: arus.v1.Command.pause:type_name -> arus.v1.Pause
+	33, // 49: arus.v1.Command.resume:type_name -> arus.v1.Resume
+	34, // 50: arus.v1.Command.seek:type_name -> arus.v1.Seek
+	35, // 51: arus.v1.Command.credit:type_name -> arus.v1.Credit
+	25, // 52: arus.v1.Command.heartbeat:type_name -> arus.v1.Heartbeat
+	36, // 53: arus.v1.Command.leave:type_name -> arus.v1.Leave
+	9,  // 54: arus.v1.Command.ack:type_name -> arus.v1.Offsets
+	9,  // 55: arus.v1.Command.extend:type_name -> arus.v1.Offsets
+	31, // 56: arus.v1.Command.prefetch:type_name -> arus.v1.Prefetch
+	40, // 57: arus.v1.Fail.delay:type_name -> google.protobuf.Duration
+	38, // 58: arus.v1.Seek.to:type_name -> arus.v1.Position
+	59, // [59:59] is the sub-list for method output_type
+	59, // [59:59] is the sub-list for method input_type
+	59, // [59:59] is the sub-list for extension type_name
+	59, // [59:59] is the sub-list for extension extendee
+	0,  // [0:59] is the sub-list for field type_name
 }
 
 func init() { file_arus_v1_consume_proto_init() }
@@ -3125,6 +3206,7 @@ func file_arus_v1_consume_proto_init() {
 		(*Open_Join)(nil),
 		(*Open_Read)(nil),
 	}
+	file_arus_v1_consume_proto_msgTypes[12].OneofWrappers = []any{}
 	file_arus_v1_consume_proto_msgTypes[13].OneofWrappers = []any{
 		(*Event_Opened)(nil),
 		(*Event_Assigned)(nil),
@@ -3137,10 +3219,11 @@ func file_arus_v1_consume_proto_init() {
 		(*Event_Heartbeat)(nil),
 		(*Event_Draining)(nil),
 		(*Event_Unbound)(nil),
+		(*Event_Erased)(nil),
 	}
 	file_arus_v1_consume_proto_msgTypes[16].OneofWrappers = []any{}
 	file_arus_v1_consume_proto_msgTypes[17].OneofWrappers = []any{}
-	file_arus_v1_consume_proto_msgTypes[26].OneofWrappers = []any{
+	file_arus_v1_consume_proto_msgTypes[27].OneofWrappers = []any{
 		(*Command_Commit)(nil),
 		(*Command_Fail)(nil),
 		(*Command_Release)(nil),
@@ -3160,7 +3243,7 @@ func file_arus_v1_consume_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_arus_v1_consume_proto_rawDesc), len(file_arus_v1_consume_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   37,
+			NumMessages:   38,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -188,8 +188,12 @@ type PartitionStatus struct {
 	CompactedOffset int64 `protobuf:"varint,10,opt,name=compacted_offset,json=compactedOffset,proto3" json:"compacted_offset,omitempty"`
 	// In a compacted topic, how many of its bytes come after that offset.
 	UncompactedBytes int64 `protobuf:"varint,11,opt,name=uncompacted_bytes,json=uncompactedBytes,proto3" json:"uncompacted_bytes,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	// Compaction may have dropped the tombstones before this offset, and has dropped no later one. No
+	// replica still has a record that one of those deleted. So a reader that begins after this value
+	// was reported can miss a deletion only if the value rises past an offset that it then skips.
+	TombstonesDroppedOffset int64 `protobuf:"varint,12,opt,name=tombstones_dropped_offset,json=tombstonesDroppedOffset,proto3" json:"tombstones_dropped_offset,omitempty"`
+	unknownFields           protoimpl.UnknownFields
+	sizeCache               protoimpl.SizeCache
 }
 
 func (x *PartitionStatus) Reset() {
@@ -299,12 +303,19 @@ func (x *PartitionStatus) GetUncompactedBytes() int64 {
 	return 0
 }
 
+func (x *PartitionStatus) GetTombstonesDroppedOffset() int64 {
+	if x != nil {
+		return x.TombstonesDroppedOffset
+	}
+	return 0
+}
+
 // TopicConfig is a topic's settings. An unset field means the default when a topic is created,
 // and no change when it is updated.
 type TopicConfig struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The number of partitions, from 1 (the default) to 10,000. It can only grow. Growing it moves
-	// keys to other partitions.
+	// keys to other partitions, so a compacted topic cannot grow.
 	Partitions *int32 `protobuf:"varint,1,opt,name=partitions,proto3,oneof" json:"partitions,omitempty"`
 	// The number of copies of each partition, at most one for each broker. Until it is set, it is 3
 	// or the number of brokers, whichever is smaller, and it changes as brokers are added or removed.
@@ -545,7 +556,7 @@ const file_arus_v1_topic_proto_rawDesc = "" +
 	"\x0emay_have_holes\x18\x05 \x01(\bR\fmayHaveHoles\x1a?\n" +
 	"\x11KafkaConfigsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xec\x02\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xa8\x03\n" +
 	"\x0fPartitionStatus\x12\x1c\n" +
 	"\tpartition\x18\x01 \x01(\x05R\tpartition\x12\x16\n" +
 	"\x06leader\x18\x02 \x01(\x04R\x06leader\x12!\n" +
@@ -559,7 +570,8 @@ const file_arus_v1_topic_proto_rawDesc = "" +
 	"\aleaving\x18\t \x03(\x04R\aleaving\x12)\n" +
 	"\x10compacted_offset\x18\n" +
 	" \x01(\x03R\x0fcompactedOffset\x12+\n" +
-	"\x11uncompacted_bytes\x18\v \x01(\x03R\x10uncompactedBytes\"\xa7\x04\n" +
+	"\x11uncompacted_bytes\x18\v \x01(\x03R\x10uncompactedBytes\x12:\n" +
+	"\x19tombstones_dropped_offset\x18\f \x01(\x03R\x17tombstonesDroppedOffset\"\xa7\x04\n" +
 	"\vTopicConfig\x12#\n" +
 	"\n" +
 	"partitions\x18\x01 \x01(\x05H\x00R\n" +

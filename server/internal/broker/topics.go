@@ -107,6 +107,8 @@ type TopicStatus struct {
 	// Holds are the groups that keep records from being removed. HoldsErr says why they are unknown, if so.
 	Holds    []*arusv1.TopicHold
 	HoldsErr error
+	// ErasureVersion changes with each erasure of a key.
+	ErasureVersion uint64
 }
 
 // DescribeTopic returns the state of a topic that the caller has any grant on.
@@ -121,7 +123,10 @@ func (b *Broker) DescribeTopic(ctx context.Context, name string) (TopicStatus, e
 	}
 	partitions := b.node.DescribePartitions(ctx, topic)
 	holds, holdsErr := b.groups.TopicHolds(ctx, topic, partitions)
-	return TopicStatus{Topic: topic, Partitions: partitions, Holds: visibleHolds(caller, holds), HoldsErr: holdsErr}, ctx.Err()
+	return TopicStatus{
+		Topic: topic, Partitions: partitions, Holds: visibleHolds(caller, holds), HoldsErr: holdsErr,
+		ErasureVersion: b.node.Catalog.ErasureVersion(topic.GetId()),
+	}, ctx.Err()
 }
 
 // visibleHolds replaces the holds of groups that the caller has no grant on with one that has no name.

@@ -36,6 +36,7 @@ func (a adminService) DescribeTopic(ctx context.Context, req *arusv1.DescribeTop
 	status, err := a.Broker.DescribeTopic(ctx, req.GetName())
 	return &arusv1.DescribeTopicResponse{
 		Topic: status.Topic, Partitions: status.Partitions, Holds: status.Holds, HoldsError: errs.ToProto(status.HoldsErr),
+		ErasureVersion: status.ErasureVersion,
 	}, err
 }
 

@@ -74,3 +74,10 @@ func TestTheCompactionLagsBoundWhenARecordIsCompacted(t *testing.T) {
 	must(nativeClient(t, late).Admin().CompactTopic(patient(t), &arusv1.CompactTopicRequest{Name: "t"}))(t)
 	equal(t, "how far the new records are compacted", compactedOffset(late), int64(0))
 }
+
+func TestCreatePartitionsIsRefusedForACompactedTopic(t *testing.T) {
+	t.Parallel()
+	w := dial(t, startCompacted(t))
+	expectCode(t, "only validating", w.growTopic("t", 2, true), kerr.InvalidPartitions)
+	expectCode(t, "growing", w.growTopic("t", 2, false), kerr.InvalidPartitions)
+}

@@ -93,6 +93,9 @@ var expected = []struct {
 		"CreateTopics, assigned replicas and a count | *ErrorCode: INVALID_REQUEST → INVALID_REPLICA_ASSIGNMENT",
 		"CreatePartitions, assigned replicas | *ErrorCode: NONE → INVALID_REPLICA_ASSIGNMENT",
 	}},
+	{"A key that moved would keep its old value in its old partition of a compacted topic.", []string{
+		"CreatePartitions, a compacted topic | *ErrorCode: NONE → INVALID_PARTITIONS",
+	}},
 	{"Names collide by case, since a file system may ignore it, and not by . and _.", []string{
 		"CreateTopics, a name that differs in case | *ErrorCode: NONE → TOPIC_ALREADY_EXISTS",
 		"CreateTopics, a name that differs in . and _ | *ErrorCode: INVALID_TOPIC_EXCEPTION → NONE",

@@ -90,6 +90,7 @@ func changeTopics(s *session) {
 	grow("only validating", true, to{Topic: topic, Count: 5})
 	grow("a missing topic", false, to{Topic: missing, Count: 5})
 	grow("a topic twice", false, to{Topic: topic, Count: 4}, to{Topic: topic, Count: 4})
+	grow("a compacted topic", true, to{Topic: s.topic("compacted", 1, "cleanup.policy", "compact"), Count: 2})
 	grow("assigned replicas", true, to{Topic: topic, Count: 4, Assignment: []kmsg.CreatePartitionsRequestTopicAssignment{{Replicas: []int32{nodeID}}}})
 	s.settle()
 	s.ask("a topic that has grown", metadataRequest(topic))

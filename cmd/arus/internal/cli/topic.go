@@ -19,6 +19,7 @@ import (
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/input"
 	"github.com/arusmq/arus/internal/names"
+	"github.com/arusmq/arus/internal/topicconfig"
 )
 
 func (a *app) topicCommand() *cobra.Command {
@@ -160,7 +161,7 @@ func (a *app) topicUpdate() *cobra.Command {
 		Short: "Change a topic's settings, or add partitions",
 		Long: `Change the settings that are given, and leave the others as they are.
 It asks before it shortens retention, makes it until-acked, adds partitions or
-turns compaction on.
+turns compaction on. A compacted topic cannot gain partitions.
 With --replicas it waits until the copies are made or dropped.`,
 		Example: `  arus topic update orders --retention 30d
   arus topic update orders --partitions 16 --yes
@@ -179,11 +180,7 @@ With --replicas it waits until the copies are made or dropped.`,
 			return err
 		}
 		topic := current.GetTopic()
-		risks, err := a.compactionRisks(ctx, admin, topic, change)
-		if err != nil {
-			return err
-		}
-		if err := a.confirmRisks("Update topic "+name+"?", append(risks, risksOf(topic.GetConfig(), change)...)); err != nil {
+		if err := a.confirmUpdate(ctx, admin, topic, change); err != nil {
 			return err
 		}
 		if change.Replicas == nil || *noWait {
@@ -197,6 +194,19 @@ With --replicas it waits until the copies are made or dropped.`,
 		return a.report(topicObjectOf(topic), "Updated topic %s.", name)
 	})
 	return cmd
+}
+
+// confirmUpdate asks before a change that cannot be undone.
+func (a *app) confirmUpdate(ctx context.Context, admin *arus.Admin, topic *arusv1.Topic, change *arusv1.TopicConfig) error {
+	current := topic.GetConfig()
+	if err := topicconfig.CheckGrowth(current, change); err != nil { // The broker would refuse it, so there is nothing to ask.
+		return err
+	}
+	risks, err := a.compactionRisks(ctx, admin, topic, change)
+	if err != nil {
+		return err
+	}
+	return a.confirmRisks("Update topic "+topic.GetName()+"?", append(risks, risksOf(current, change)...))
 }
 
 // updateTopic changes a topic by its id, so that it cannot change a newer topic of the same name by mistake. If some
@@ -245,9 +255,6 @@ func risksOf(current, change *arusv1.TopicConfig) (risks []string) {
 	if from, to := current.GetPartitions(), change.GetPartitions(); to > from {
 		risks = append(risks, fmt.Sprintf("The topic goes from %d to %d partitions for good. "+
 			"Keys move, so a key's new records may be processed before its old ones.", from, to))
-		if current.GetCompact() {
-			risks = append(risks, "Each partition is compacted alone, so a key that moves keeps its old value in its old partition, even once it is deleted.")
-		}
 	}
 	if from, to := current.GetRetention().GetAge(), change.GetRetention().GetAge(); to != nil && (from == nil || to.AsDuration() < from.AsDuration()) {
 		risks = append(risks, fmt.Sprintf("Records older than %s will be deleted, read or not, unless a retaining queue has yet to settle them. "+

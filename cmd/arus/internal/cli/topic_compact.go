@@ -84,6 +84,11 @@ func (a *app) compactionRisks(ctx context.Context, admin *arus.Admin, topic *aru
 	if preview.GetTombstones() > 0 {
 		risks = append(risks, fmt.Sprintf("A record with no value deletes its key. The topic has %s.", count(preview.GetTombstones(), "such record")))
 	}
+	if preview.GetSplitKeys() > 0 {
+		risks = append(risks, fmt.Sprintf("The topic has %s with records in more than one partition. Each partition is compacted alone, "+
+			"so such a key keeps an old value, which comes back after the key is deleted. To avoid that, copy the records to a new compacted topic.",
+			count(preview.GetSplitKeys(), "key")))
+	}
 	if preview.GetKeyless() > 0 {
 		risks = append(risks, fmt.Sprintf("Records with no key will be refused. The topic has %s, which it keeps.", count(preview.GetKeyless(), "such record")))
 	}

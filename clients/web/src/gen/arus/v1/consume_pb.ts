@@ -20,7 +20,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file arus/v1/consume.proto.
  */
 export const file_arus_v1_consume: GenFile = /*@__PURE__*/
-  fileDesc("ChVhcnVzL3YxL2NvbnN1bWUucHJvdG8SB2FydXMudjEiUQoOQ29uc3VtZVJlcXVlc3QSGwoEb3BlbhgBIAEoCzINLmFydXMudjEuT3BlbhIiCghjb21tYW5kcxgCIAMoCzIQLmFydXMudjEuQ29tbWFuZCIwCg9Db25zdW1lUmVzcG9uc2USHQoFZXZlbnQYASABKAsyDi5hcnVzLnYxLkV2ZW50Ii8KEFN1YnNjcmliZVJlcXVlc3QSGwoEb3BlbhgBIAEoCzINLmFydXMudjEuT3BlbiIyChFTdWJzY3JpYmVSZXNwb25zZRIdCgVldmVudBgBIAEoCzIOLmFydXMudjEuRXZlbnQiSAoOQ29udHJvbFJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRIiCghjb21tYW5kcxgCIAMoCzIQLmFydXMudjEuQ29tbWFuZCIyCg9Db250cm9sUmVzcG9uc2USHwoHcmVwbGllcxgBIAMoCzIOLmFydXMudjEuUmVwbHkijwEKBE9wZW4SHQoEam9pbhgBIAEoCzINLmFydXMudjEuSm9pbkgAEh0KBHJlYWQYAiABKAsyDS5hcnVzLnYxLlJlYWRIABILCgNyYXcYAyABKAgSFAoMd2luZG93X2J5dGVzGAQgASgDEh4KFnBhcnRpdGlvbl93aW5kb3dfYnl0ZXMYBSABKANCBgoEcm9sZSK1AwoESm9pbhINCgVncm91cBgBIAEoCRIOCgZ0b3BpY3MYAiADKAkSIAoFc3RhcnQYAyABKAsyES5hcnVzLnYxLlBvc2l0aW9uEhEKCW1lbWJlcl9pZBgEIAEoCRIgCgRtb2RlGAUgASgOMhIuYXJ1cy52MS5Hcm91cE1vZGUSMgoPc2Vzc2lvbl90aW1lb3V0GAYgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uEjMKEHByb2dyZXNzX3RpbWVvdXQYByABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb24SEgoKaGVhcnRiZWF0cxgIIAEoCBIQCghyZWxlYXNlcxgJIAEoCBIfCgZyZXN1bWUYCiADKAsyDy5hcnVzLnYxLkN1cnNvchIQCghwcmVmZXRjaBgLIAEoBRITCgtjb25jdXJyZW5jeRgMIAEoBRIhCgdob2xkaW5nGA0gASgLMhAuYXJ1cy52MS5Ib2xkaW5nEhcKD2F0dGVtcHRfdGltZV91cxgOIAEoAxIOCgZyZWpvaW4YDyABKAgSFAoMY29tbWl0c19lYWNoGBAgASgIIiwKB0hvbGRpbmcSIQoHcmVjb3JkcxgBIAMoCzIQLmFydXMudjEuT2Zmc2V0cyIpCgdPZmZzZXRzEg0KBWVwb2NoGAEgASgEEg8KB29mZnNldHMYAiADKAMiJwoGQ3Vyc29yEg0KBWVwb2NoGAEgASgEEg4KBm9mZnNldBgCIAEoAyIoCgRSZWFkEiAKB3NvdXJjZXMYASADKAsyDy5hcnVzLnYxLlNvdXJjZSLgAQoGU291cmNlEg0KBXRvcGljGAEgASgJEhAKCHRvcGljX2lkGAIgASgJEhIKCnBhcnRpdGlvbnMYAyADKAUSIAoFc3RhcnQYBCABKAsyES5hcnVzLnYxLlBvc2l0aW9uEi0KB29mZnNldHMYBSADKAsyHC5hcnVzLnYxLlNvdXJjZS5PZmZzZXRzRW50cnkSIAoHZmlsdGVycxgGIAMoCzIPLmFydXMudjEuRmlsdGVyGi4KDE9mZnNldHNFbnRyeRILCgNrZXkYASABKAUSDQoFdmFsdWUYAiABKAM6AjgBIqoDCgVFdmVudBIhCgZvcGVuZWQYASABKAsyDy5hcnVzLnYxLk9wZW5lZEgAEiUKCGFzc2lnbmVkGAIgASgLMhEuYXJ1cy52MS5Bc3NpZ25lZEgAEiUKCGRlbGl2ZXJ5GAMgASgLMhEuYXJ1cy52MS5EZWxpdmVyeUgAEhsKA2dhcBgEIAEoCzIMLmFydXMudjEuR2FwSAASJQoIcmV2b2tpbmcYBSABKAsyES5hcnVzLnYxLlJldm9raW5nSAASKQoKdW5hc3NpZ25lZBgGIAEoCzITLmFydXMudjEuVW5hc3NpZ25lZEgAEiMKB3N0YWxsZWQYByABKAsyEC5hcnVzLnYxLlN0YWxsZWRIABIfCgVyZXBseRgIIAEoCzIOLmFydXMudjEuUmVwbHlIABInCgloZWFydGJlYXQYCSABKAsyEi5hcnVzLnYxLkhlYXJ0YmVhdEgAEiUKCGRyYWluaW5nGAogASgLMhEuYXJ1cy52MS5EcmFpbmluZ0gAEiMKB3VuYm91bmQYCyABKAsyEC5hcnVzLnYxLlVuYm91bmRIAEIGCgRraW5kIroBCgZPcGVuZWQSEgoKc2Vzc2lvbl9pZBgBIAEoCRIRCgltZW1iZXJfaWQYAiABKAkSMgoPc2Vzc2lvbl90aW1lb3V0GAMgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uEiAKBG1vZGUYBCABKA4yEi5hcnVzLnYxLkdyb3VwTW9kZRIzChBwcm9ncmVzc190aW1lb3V0GAUgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uIlQKCEFzc2lnbmVkEigKC2Fzc2lnbm1lbnRzGAEgAygLMhMuYXJ1cy52MS5Bc3NpZ25tZW50Eh4KBGhlbGQYAiADKAsyEC5hcnVzLnYxLk9mZnNldHMimQEKCkFzc2lnbm1lbnQSDQoFZXBvY2gYASABKAQSDQoFdG9waWMYAiABKAkSEAoIdG9waWNfaWQYAyABKAkSEQoJcGFydGl0aW9uGAQgASgFEg4KBm9mZnNldBgFIAEoAxIXCgplbmRfb2Zmc2V0GAYgASgDSACIAQESEAoIZmFpbHVyZXMYByABKAVCDQoLX2VuZF9vZmZzZXQiqwEKCERlbGl2ZXJ5Eh8KB2JhdGNoZXMYASADKAsyDi5hcnVzLnYxLkJhdGNoEg0KBWVwb2NoGAIgASgEEg0KBXRvcGljGAMgASgJEhEKCXBhcnRpdGlvbhgEIAEoBRIaCg1zb3VyY2Vfb2Zmc2V0GAUgASgDSACIAQESDQoFYnl0ZXMYBiABKAMSEAoIZmFpbHVyZXMYByABKAVCEAoOX3NvdXJjZV9vZmZzZXQiYAoDR2FwEg0KBWVwb2NoGAEgASgEEg0KBXRvcGljGAIgASgJEhEKCXBhcnRpdGlvbhgDIAEoBRIUCgxzdGFydF9vZmZzZXQYBCABKAMSEgoKZW5kX29mZnNldBgFIAEoAyJFCghSZXZva2luZxINCgVlcG9jaBgBIAEoBBIqCgd0aW1lb3V0GAIgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uIjoKClVuYXNzaWduZWQSDQoFZXBvY2gYASABKAQSHQoFZXJyb3IYAiABKAsyDi5hcnVzLnYxLkVycm9yIlkKB1N0YWxsZWQSDQoFZXBvY2gYASABKAQSHQoFZXJyb3IYAiABKAsyDi5hcnVzLnYxLkVycm9yEg0KBXRvcGljGAMgASgJEhEKCXBhcnRpdGlvbhgEIAEoBSI3CgdVbmJvdW5kEg0KBXRvcGljGAEgASgJEh0KBWVycm9yGAIgASgLMg4uYXJ1cy52MS5FcnJvciIyCgVSZXBseRIKCgJpZBgBIAEoBBIdCgVlcnJvchgCIAEoCzIOLmFydXMudjEuRXJyb3IiLwoJSGVhcnRiZWF0EiIKCXBvc2l0aW9ucxgBIAMoCzIPLmFydXMudjEuQ3Vyc29yIjYKCERyYWluaW5nEioKB3RpbWVvdXQYASABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb24iwAMKB0NvbW1hbmQSCgoCaWQYASABKAQSIQoGY29tbWl0GAIgASgLMg8uYXJ1cy52MS5Db21taXRIABIdCgRmYWlsGAMgASgLMg0uYXJ1cy52MS5GYWlsSAASIwoHcmVsZWFzZRgEIAEoCzIQLmFydXMudjEuUmVsZWFzZUgAEh8KBXBhdXNlGAUgASgLMg4uYXJ1cy52MS5QYXVzZUgAEiEKBnJlc3VtZRgGIAEoCzIPLmFydXMudjEuUmVzdW1lSAASHQoEc2VlaxgHIAEoCzINLmFydXMudjEuU2Vla0gAEiEKBmNyZWRpdBgIIAEoCzIPLmFydXMudjEuQ3JlZGl0SAASJwoJaGVhcnRiZWF0GAkgASgLMhIuYXJ1cy52MS5IZWFydGJlYXRIABIfCgVsZWF2ZRgKIAEoCzIOLmFydXMudjEuTGVhdmVIABIfCgNhY2sYCyABKAsyEC5hcnVzLnYxLk9mZnNldHNIABIiCgZleHRlbmQYDCABKAsyEC5hcnVzLnYxLk9mZnNldHNIABIlCghwcmVmZXRjaBgNIAEoCzIRLmFydXMudjEuUHJlZmV0Y2hIAEIGCgRraW5kIicKBkNvbW1pdBINCgVlcG9jaBgBIAEoBBIOCgZvZmZzZXQYAiABKAMifwoERmFpbBINCgVlcG9jaBgBIAEoBBIOCgZvZmZzZXQYAiABKAMSDQoFZXJyb3IYAyABKAkSDgoGcmVqZWN0GAQgASgIEigKBWRlbGF5GAUgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uEg8KB2F0dGVtcHQYBiABKAUiKQoHUmVsZWFzZRINCgVlcG9jaBgBIAEoBBIPCgdvZmZzZXRzGAIgAygDIhkKCFByZWZldGNoEg0KBWNvdW50GAEgASgFIikKBVBhdXNlEg0KBXRvcGljGAEgASgJEhEKCXBhcnRpdGlvbhgCIAEoBSIqCgZSZXN1bWUSDQoFdG9waWMYASABKAkSEQoJcGFydGl0aW9uGAIgASgFIkcKBFNlZWsSDQoFdG9waWMYASABKAkSEQoJcGFydGl0aW9uGAIgASgFEh0KAnRvGAMgASgLMhEuYXJ1cy52MS5Qb3NpdGlvbiImCgZDcmVkaXQSDQoFZXBvY2gYASABKAQSDQoFYnl0ZXMYAiABKAMiBwoFTGVhdmVCSQoMaW8uYXJ1c21xLnYxQgxDb25zdW1lUHJvdG9QAVopZ2l0aHViLmNvbS9hcnVzbXEvYXJ1cy9nZW4vYXJ1cy92MTthcnVzdjFiBnByb3RvMw", [file_arus_v1_error, file_arus_v1_filter, file_arus_v1_group, file_arus_v1_record, file_google_protobuf_duration]);
+  fileDesc("ChVhcnVzL3YxL2NvbnN1bWUucHJvdG8SB2FydXMudjEiUQoOQ29uc3VtZVJlcXVlc3QSGwoEb3BlbhgBIAEoCzINLmFydXMudjEuT3BlbhIiCghjb21tYW5kcxgCIAMoCzIQLmFydXMudjEuQ29tbWFuZCIwCg9Db25zdW1lUmVzcG9uc2USHQoFZXZlbnQYASABKAsyDi5hcnVzLnYxLkV2ZW50Ii8KEFN1YnNjcmliZVJlcXVlc3QSGwoEb3BlbhgBIAEoCzINLmFydXMudjEuT3BlbiIyChFTdWJzY3JpYmVSZXNwb25zZRIdCgVldmVudBgBIAEoCzIOLmFydXMudjEuRXZlbnQiSAoOQ29udHJvbFJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRIiCghjb21tYW5kcxgCIAMoCzIQLmFydXMudjEuQ29tbWFuZCIyCg9Db250cm9sUmVzcG9uc2USHwoHcmVwbGllcxgBIAMoCzIOLmFydXMudjEuUmVwbHkijwEKBE9wZW4SHQoEam9pbhgBIAEoCzINLmFydXMudjEuSm9pbkgAEh0KBHJlYWQYAiABKAsyDS5hcnVzLnYxLlJlYWRIABILCgNyYXcYAyABKAgSFAoMd2luZG93X2J5dGVzGAQgASgDEh4KFnBhcnRpdGlvbl93aW5kb3dfYnl0ZXMYBSABKANCBgoEcm9sZSK1AwoESm9pbhINCgVncm91cBgBIAEoCRIOCgZ0b3BpY3MYAiADKAkSIAoFc3RhcnQYAyABKAsyES5hcnVzLnYxLlBvc2l0aW9uEhEKCW1lbWJlcl9pZBgEIAEoCRIgCgRtb2RlGAUgASgOMhIuYXJ1cy52MS5Hcm91cE1vZGUSMgoPc2Vzc2lvbl90aW1lb3V0GAYgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uEjMKEHByb2dyZXNzX3RpbWVvdXQYByABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb24SEgoKaGVhcnRiZWF0cxgIIAEoCBIQCghyZWxlYXNlcxgJIAEoCBIfCgZyZXN1bWUYCiADKAsyDy5hcnVzLnYxLkN1cnNvchIQCghwcmVmZXRjaBgLIAEoBRITCgtjb25jdXJyZW5jeRgMIAEoBRIhCgdob2xkaW5nGA0gASgLMhAuYXJ1cy52MS5Ib2xkaW5nEhcKD2F0dGVtcHRfdGltZV91cxgOIAEoAxIOCgZyZWpvaW4YDyABKAgSFAoMY29tbWl0c19lYWNoGBAgASgIIiwKB0hvbGRpbmcSIQoHcmVjb3JkcxgBIAMoCzIQLmFydXMudjEuT2Zmc2V0cyIpCgdPZmZzZXRzEg0KBWVwb2NoGAEgASgEEg8KB29mZnNldHMYAiADKAMiJwoGQ3Vyc29yEg0KBWVwb2NoGAEgASgEEg4KBm9mZnNldBgCIAEoAyIoCgRSZWFkEiAKB3NvdXJjZXMYASADKAsyDy5hcnVzLnYxLlNvdXJjZSKSAgoGU291cmNlEg0KBXRvcGljGAEgASgJEhAKCHRvcGljX2lkGAIgASgJEhIKCnBhcnRpdGlvbnMYAyADKAUSIAoFc3RhcnQYBCABKAsyES5hcnVzLnYxLlBvc2l0aW9uEi0KB29mZnNldHMYBSADKAsyHC5hcnVzLnYxLlNvdXJjZS5PZmZzZXRzRW50cnkSIAoHZmlsdGVycxgGIAMoCzIPLmFydXMudjEuRmlsdGVyEhwKD2VyYXN1cmVfdmVyc2lvbhgHIAEoBEgAiAEBGi4KDE9mZnNldHNFbnRyeRILCgNrZXkYASABKAUSDQoFdmFsdWUYAiABKAM6AjgBQhIKEF9lcmFzdXJlX3ZlcnNpb24izQMKBUV2ZW50EiEKBm9wZW5lZBgBIAEoCzIPLmFydXMudjEuT3BlbmVkSAASJQoIYXNzaWduZWQYAiABKAsyES5hcnVzLnYxLkFzc2lnbmVkSAASJQoIZGVsaXZlcnkYAyABKAsyES5hcnVzLnYxLkRlbGl2ZXJ5SAASGwoDZ2FwGAQgASgLMgwuYXJ1cy52MS5HYXBIABIlCghyZXZva2luZxgFIAEoCzIRLmFydXMudjEuUmV2b2tpbmdIABIpCgp1bmFzc2lnbmVkGAYgASgLMhMuYXJ1cy52MS5VbmFzc2lnbmVkSAASIwoHc3RhbGxlZBgHIAEoCzIQLmFydXMudjEuU3RhbGxlZEgAEh8KBXJlcGx5GAggASgLMg4uYXJ1cy52MS5SZXBseUgAEicKCWhlYXJ0YmVhdBgJIAEoCzISLmFydXMudjEuSGVhcnRiZWF0SAASJQoIZHJhaW5pbmcYCiABKAsyES5hcnVzLnYxLkRyYWluaW5nSAASIwoHdW5ib3VuZBgLIAEoCzIQLmFydXMudjEuVW5ib3VuZEgAEiEKBmVyYXNlZBgMIAEoCzIPLmFydXMudjEuRXJhc2VkSABCBgoEa2luZCK6AQoGT3BlbmVkEhIKCnNlc3Npb25faWQYASABKAkSEQoJbWVtYmVyX2lkGAIgASgJEjIKD3Nlc3Npb25fdGltZW91dBgDIAEoCzIZLmdvb2dsZS5wcm90b2J1Zi5EdXJhdGlvbhIgCgRtb2RlGAQgASgOMhIuYXJ1cy52MS5Hcm91cE1vZGUSMwoQcHJvZ3Jlc3NfdGltZW91dBgFIAEoCzIZLmdvb2dsZS5wcm90b2J1Zi5EdXJhdGlvbiJUCghBc3NpZ25lZBIoCgthc3NpZ25tZW50cxgBIAMoCzITLmFydXMudjEuQXNzaWdubWVudBIeCgRoZWxkGAIgAygLMhAuYXJ1cy52MS5PZmZzZXRzIpkBCgpBc3NpZ25tZW50Eg0KBWVwb2NoGAEgASgEEg0KBXRvcGljGAIgASgJEhAKCHRvcGljX2lkGAMgASgJEhEKCXBhcnRpdGlvbhgEIAEoBRIOCgZvZmZzZXQYBSABKAMSFwoKZW5kX29mZnNldBgGIAEoA0gAiAEBEhAKCGZhaWx1cmVzGAcgASgFQg0KC19lbmRfb2Zmc2V0IqsBCghEZWxpdmVyeRIfCgdiYXRjaGVzGAEgAygLMg4uYXJ1cy52MS5CYXRjaBINCgVlcG9jaBgCIAEoBBINCgV0b3BpYxgDIAEoCRIRCglwYXJ0aXRpb24YBCABKAUSGgoNc291cmNlX29mZnNldBgFIAEoA0gAiAEBEg0KBWJ5dGVzGAYgASgDEhAKCGZhaWx1cmVzGAcgASgFQhAKDl9zb3VyY2Vfb2Zmc2V0ImAKA0dhcBINCgVlcG9jaBgBIAEoBBINCgV0b3BpYxgCIAEoCRIRCglwYXJ0aXRpb24YAyABKAUSFAoMc3RhcnRfb2Zmc2V0GAQgASgDEhIKCmVuZF9vZmZzZXQYBSABKAMiRQoIUmV2b2tpbmcSDQoFZXBvY2gYASABKAQSKgoHdGltZW91dBgCIAEoCzIZLmdvb2dsZS5wcm90b2J1Zi5EdXJhdGlvbiI6CgpVbmFzc2lnbmVkEg0KBWVwb2NoGAEgASgEEh0KBWVycm9yGAIgASgLMg4uYXJ1cy52MS5FcnJvciJZCgdTdGFsbGVkEg0KBWVwb2NoGAEgASgEEh0KBWVycm9yGAIgASgLMg4uYXJ1cy52MS5FcnJvchINCgV0b3BpYxgDIAEoCRIRCglwYXJ0aXRpb24YBCABKAUiNwoHVW5ib3VuZBINCgV0b3BpYxgBIAEoCRIdCgVlcnJvchgCIAEoCzIOLmFydXMudjEuRXJyb3IiFwoGRXJhc2VkEg0KBXRvcGljGAEgASgJIjIKBVJlcGx5EgoKAmlkGAEgASgEEh0KBWVycm9yGAIgASgLMg4uYXJ1cy52MS5FcnJvciIvCglIZWFydGJlYXQSIgoJcG9zaXRpb25zGAEgAygLMg8uYXJ1cy52MS5DdXJzb3IiNgoIRHJhaW5pbmcSKgoHdGltZW91dBgBIAEoCzIZLmdvb2dsZS5wcm90b2J1Zi5EdXJhdGlvbiLAAwoHQ29tbWFuZBIKCgJpZBgBIAEoBBIhCgZjb21taXQYAiABKAsyDy5hcnVzLnYxLkNvbW1pdEgAEh0KBGZhaWwYAyABKAsyDS5hcnVzLnYxLkZhaWxIABIjCgdyZWxlYXNlGAQgASgLMhAuYXJ1cy52MS5SZWxlYXNlSAASHwoFcGF1c2UYBSABKAsyDi5hcnVzLnYxLlBhdXNlSAASIQoGcmVzdW1lGAYgASgLMg8uYXJ1cy52MS5SZXN1bWVIABIdCgRzZWVrGAcgASgLMg0uYXJ1cy52MS5TZWVrSAASIQoGY3JlZGl0GAggASgLMg8uYXJ1cy52MS5DcmVkaXRIABInCgloZWFydGJlYXQYCSABKAsyEi5hcnVzLnYxLkhlYXJ0YmVhdEgAEh8KBWxlYXZlGAogASgLMg4uYXJ1cy52MS5MZWF2ZUgAEh8KA2FjaxgLIAEoCzIQLmFydXMudjEuT2Zmc2V0c0gAEiIKBmV4dGVuZBgMIAEoCzIQLmFydXMudjEuT2Zmc2V0c0gAEiUKCHByZWZldGNoGA0gASgLMhEuYXJ1cy52MS5QcmVmZXRjaEgAQgYKBGtpbmQiJwoGQ29tbWl0Eg0KBWVwb2NoGAEgASgEEg4KBm9mZnNldBgCIAEoAyJ/CgRGYWlsEg0KBWVwb2NoGAEgASgEEg4KBm9mZnNldBgCIAEoAxINCgVlcnJvchgDIAEoCRIOCgZyZWplY3QYBCABKAgSKAoFZGVsYXkYBSABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb24SDwoHYXR0ZW1wdBgGIAEoBSIpCgdSZWxlYXNlEg0KBWVwb2NoGAEgASgEEg8KB29mZnNldHMYAiADKAMiGQoIUHJlZmV0Y2gSDQoFY291bnQYASABKAUiKQoFUGF1c2USDQoFdG9waWMYASABKAkSEQoJcGFydGl0aW9uGAIgASgFIioKBlJlc3VtZRINCgV0b3BpYxgBIAEoCRIRCglwYXJ0aXRpb24YAiABKAUiRwoEU2VlaxINCgV0b3BpYxgBIAEoCRIRCglwYXJ0aXRpb24YAiABKAUSHQoCdG8YAyABKAsyES5hcnVzLnYxLlBvc2l0aW9uIiYKBkNyZWRpdBINCgVlcG9jaBgBIAEoBBINCgVieXRlcxgCIAEoAyIHCgVMZWF2ZUJJCgxpby5hcnVzbXEudjFCDENvbnN1bWVQcm90b1ABWilnaXRodWIuY29tL2FydXNtcS9hcnVzL2dlbi9hcnVzL3YxO2FydXN2MWIGcHJvdG8z", [file_arus_v1_error, file_arus_v1_filter, file_arus_v1_group, file_arus_v1_record, file_google_protobuf_duration]);
 
 /**
  * A ConsumeRequest is one message of a Consume stream. The first message must set open, and later
@@ -524,6 +524,14 @@ export type Source = Message<"arus.v1.Source"> & {
    * @generated from field: repeated arus.v1.Filter filters = 6;
    */
   filters: Filter[];
+
+  /**
+   * For a reader that keeps what it reads: the erasure_version that DescribeTopic gave before it
+   * began. If it is set, the session is sent one Erased event once the topic has another version.
+   *
+   * @generated from field: optional uint64 erasure_version = 7;
+   */
+  erasureVersion?: bigint | undefined;
 };
 
 /**
@@ -633,6 +641,14 @@ export type Event = Message<"arus.v1.Event"> & {
      */
     value: Unbound;
     case: "unbound";
+  } | {
+    /**
+     * Records that the reader has read may have been erased.
+     *
+     * @generated from field: arus.v1.Erased erased = 12;
+     */
+    value: Erased;
+    case: "erased";
   } | { case: undefined; value?: undefined };
 };
 
@@ -1038,6 +1054,28 @@ export const UnboundSchema: GenMessage<Unbound> = /*@__PURE__*/
   messageDesc(file_arus_v1_consume, 22);
 
 /**
+ * Erased tells a reader that a key has been erased from a topic since its Source.erasure_version. It
+ * does not say which key. The session goes on.
+ *
+ * @generated from message arus.v1.Erased
+ */
+export type Erased = Message<"arus.v1.Erased"> & {
+  /**
+   * The topic.
+   *
+   * @generated from field: string topic = 1;
+   */
+  topic: string;
+};
+
+/**
+ * Describes the message arus.v1.Erased.
+ * Use `create(ErasedSchema)` to create a new message.
+ */
+export const ErasedSchema: GenMessage<Erased> = /*@__PURE__*/
+  messageDesc(file_arus_v1_consume, 23);
+
+/**
  * A Reply is the result of a command. On a Consume stream, a command gets a reply only if it has an
  * id or fails.
  *
@@ -1064,7 +1102,7 @@ export type Reply = Message<"arus.v1.Reply"> & {
  * Use `create(ReplySchema)` to create a new message.
  */
 export const ReplySchema: GenMessage<Reply> = /*@__PURE__*/
-  messageDesc(file_arus_v1_consume, 23);
+  messageDesc(file_arus_v1_consume, 24);
 
 /**
  * A Heartbeat says that its sender is alive.
@@ -1088,7 +1126,7 @@ export type Heartbeat = Message<"arus.v1.Heartbeat"> & {
  * Use `create(HeartbeatSchema)` to create a new message.
  */
 export const HeartbeatSchema: GenMessage<Heartbeat> = /*@__PURE__*/
-  messageDesc(file_arus_v1_consume, 24);
+  messageDesc(file_arus_v1_consume, 25);
 
 /**
  * Draining means that the broker is shutting down and has stopped delivering. It accepts commands
@@ -1112,7 +1150,7 @@ export type Draining = Message<"arus.v1.Draining"> & {
  * Use `create(DrainingSchema)` to create a new message.
  */
 export const DrainingSchema: GenMessage<Draining> = /*@__PURE__*/
-  messageDesc(file_arus_v1_consume, 25);
+  messageDesc(file_arus_v1_consume, 26);
 
 /**
  * A Command is something that a client tells its session.
@@ -1238,7 +1276,7 @@ export type Command = Message<"arus.v1.Command"> & {
  * Use `create(CommandSchema)` to create a new message.
  */
 export const CommandSchema: GenMessage<Command> = /*@__PURE__*/
-  messageDesc(file_arus_v1_consume, 26);
+  messageDesc(file_arus_v1_consume, 27);
 
 /**
  * Commit stores that an epoch's records before an offset are processed.
@@ -1268,7 +1306,7 @@ export type Commit = Message<"arus.v1.Commit"> & {
  * Use `create(CommitSchema)` to create a new message.
  */
 export const CommitSchema: GenMessage<Commit> = /*@__PURE__*/
-  messageDesc(file_arus_v1_consume, 27);
+  messageDesc(file_arus_v1_consume, 28);
 
 /**
  * Fail reports that a record could not be processed, and uses one of its attempts. In a stream
@@ -1328,7 +1366,7 @@ export type Fail = Message<"arus.v1.Fail"> & {
  * Use `create(FailSchema)` to create a new message.
  */
 export const FailSchema: GenMessage<Fail> = /*@__PURE__*/
-  messageDesc(file_arus_v1_consume, 28);
+  messageDesc(file_arus_v1_consume, 29);
 
 /**
  * Release hands back a partition that is being revoked, or records of a queue.
@@ -1357,7 +1395,7 @@ export type Release = Message<"arus.v1.Release"> & {
  * Use `create(ReleaseSchema)` to create a new message.
  */
 export const ReleaseSchema: GenMessage<Release> = /*@__PURE__*/
-  messageDesc(file_arus_v1_consume, 29);
+  messageDesc(file_arus_v1_consume, 30);
 
 /**
  * Prefetch sets how many unsettled records a queue's member may hold, until the session ends.
@@ -1379,7 +1417,7 @@ export type Prefetch = Message<"arus.v1.Prefetch"> & {
  * Use `create(PrefetchSchema)` to create a new message.
  */
 export const PrefetchSchema: GenMessage<Prefetch> = /*@__PURE__*/
-  messageDesc(file_arus_v1_consume, 30);
+  messageDesc(file_arus_v1_consume, 31);
 
 /**
  * Pause stops a partition's deliveries. The pause lasts across new epochs, for as long as this
@@ -1408,7 +1446,7 @@ export type Pause = Message<"arus.v1.Pause"> & {
  * Use `create(PauseSchema)` to create a new message.
  */
 export const PauseSchema: GenMessage<Pause> = /*@__PURE__*/
-  messageDesc(file_arus_v1_consume, 31);
+  messageDesc(file_arus_v1_consume, 32);
 
 /**
  * Resume undoes a Pause.
@@ -1436,7 +1474,7 @@ export type Resume = Message<"arus.v1.Resume"> & {
  * Use `create(ResumeSchema)` to create a new message.
  */
 export const ResumeSchema: GenMessage<Resume> = /*@__PURE__*/
-  messageDesc(file_arus_v1_consume, 32);
+  messageDesc(file_arus_v1_consume, 33);
 
 /**
  * Seek begins a new epoch of a partition that the session holds. For a member it also moves the
@@ -1472,7 +1510,7 @@ export type Seek = Message<"arus.v1.Seek"> & {
  * Use `create(SeekSchema)` to create a new message.
  */
 export const SeekSchema: GenMessage<Seek> = /*@__PURE__*/
-  messageDesc(file_arus_v1_consume, 33);
+  messageDesc(file_arus_v1_consume, 34);
 
 /**
  * Credit returns to the flow-control windows the bytes of deliveries that the client has processed
@@ -1501,7 +1539,7 @@ export type Credit = Message<"arus.v1.Credit"> & {
  * Use `create(CreditSchema)` to create a new message.
  */
 export const CreditSchema: GenMessage<Credit> = /*@__PURE__*/
-  messageDesc(file_arus_v1_consume, 34);
+  messageDesc(file_arus_v1_consume, 35);
 
 /**
  * Leave ends the session. Closing the sending side of a member's Consume stream does the same.
@@ -1516,5 +1554,5 @@ export type Leave = Message<"arus.v1.Leave"> & {
  * Use `create(LeaveSchema)` to create a new message.
  */
 export const LeaveSchema: GenMessage<Leave> = /*@__PURE__*/
-  messageDesc(file_arus_v1_consume, 35);
+  messageDesc(file_arus_v1_consume, 36);
 

@@ -69,10 +69,12 @@ final class Poller<K, V> {
 
   /**
    * Waits until there is something to do, and polls. Unlike a poll with a timeout, it also returns
-   * when a partition has only moved past offsets that have no record.
+   * when a partition has only moved past offsets that have no record, or the broker has reported an
+   * erasure.
    */
   ConsumerRecords<K, V> pollOnce() {
-    session.await(this::hasWork, Session.after(Duration.ofSeconds(Long.MAX_VALUE)));
+    Deadline never = Session.after(Duration.ofSeconds(Long.MAX_VALUE));
+    session.await(() -> session.erased || hasWork(), never);
     return poll(Duration.ZERO, new AtomicBoolean());
   }
 

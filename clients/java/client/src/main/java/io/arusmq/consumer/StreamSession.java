@@ -38,6 +38,9 @@ final class StreamSession extends Session {
   /** The partitions, in the order in which they are next served. */
   final Map<TopicPartition, Partition> partitions = new LinkedHashMap<>();
 
+  /** Is set when the broker reports an erasure, and cleared by the table that asked for that. */
+  boolean erased;
+
   private final Map<Long, Epoch> epochs = new HashMap<>();
   private final boolean member;
   private java.util.function.Consumer<Partition> watcher = partition -> {};
@@ -101,6 +104,7 @@ final class StreamSession extends Session {
       case REVOKING -> revoke(event.getRevoking().getEpoch());
       case UNASSIGNED -> unassigned(from, event.getUnassigned());
       case STALLED -> stalled(event.getStalled());
+      case ERASED -> erased = true;
       default -> {} // A kind from a newer broker.
     }
   }

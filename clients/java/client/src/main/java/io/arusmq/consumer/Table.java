@@ -30,8 +30,8 @@ import org.slf4j.LoggerFactory;
  * }</pre>
  *
  * <p>It is empty until it has caught up. If it may have missed a tombstone, as when compaction or
- * retention overtakes it, it reloads: it reads the topic again, and keeps its contents until the
- * new ones are complete.
+ * retention overtakes it, or if a key is erased, it reloads: it reads the topic again, and keeps
+ * its contents until the new ones are complete.
  *
  * @param <K> the type of keys, which need {@code equals} and {@code hashCode}
  * @param <V> the type of values

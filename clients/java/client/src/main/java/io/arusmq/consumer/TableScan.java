@@ -13,7 +13,6 @@ import io.arusmq.v1.Open;
 import io.arusmq.v1.PartitionStatus;
 import io.arusmq.v1.Read;
 import io.arusmq.v1.Topic;
-import java.time.Duration;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
@@ -30,11 +29,15 @@ import java.util.function.Supplier;
  *       load, after the scan had read an older value of its key. See {@link #overtaken}.
  * </ul>
  *
+ * <p>An erasure removes a key with no tombstone, so the broker reports those. One that comes during
+ * the load lets the load finish first, or a run of erasures could keep the table from ever catching
+ * up.
+ *
  * <p>Only the table's thread uses it, but any may close it.
  */
 final class TableScan implements AutoCloseable {
   private static final String MISSED =
-      "records were removed before it read them, or partitions were added";
+      "records were removed before it read them, a key was erased, or partitions were added";
 
   /** Means that the scan cannot go on, and that a new one should take its place. */
   static final class Interruption extends Exception {
@@ -57,7 +60,6 @@ final class TableScan implements AutoCloseable {
   }
 
   private final Brokers brokers;
-  private final long beganNanos = System.nanoTime();
   private final DescribeTopicResponse before; // the topic just before the session opened
   private final StreamSession session = new StreamSession(/* member= */ false);
   private final Poller<byte[], byte[]> poller;
@@ -65,8 +67,15 @@ final class TableScan implements AutoCloseable {
   private boolean sawGap;
 
   /**
-   * Is set when the scan skips an offset past the ends. It is also set by a new partition: keys
-   * have then moved, and only a load puts a key's records from several partitions in order.
+   * By partition, the first offset that the load skipped and that could have had a tombstone when
+   * the scan opened.
+   */
+  private final Map<Integer, Long> firstHoles = new HashMap<>();
+
+  /**
+   * Is set when the scan skips an offset past the ends, or a key is erased. It is also set by a new
+   * partition: keys have then moved, and only a load puts a key's records from several partitions
+   * in order.
    */
   private boolean outdated;
 
@@ -85,6 +94,7 @@ final class TableScan implements AutoCloseable {
     read.addSourcesBuilder()
         .setTopic(topic.getName())
         .setTopicId(topic.getId())
+        .setErasureVersion(scan.before.getErasureVersion())
         .setStart(Position.earliest().toProto());
     Connector connector = call(() -> new Connector(brokers, Open.newBuilder().setRead(read)));
     connector.start(scan.session, /* daemon= */ true, () -> {});
@@ -154,6 +164,8 @@ final class TableScan implements AutoCloseable {
       }
     }
     synchronized (session) {
+      outdated |= session.erased;
+      session.erased = false;
       for (Partition p : session.partitions.values()) {
         if (p.epoch != null && p.epoch.returned > 0) {
           skipTo(p.name.partition(), p.epoch.returned);
@@ -171,7 +183,24 @@ final class TableScan implements AutoCloseable {
   private void skipTo(int partition, long offset) {
     Cursor cursor = cursors.get(partition);
     outdated |= cursor == null || offset > Math.max(cursor.next, cursor.end);
+    if (cursor != null && offset > cursor.next) {
+      noteHole(partition, cursor.next, Math.min(offset, cursor.end));
+    }
     advance(partition, offset);
+  }
+
+  /**
+   * Notes that the load has skipped the offsets from start up to end. Tombstones that were dropped
+   * before the scan opened do not matter, since no replica still had the values that they deleted.
+   */
+  private void noteHole(int partition, long start, long end) {
+    long first = start;
+    if (partition < before.getPartitionsCount()) {
+      first = Math.max(start, before.getPartitions(partition).getTombstonesDroppedOffset());
+    }
+    if (first < end) {
+      firstHoles.putIfAbsent(partition, first);
+    }
   }
 
   private void advance(int partition, long offset) {
@@ -183,27 +212,27 @@ final class TableScan implements AutoCloseable {
 
   /**
    * Returns whether the load may have read a key's value and then missed its tombstone. That takes
-   * one of two things during the load: retention or a trim passed the reader, or the topic was
-   * compacted and the tombstone retention ran out. A gap alone does not show the first, because a
-   * repair leaves a gap that every load meets.
+   * one of two things during the load: retention or a trim passed the reader, or tombstones were
+   * dropped where it found a hole. A gap alone does not show the first, because a repair leaves a
+   * gap that every load meets.
    */
   private boolean overtaken() throws Interruption {
-    Topic topic = before.getTopic();
-    Duration retention = Commands.duration(topic.getConfig().getTombstoneRetention());
-    boolean slow = Duration.ofNanos(System.nanoTime() - beganNanos).compareTo(retention) >= 0;
-    if (!slow && !sawGap) {
+    if (firstHoles.isEmpty()) {
       return false;
     }
     List<PartitionStatus> after =
-        call(() -> describe(brokers, topic.getName())).getPartitionsList();
+        call(() -> describe(brokers, before.getTopic().getName())).getPartitionsList();
     if (after.size() != before.getPartitionsCount()) {
       return true;
     }
-    for (PartitionStatus now : after) {
-      PartitionStatus was = before.getPartitions(now.getPartition());
+    for (var hole : firstHoles.entrySet()) {
+      if (hole.getKey() >= after.size()) { // The broker that answered has yet to hear of it.
+        return true;
+      }
+      PartitionStatus was = before.getPartitions(hole.getKey());
+      PartitionStatus now = after.get(hole.getKey());
       boolean trimmed = sawGap && now.getStartOffset() != was.getStartOffset();
-      boolean compacted = slow && now.getCompactedOffset() != was.getCompactedOffset();
-      if (trimmed || compacted || now.hasError()) {
+      if (trimmed || hole.getValue() < now.getTombstonesDroppedOffset() || now.hasError()) {
         return true;
       }
     }

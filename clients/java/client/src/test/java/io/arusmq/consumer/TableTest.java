@@ -133,7 +133,9 @@ class TableTest extends CompactedFixture {
     Map<String, String> latest = Map.of("a", "new", "c", "new", "e", "new");
     try (var following = table().open()) {
       following.caughtUp().get();
-      BROKER.admin().updateTopic(name, TopicConfig.newBuilder().setPartitions(3).build());
+      var grown = TopicConfig.newBuilder().setPartitions(3).setCompact(false);
+      BROKER.admin().updateTopic(name, grown.build());
+      BROKER.admin().updateTopic(name, TopicConfig.newBuilder().setCompact(true).build());
       await(() -> System.currentTimeMillis() > lastOldMillis);
       put(2, "e=new");
       put(1, "a=new", "b");
@@ -167,7 +169,7 @@ class TableTest extends CompactedFixture {
   @ParameterizedTest
   @EnumSource(names = {"COMPACTION", "TRIM"})
   void aLoadThatMissesATombstoneStartsAgain(Removal how) throws Exception {
-    createCompacted(1, Duration.ZERO);
+    createCompacted(1, HOUR);
     put(0, "gone=1");
     for (int i = 0; i < 8; i++) {
       put(0, "large=" + "x".repeat(900_000));
@@ -178,11 +180,34 @@ class TableTest extends CompactedFixture {
       try (var table = table().servers(relay.address()).open()) {
         await(relay::overQuota);
         relay.close();
+        var none = TopicConfig.newBuilder().setTombstoneRetention(Commands.duration(Duration.ZERO));
+        BROKER.admin().updateTopic(name, none.build());
         removeTombstone(how, 9);
         relay.leadTo(BROKER.address());
         table.caughtUp().get();
         assertEquals(Set.of("large"), table.snapshot().keySet());
       }
+    }
+  }
+
+  @Test
+  void losesAKeyThatIsErased() throws Exception {
+    createCompacted(1, HOUR);
+    put(0, "a=1", "b=1", "kept=1");
+    try (var relay = new Relay(BROKER.address());
+        var table = table().servers(relay.address()).open()) {
+      table.caughtUp().get();
+      erase("a");
+      await(() -> changes.size() == 4);
+
+      relay.close();
+      erase("b");
+      relay.leadTo(BROKER.address());
+      await(() -> changes.size() == 5);
+
+      put(0, "late=1", "late"); // A table that went on reloading would show neither.
+      await(() -> changes.size() == 7);
+      assertEquals(List.of("a", "b", "late=1", "late"), changes.subList(3, 7));
     }
   }
 
