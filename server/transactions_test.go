@@ -186,6 +186,23 @@ func TestALateBatchOrCommitCannotTouchTheNextTransaction(t *testing.T) {
 	b.expectValues("t", 0, "b")
 }
 
+func TestARepeatedBatchIsAcknowledgedOnlyInItsOwnTransaction(t *testing.T) {
+	t.Parallel()
+	b := start(t)
+	b.topic("t", 1)
+	aborted := b.begin("p")
+	must(0, b.trySendIn(aborted, "t", 0, numbered(7, 0, "a")))(t)
+	next := b.abortAll(aborted)
+	refused(t, b.trySendIn(next, "t", 0, numbered(7, 0, "a")), errs.InvalidRequest)
+	must(0, b.trySendIn(next, "t", 0, numbered(7, 1, "a")))(t)
+	refused(t, b.trySendIn(next, "t", 0, numbered(7, 0, "a")), errs.InvalidRequest)
+
+	b = b.afterPowerCut()
+	b.eventually("the repeat was acknowledged", func() bool { return b.trySendIn(next, "t", 0, numbered(7, 1, "a")) == nil })
+	b.commitAll(next)
+	b.expectValues("t", 0, "a")
+}
+
 func TestATransactionEndsAtItsTimeoutOrByAnOperator(t *testing.T) {
 	t.Parallel()
 	b := start(t)

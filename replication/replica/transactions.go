@@ -142,6 +142,25 @@ func (r *Replica) locateTransaction(t *arusv1.Transaction) (slot uint32, ended b
 	return 0, fence != nil && fence.endedTransaction >= t.GetNumber(), err
 }
 
+func errEnded(t *arusv1.Transaction) error {
+	return errs.TransactionEnded.New("transaction %d of producer %q has ended, and takes no more records", t.GetNumber(), t.GetProducer())
+}
+
+// checkDuplicateIn fails unless the original of a repeated batch is in the same transaction. Otherwise the repeat would be
+// acknowledged, though its records might have been aborted with an earlier transaction. mu must be held.
+func (r *Replica) checkDuplicateIn(t *arusv1.Transaction, original Stored) error {
+	slot, ended, err := r.locateTransaction(t)
+	switch {
+	case err != nil:
+		return err
+	case ended:
+		return errEnded(t)
+	case slot == 0 || original.BaseOffset < r.leader.open[r.leader.open.ofEpoch(t.GetEpoch())].GetFirstOffset():
+		return errs.InvalidRequest.New("a batch with that sequence was stored before this transaction; give this one the next sequence")
+	}
+	return nil
+}
+
 // slotFor returns the slot for a transaction's next batch. If that is its first, slotFor proposes the entry that begins it.
 // mu must be held.
 func (r *Replica) slotFor(t *arusv1.Transaction, urgency partitions.Urgency) (slot uint32, refusal, err error) {
@@ -150,7 +169,7 @@ func (r *Replica) slotFor(t *arusv1.Transaction, urgency partitions.Urgency) (sl
 		return slot, nil, err
 	}
 	if ended {
-		return 0, errs.TransactionEnded.New("transaction %d of producer %q has ended, and takes no more records", t.GetNumber(), t.GetProducer()), nil
+		return 0, errEnded(t), nil
 	}
 	slot = r.leader.open.freeSlot()
 	if slot > batch.MaxSlot {
@@ -164,6 +183,7 @@ func (r *Replica) slotFor(t *arusv1.Transaction, urgency partitions.Urgency) (sl
 	if err := r.propose(batch.NewControl(batch.Header{}, control), urgency, func(error) {}); err != nil {
 		return 0, nil, err
 	}
+	begun.FirstOffset = r.leader.nextOffset
 	r.leader.open = append(r.leader.open.without(t.GetEpoch()), begun)
 	return slot, nil, nil
 }

@@ -93,6 +93,9 @@ func (r *Replica) Append(w Write, done func(Stored, error)) error {
 			return r.refuse(errs.Unavailable.New("an earlier batch of the producer may not be stored; send the batches again in order"), done)
 		}
 		original, err := sender.check(h)
+		if err == nil && original.Duplicate && w.Transaction != nil {
+			err = r.checkDuplicateIn(w.Transaction, original)
+		}
 		if err != nil {
 			return r.refuse(err, done)
 		}
