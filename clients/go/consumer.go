@@ -17,14 +17,15 @@ const closeGrace = 500 * time.Millisecond
 
 // A Consumer is a member of a group. In a stream group it calls its handler for the records of its partitions: in order
 // within each partition, and in parallel across partitions. In a queue group it handles records from any partition, up
-// to Concurrency at a time, and the broker keeps the records of each key in order. Delivery is at least once. It is
-// safe for concurrent use.
+// to Concurrency at a time, and the broker keeps the records of each key in order. Delivery is at least once, but see
+// [Client.NewExactlyOnceConsumer]. It is safe for concurrent use.
 type Consumer struct {
-	client  *Client
-	cfg     ConsumerConfig
-	log     *slog.Logger
-	handler Handler
-	member  member
+	client    *Client
+	cfg       ConsumerConfig
+	log       *slog.Logger
+	handler   ExactlyOnceHandler // its Output is nil if there is no committer
+	member    member
+	committer *committer // nil unless the handler is exactly once
 
 	ctx            context.Context // ends when the consumer stops talking to the broker
 	abort          context.CancelCauseFunc
@@ -46,6 +47,7 @@ type Consumer struct {
 // A member is the part of a consumer that depends on its group's mode: it holds the records, runs the handlers and
 // reports their results. The Consumer manages the streams, and calls these methods with its lock held.
 type member interface {
+	outputOwner
 	// attach starts to use a new stream, whose first events say what the member still holds.
 	attach(m *memberConn)
 	// apply acts on one of the stream's events.
@@ -71,8 +73,15 @@ func (c *Client) NewConsumer(ctx context.Context, cfg ConsumerConfig, handler Ha
 		return nil, err
 	}
 	if handler == nil {
-		return nil, ErrInvalidRequest.errorf("the consumer has no handler")
+		return nil, errNoHandler()
 	}
+	return c.join(ctx, cfg, nil, func(ctx context.Context, r *Record, _ *Output) error { return handler(ctx, r) })
+}
+
+func errNoHandler() error { return ErrInvalidRequest.errorf("the consumer has no handler") }
+
+// join starts a consumer. producer sends the outputs of an exactly-once handler, and is nil for any other.
+func (c *Client) join(ctx context.Context, cfg ConsumerConfig, producer *TransactionalProducer, handler ExactlyOnceHandler) (*Consumer, error) {
 	if c.tracer != nil {
 		handler = traceHandler(c.tracer, cfg.Group, handler)
 	}
@@ -102,6 +111,10 @@ func (c *Client) NewConsumer(ctx context.Context, cfg ConsumerConfig, handler Ha
 		consumer.cfg.Mode, consumer.member = Queue, newQueueMember(consumer)
 	} else {
 		consumer.cfg.Mode, consumer.member = Stream, newStreamMember(consumer)
+	}
+	if producer != nil {
+		consumer.committer = newCommitter(consumer, producer)
+		go consumer.committer.run()
 	}
 	go consumer.run(consumer.attach(s))
 	return consumer, nil

@@ -97,6 +97,7 @@ func (c *Consumer) run(m *memberConn) {
 			}
 		}
 		c.abort(err)
+		c.committer.awaitStop()
 		c.shutDown()
 		return
 	}
@@ -151,6 +152,7 @@ func (c *Consumer) attach(s *session) *memberConn {
 		c.giveUp = nil
 	}
 	c.member.attach(m)
+	c.committer.wake()
 	c.advance()
 	return m
 }
@@ -168,6 +170,7 @@ func (c *Consumer) detach(m *memberConn, why error) *arusv1.Open {
 	open := c.cfg.openMessage()
 	open.GetJoin().Rejoin = true
 	c.member.detach(m, open.GetJoin())
+	c.committer.wake()
 	c.advance()
 	return open
 }
@@ -267,7 +270,7 @@ func (c *Consumer) advance() {
 				c.abort(ErrUnavailable.errorf("no broker confirmed the consumer's last commits, so some records may be delivered again"))
 			})
 		}
-	case m != nil && m.draining && len(m.awaiting) == 0 && c.member.idle():
+	case m != nil && m.draining && len(m.awaiting) == 0 && c.member.idle() && len(c.committer.outputs()) == 0:
 		m.drop(m.shuttingDown())
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"strings"
 
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/errs"
@@ -57,6 +58,11 @@ const (
 	ErrModeMismatch   Reason = "MODE_MISMATCH"   // the group is not of the mode that the consumer or the call expects
 	ErrNotAssigned    Reason = "NOT_ASSIGNED"    // the consumer does not hold that partition
 	ErrMemberReplaced Reason = "MEMBER_REPLACED" // another consumer joined with the same member id
+
+	ErrTransactionAborted   Reason = "TRANSACTION_ABORTED"   // no reader will get the transaction's records
+	ErrTransactionCommitted Reason = "TRANSACTION_COMMITTED" // the transaction has committed, so it cannot be aborted
+	ErrTransactionEnded     Reason = "TRANSACTION_ENDED"     // the transaction takes no more records
+	ErrProducerFenced       Reason = "PRODUCER_FENCED"       // the producer's name was opened again, or deleted
 )
 
 // Reasons that the library deals with by itself.
@@ -101,7 +107,8 @@ func (e *Error) Is(target error) bool {
 }
 
 // Unwrap returns the error of the network, the context or the token's source, if one caused e. If a record timed out
-// because the broker had no room for it, Unwrap returns ErrTopicFull, ErrDiskFull or ErrOverloaded.
+// because the broker had no room for it, Unwrap returns ErrTopicFull, ErrDiskFull or ErrOverloaded. If a
+// transaction was aborted, it returns why.
 func (e *Error) Unwrap() error { return e.cause }
 
 func (r Reason) errorf(format string, args ...any) *Error {
@@ -122,9 +129,21 @@ func (e *Error) inDoubt() *Error {
 	doubt := *e
 	if !e.OutcomeUnknown {
 		doubt.OutcomeUnknown = true
-		doubt.Message += "; it may or may not have taken effect"
+		doubt.Message += doubtSuffix
 	}
 	return &doubt
+}
+
+const doubtSuffix = "; it may or may not have taken effect"
+
+// withoutDoubt returns a copy of e that does not say that the outcome is unknown.
+func (e *Error) withoutDoubt() *Error {
+	sure := *e
+	sure.Message = strings.TrimSuffix(e.Message, doubtSuffix)
+	if errors.Is(e.cause, ErrOutcomeUnknown) {
+		sure.cause = nil
+	}
+	return sure.asRepeatable()
 }
 
 // wantsRoom reports whether e lasts until consumers or an operator free some space.

@@ -83,6 +83,9 @@ type Producer struct {
 	buffered int
 	room     chan struct{} // closed when the buffer shrinks; nil if nobody waits
 
+	// transaction is the one that all the batches belong to. It is nil unless a TransactionalProducer owns this producer.
+	transaction *Transaction
+
 	active   map[*partitionQueue]struct{} // the partition queues that have batches
 	fallback *route
 	direct   map[uint64]*route // by node id
@@ -140,15 +143,15 @@ func (c *Client) NewProducer(ctx context.Context, cfg ProducerConfig) (*Producer
 // If Send returns an error, the record is not stored and done is not called. Otherwise done is called once. If done is
 // nil, Flush or Close reports the record's failure instead.
 func (p *Producer) Send(ctx context.Context, r *Record, done Callback) error {
-	return p.send(ctx, anyPartition, r, done)
+	return p.send(ctx, nil, anyPartition, r, done)
 }
 
 // SendTo is Send to a given partition, whatever the key.
 func (p *Producer) SendTo(ctx context.Context, partition int32, r *Record, done Callback) error {
 	if partition < 0 {
-		return ErrPartitionNotFound.errorf("there is no partition %d; partitions count from 0", partition)
+		return errNegativePartition(partition)
 	}
-	return p.send(ctx, partition, r, done)
+	return p.send(ctx, nil, partition, r, done)
 }
 
 // SendSync sends r and waits until it is durable. If ctx ends first, the record
@@ -174,17 +177,41 @@ func (p *Producer) SendSync(ctx context.Context, r *Record) (Receipt, error) {
 	}
 }
 
-func (p *Producer) send(ctx context.Context, partition int32, r *Record, done Callback) error {
+// send buffers a record. tx is the transaction that it belongs to, or nil.
+func (p *Producer) send(ctx context.Context, tx *Transaction, partition int32, r *Record, done Callback) error {
 	if p.client.tracer != nil {
-		return p.sendTraced(ctx, partition, r, done)
+		return p.sendTraced(ctx, tx, partition, r, done)
 	}
-	return p.enqueue(ctx, partition, r, recordInfo{done: done})
+	return p.enqueue(ctx, tx, partition, r, recordInfo{done: done})
 }
 
-func (p *Producer) enqueue(ctx context.Context, partition int32, r *Record, n recordInfo) error {
+func (p *Producer) enqueue(ctx context.Context, tx *Transaction, partition int32, r *Record, n recordInfo) error {
+	for {
+		t, err := p.checkAndLock(ctx, partition, r)
+		switch {
+		case err != nil:
+			return err
+		case tx != nil && tx.refusal != nil:
+			refusal := tx.refusal
+			p.mu.Unlock()
+			return refusal
+		case p.buffered < p.cfg.BufferBytes:
+			p.add(t, partition, r, n)
+			p.mu.Unlock()
+			return nil
+		}
+		if err := p.unlockAndAwaitRoom(ctx); err != nil {
+			return err
+		}
+	}
+}
+
+// checkAndLock checks a record against its topic's settings, and returns that topic with the lock held. On an error the
+// lock is not held.
+func (p *Producer) checkAndLock(ctx context.Context, partition int32, r *Record) (*topic, error) {
 	size, err := measure(r)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	name := cmp.Or(r.Topic, p.cfg.Topic)
 	for rechecked := false; ; {
@@ -193,28 +220,27 @@ func (p *Producer) enqueue(ctx context.Context, partition int32, r *Record, n re
 		switch {
 		case p.closed != nil:
 			p.mu.Unlock()
-			return p.closed
+			return nil, p.closed
 		case t == nil:
 			p.mu.Unlock()
-			err = p.discover(ctx, name)
+			if err := p.discover(ctx, name); err != nil {
+				return nil, err
+			}
 		case size > t.maxRecordBytes || int(partition) >= len(t.queues) || t.compacted && r.Key == nil:
 			refusal := t.refuse(partition, size)
 			p.mu.Unlock()
 			if rechecked || !p.recheck(ctx, name) {
-				return refusal
+				return nil, refusal
 			}
 			rechecked = true
-		case p.buffered >= p.cfg.BufferBytes:
-			err = p.unlockAndAwaitRoom(ctx)
 		default:
-			p.add(t, partition, r, n)
-			p.mu.Unlock()
-			return nil
-		}
-		if err != nil {
-			return err
+			return t, nil
 		}
 	}
+}
+
+func errNegativePartition(partition int32) *Error {
+	return ErrPartitionNotFound.errorf("there is no partition %d; partitions count from 0", partition)
 }
 
 // measure returns r's size. It returns an error if r is invalid, since a broker would refuse the whole batch that held

@@ -143,6 +143,9 @@ func (b *producerBatch) callBack() (u unreported) {
 
 // finish queues the callbacks of a batch that is stored or has failed.
 func (p *Producer) finish(b *producerBatch) {
+	if p.transaction != nil {
+		p.transaction.noteFinished(b)
+	}
 	p.finished = append(p.finished, b)
 	p.callbacksDue.raise()
 }

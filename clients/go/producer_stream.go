@@ -173,6 +173,9 @@ func (p *Producer) take(s *produceStream) (attempts []attempt, ok bool) {
 		b.sendID, r.inFlight[p.lastSend] = p.lastSend, b
 		t := q.topic
 		send := &arusv1.Send{Id: b.sendID, Topic: t.name, TopicId: t.id, Partition: &q.partition, Mandatory: p.cfg.Mandatory}
+		if p.transaction != nil {
+			send.Transaction = p.transaction.id
+		}
 		if !b.doubt { // Without a count the broker cannot ask for repartitioning, which is unsafe while an earlier attempt might still store b.
 			send.PartitionCount = t.count
 		}

@@ -20,9 +20,9 @@ const (
 
 // A queueMember is a consumer's part in a queue group. The consumer's lock guards it.
 //
-// A record that it holds is in one of three states: waiting, with a worker, or in a settlement that is not confirmed
-// yet. Waiting records are dropped when their stream ends, and the others carry over to the next stream. No two of its
-// records share a key, so their order does not matter here.
+// A record that it holds is in one of four states: waiting, with a worker, in a settlement that is not confirmed yet,
+// or with an output that waits for a transaction. Waiting records are dropped when their stream ends, and the others
+// carry over to the next stream. No two of its records share a key, so their order does not matter here.
 type queueMember struct {
 	*Consumer
 	waiting   []run    // oldest first
@@ -67,6 +67,7 @@ func (q *queueMember) attach(m *memberConn) {
 	}
 	q.pool.keepOnly(claim)
 	q.acks.keepOnly(claim)
+	q.keepOnlyOutputs(claim)
 
 	q.refused = false
 	q.interrupt()
@@ -111,9 +112,10 @@ func (q *queueMember) loseAll() {
 	q.waiting = nil
 	q.pool.keepOnly(nothing)
 	q.acks.keepOnly(nothing)
+	q.keepOnlyOutputs(nothing)
 }
 
-// inProgress returns the records whose handlers are running or whose settlements are unconfirmed.
+// inProgress returns the records whose handlers are running, or whose settlements or outputs are unconfirmed.
 func (q *queueMember) inProgress() offsetSet {
 	set := offsetSet{}
 	for _, w := range q.pool.workers {
@@ -123,6 +125,11 @@ func (q *queueMember) inProgress() offsetSet {
 	}
 	for s := range q.acks.unconfirmed {
 		set[s.records.GetEpoch()] = append(set[s.records.GetEpoch()], s.records.GetOffsets()...)
+	}
+	for _, o := range q.committer.outputs() {
+		if !o.done {
+			set.add(o.id)
+		}
 	}
 	return set
 }
@@ -235,7 +242,7 @@ func (q *queueMember) idle() bool {
 	return q.pool.busy() == 0 && len(q.callbacks) == 0 && q.acks.count == 0
 }
 
-func (q *queueMember) finished() bool { return q.idle() }
+func (q *queueMember) finished() bool { return q.idle() && len(q.committer.outputs()) == 0 }
 
 // An offsetSet gathers records by epoch.
 type offsetSet map[uint64][]int64

@@ -49,7 +49,8 @@ func (p *workerPool) keepOnly(keep func(recordID) bool) {
 // because the waiting record might be that handler's record again, or the next of its key. The records in progress must
 // also number at most maxHeld, so that the next Join can name them all.
 func (q *queueMember) mayBegin() bool {
-	return len(q.waiting) > 0 && q.pool.lost == 0 && q.pool.running+q.acks.count < maxHeld
+	inProgress := q.pool.running + q.acks.count + len(q.committer.outputs())
+	return len(q.waiting) > 0 && q.pool.lost == 0 && inProgress < maxHeld && !q.committer.full()
 }
 
 // dispatch starts one more worker if there is work for it. That worker starts the next, so quick handlers need only a
@@ -117,6 +118,7 @@ func (q *queueMember) begin(w *worker) *Record {
 
 // An outcome is how a handler ended. The zero value is success.
 type outcome struct {
+	output  *Output // what an exactly-once handler sent, if it succeeded
 	fail    *arusv1.Fail
 	stop    *handlerError
 	release bool // the record uses no attempt
@@ -125,9 +127,10 @@ type outcome struct {
 // handle calls the handler and classifies its error, outside the lock.
 func (q *queueMember) handle(w *worker, r *Record) outcome {
 	attempt := r.Attempt // Read first, because the handler may change the record.
-	err := q.call(w.ctx, r)
+	out := q.committer.newOutput(w.id, r)
+	err := q.call(w.ctx, r, out)
 	if err == nil {
-		return outcome{}
+		return outcome{output: out}
 	}
 	if v := asHandlerError(err); v.stop {
 		return outcome{stop: v, release: true}
@@ -141,9 +144,9 @@ func (q *queueMember) handle(w *worker, r *Record) outcome {
 	return outcome{fail: fail}
 }
 
-func (q *queueMember) call(ctx context.Context, r *Record) (err error) {
+func (q *queueMember) call(ctx context.Context, r *Record, out *Output) (err error) {
 	defer q.recoverHandler(&err)
-	return q.handler(ctx, r)
+	return q.handler(ctx, r, out)
 }
 
 // end acks, fails or releases w's record according to o, unless the member no longer holds the record.
@@ -159,6 +162,8 @@ func (q *queueMember) end(w *worker, o outcome) {
 		q.release(offsetSet{w.id.epoch: {w.id.offset}})
 	case o.fail != nil:
 		q.fail(w.id, o.fail)
+	case o.output.hasRecords():
+		q.committer.add(o.output)
 	default:
 		q.ack(w.id)
 	}

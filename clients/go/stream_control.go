@@ -48,11 +48,17 @@ func (s *streamMember) held(tp TopicPartition) (*partition, error) {
 }
 
 // Seek moves the group's offset in a partition that this consumer holds, back or forward. The current record is
-// finished but not committed. While the consumer is reconnecting, Seek waits until ctx ends. A handler may call it.
+// finished but not committed, so what an exactly-once handler sends for it is dropped. The outputs of earlier records
+// are committed first. While the consumer is reconnecting, Seek waits until ctx ends. A handler may call it.
 func (c *Consumer) Seek(ctx context.Context, topic string, partition int32, to Position) error {
 	s, ok := c.member.(*streamMember)
 	if !ok {
 		return ErrModeMismatch.errorf("%q is a queue group, whose members have no partitions to seek in; move the group with Admin.SeekGroup", c.cfg.Group)
+	}
+	resume, err := s.drainOutputs(ctx, TopicPartition{topic, partition})
+	defer resume()
+	if err != nil {
+		return err
 	}
 	for doubt := false; ; {
 		again, err := s.seekOnce(ctx, TopicPartition{topic, partition}, to)

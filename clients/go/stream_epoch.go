@@ -33,6 +33,11 @@ type epoch struct {
 	fail      *arusv1.Fail // a failure that the broker has yet to confirm
 	release   bool         // the partition is to be released to the broker
 
+	// outputs counts the epoch's outputs that wait for a transaction. Meanwhile it sends no command, because a commit, a
+	// failure or a release would settle their records without them.
+	outputs int
+	seeks   int // how many calls of Seek wait for those outputs
+
 	// Used only by the worker: the records that are decoded and not handled yet, and the offset that commands use for
 	// the first of them.
 	records []Record
@@ -79,7 +84,7 @@ func (e *epoch) continuesAt(a *arusv1.Assignment) bool {
 
 // hasUnconfirmed reports whether e has a commit, failure or release that the broker has not confirmed.
 func (e *epoch) hasUnconfirmed() bool {
-	return !e.ended && (e.fail != nil || e.release || e.processed.Load() > e.committed)
+	return !e.ended && (e.fail != nil || e.release || e.outputs > 0 || e.processed.Load() > e.committed)
 }
 
 // begin starts an epoch, which ends its partition's last one.
@@ -189,7 +194,7 @@ func (s *streamMember) markProcessed(e *epoch, offset int64) {
 
 // report sends e's next failure, commit or release, unless a command is in flight.
 func (s *streamMember) report(e *epoch) {
-	if e.reporting.Load() || !e.hasUnconfirmed() {
+	if e.reporting.Load() || e.outputs > 0 || !e.hasUnconfirmed() {
 		return
 	}
 	e.reporting.Store(true)
@@ -208,8 +213,8 @@ func (s *streamMember) report(e *epoch) {
 	}
 	m.post(command, func(refusal *Error) {
 		switch {
-		case refusal == nil && command.GetCommit() != nil, refusal != nil && refusal.Reason == errCommitBehind && e.fail == nil:
-			e.committed = offset
+		case refusal == nil && command.GetCommit() != nil, refusal != nil && refusal.Reason == errCommitBehind && command.GetFail() == nil:
+			e.committed = max(e.committed, offset) // A transaction may have overtaken the command.
 			e.reporting.Store(false)
 			s.report(e)
 		case refusal == nil, lostOwnership(refusal):

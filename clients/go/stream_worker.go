@@ -95,6 +95,8 @@ func (s *streamMember) nextTask(p *partition) func() {
 		return func() { s.reportStall(p.TopicPartition, err) }
 	case len(e.queue) == 0 || e.damaged || p.paused || s.conn == nil || s.conn.draining:
 		return nil
+	case e.seeks > 0 || s.committer.full():
+		return nil
 	}
 	d := e.queue[0]
 	return func() { s.process(t.ctx, e, d) }
@@ -148,14 +150,17 @@ func (s *streamMember) handleRecords(ctx context.Context, e *epoch) (err error) 
 		if e.offset == e.start {
 			r.Attempt += e.failures
 		}
-		handled := true
+		handled, out := true, s.committer.newOutput(recordID{e.id, e.offset}, r)
 		if s.slots == nil {
-			err = s.handler(ctx, r)
+			err = s.handler(ctx, r, out)
 		} else {
-			handled, err = s.handleInSlot(ctx, e.partition, r)
+			handled, err = s.handleInSlot(ctx, e.partition, r, out)
 		}
 		if err != nil || !handled {
 			return err
+		}
+		if out.hasRecords() {
+			s.addOutput(e, out)
 		}
 		e.records = e.records[1:]
 		e.offset++
@@ -165,7 +170,7 @@ func (s *streamMember) handleRecords(ctx context.Context, e *epoch) (err error) 
 }
 
 // handleInSlot calls the handler when Concurrency allows, unless the worker is interrupted first.
-func (s *streamMember) handleInSlot(ctx context.Context, p *partition, r *Record) (handled bool, err error) {
+func (s *streamMember) handleInSlot(ctx context.Context, p *partition, r *Record, out *Output) (handled bool, err error) {
 	for !p.interrupted.Load() {
 		select {
 		case <-p.wake:
@@ -174,7 +179,7 @@ func (s *streamMember) handleInSlot(ctx context.Context, p *partition, r *Record
 			if p.interrupted.Load() {
 				return false, nil
 			}
-			err := s.handler(ctx, r)
+			err := s.handler(ctx, r, out)
 			if err != nil && asHandlerError(err).stop {
 				s.stopFor(err) // Stop now, before another handler can take the slot.
 			}
@@ -198,7 +203,7 @@ func (s *streamMember) failed(ctx context.Context, e *epoch, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.stop(e)
-	if !cancelled {
+	if !cancelled && e.fail == nil { // An earlier record has failed if its output could not be stored.
 		e.fail = fail
 		s.report(e)
 	}

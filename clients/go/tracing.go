@@ -34,7 +34,7 @@ func newTracer(provider trace.TracerProvider) trace.Tracer {
 
 // sendTraced sends a copy of r that carries a new span, which ends when the record is stored or has failed. r itself
 // must not escape, or every Send would allocate it, traced or not.
-func (p *Producer) sendTraced(ctx context.Context, partition int32, r *Record, done Callback) error {
+func (p *Producer) sendTraced(ctx context.Context, tx *Transaction, partition int32, r *Record, done Callback) error {
 	topic, traced := cmp.Or(r.Topic, p.cfg.Topic), *r
 	ctx, span := p.client.tracer.Start(ctx, "send "+topic, trace.WithSpanKind(trace.SpanKindProducer), linkTo(spanContextOf(&traced)),
 		trace.WithAttributes(messagingSystem, semconv.MessagingOperationTypeSend, semconv.MessagingOperationName("send"),
@@ -45,9 +45,9 @@ func (p *Producer) sendTraced(ctx context.Context, partition int32, r *Record, d
 	}
 	if !span.IsRecording() {
 		defer span.End()
-		return p.enqueue(ctx, partition, &traced, recordInfo{done: done})
+		return p.enqueue(ctx, tx, partition, &traced, recordInfo{done: done})
 	}
-	err := p.enqueue(ctx, partition, &traced, recordInfo{traced: true, unreported: done == nil, done: func(receipt Receipt, err error) {
+	err := p.enqueue(ctx, tx, partition, &traced, recordInfo{traced: true, unreported: done == nil, done: func(receipt Receipt, err error) {
 		if err == nil {
 			span.SetAttributes(partitionAttribute(receipt.Partition), offsetAttribute.Int64(receipt.Offset))
 		}
@@ -63,8 +63,8 @@ func (p *Producer) sendTraced(ctx context.Context, partition int32, r *Record, d
 }
 
 // traceHandler runs each call of handler in a span, which is a child of the span that sent the record.
-func traceHandler(tracer trace.Tracer, group string, handler Handler) Handler {
-	return func(ctx context.Context, r *Record) error {
+func traceHandler(tracer trace.Tracer, group string, handler ExactlyOnceHandler) ExactlyOnceHandler {
+	return func(ctx context.Context, r *Record, out *Output) error {
 		sender := spanContextOf(r)
 		ctx, span := tracer.Start(trace.ContextWithRemoteSpanContext(ctx, sender), "process "+r.Topic,
 			trace.WithSpanKind(trace.SpanKindConsumer), linkTo(sender),
@@ -73,7 +73,7 @@ func traceHandler(tracer trace.Tracer, group string, handler Handler) Handler {
 				partitionAttribute(r.Partition), offsetAttribute.Int64(r.Offset)))
 		failure := errPanicked
 		defer func() { endSpan(span, failure) }()
-		err := handler(ctx, r)
+		err := handler(ctx, r, out)
 		failure = err
 		if err != nil && asHandlerError(err).stop {
 			failure = asHandlerError(err).err

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -18,7 +19,12 @@ import (
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	if broker := os.Getenv(workerVariable); broker != "" {
+		runWorker(broker, os.Args[1:])
+	}
+	goleak.VerifyTestMain(m)
+}
 
 // waitLimit bounds every wait, so that a bug fails a test instead of hanging it.
 const waitLimit = 30 * time.Second
