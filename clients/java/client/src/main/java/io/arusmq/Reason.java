@@ -54,7 +54,10 @@ public enum Reason {
   SEQUENCE_GAP,
   /** The batch was stored too long ago for its offsets to be known. */
   SEQUENCE_TOO_OLD,
-  /** The partition does not know the producer, so its sequence must be 0. */
+  /**
+   * The partition does not know the producer, so its sequence must be 0. Or the broker has
+   * forgotten a transactional producer's name, which must be opened again.
+   */
   UNKNOWN_PRODUCER,
   /**
    * An earlier batch for the partition failed, so storing this one would reorder them. Resend from
@@ -85,6 +88,12 @@ public enum Reason {
   MEMBER_REPLACED,
   /** The session has ended. */
   SESSION_NOT_FOUND,
+  /** The producer's name has been opened again, and this holder can do nothing more. */
+  PRODUCER_FENCED,
+  /** The transaction is aborted, so it cannot commit. */
+  TRANSACTION_ABORTED,
+  /** The transaction has ended, so it takes no more records. */
+  TRANSACTION_ENDED,
   /** The broker confirmed nothing within the producer's delivery timeout. */
   DELIVERY_TIMEOUT,
   /** The producer's buffer stayed full for as long as a send may wait. */

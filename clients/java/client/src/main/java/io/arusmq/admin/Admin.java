@@ -1,6 +1,5 @@
 package io.arusmq.admin;
 
-import io.arusmq.ArusException;
 import io.arusmq.ClientBuilder;
 import io.arusmq.Reason;
 import io.arusmq.internal.Brokers;
@@ -16,6 +15,7 @@ import io.arusmq.v1.CreateTopicRequest;
 import io.arusmq.v1.DeadLetter;
 import io.arusmq.v1.DeadLetterSelection;
 import io.arusmq.v1.DeleteGroupRequest;
+import io.arusmq.v1.DeleteProducerRequest;
 import io.arusmq.v1.DeleteTopicRequest;
 import io.arusmq.v1.DescribeGroupRequest;
 import io.arusmq.v1.DescribeGroupResponse;
@@ -23,6 +23,7 @@ import io.arusmq.v1.DescribeTopicRequest;
 import io.arusmq.v1.DescribeTopicResponse;
 import io.arusmq.v1.EraseKeyRequest;
 import io.arusmq.v1.EraseKeyResponse;
+import io.arusmq.v1.ForceAbortTransactionRequest;
 import io.arusmq.v1.Group;
 import io.arusmq.v1.GroupSummary;
 import io.arusmq.v1.ListDeadLettersRequest;
@@ -31,7 +32,8 @@ import io.arusmq.v1.ListGroupsRequest;
 import io.arusmq.v1.ListGroupsResponse;
 import io.arusmq.v1.ListTopicsRequest;
 import io.arusmq.v1.ListTopicsResponse;
-import io.arusmq.v1.MetadataRequest;
+import io.arusmq.v1.ListTransactionsRequest;
+import io.arusmq.v1.ListTransactionsResponse;
 import io.arusmq.v1.Move;
 import io.arusmq.v1.PurgeDeadLettersRequest;
 import io.arusmq.v1.RedriveDeadLettersRequest;
@@ -41,6 +43,7 @@ import io.arusmq.v1.SeekGroupRequest;
 import io.arusmq.v1.SeekGroupResponse;
 import io.arusmq.v1.Topic;
 import io.arusmq.v1.TopicConfig;
+import io.arusmq.v1.TransactionStatus;
 import io.arusmq.v1.TrimTopicRequest;
 import io.arusmq.v1.TrimTopicResponse;
 import io.arusmq.v1.UpdateGroupRequest;
@@ -48,6 +51,7 @@ import io.arusmq.v1.UpdateTopicRequest;
 import java.util.Collection;
 import java.util.List;
 import java.util.Objects;
+import java.util.Optional;
 import java.util.Properties;
 import java.util.function.Function;
 import java.util.stream.Stream;
@@ -55,8 +59,8 @@ import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
 /**
- * Manages topics, groups and dead letters, in the generated messages of {@code io.arusmq.v1}. It is
- * safe for concurrent use.
+ * Manages topics, groups, dead letters and transactions, in the generated messages of {@code
+ * io.arusmq.v1}. It is safe for concurrent use.
  *
  * <p>A change is durable when its call returns. A failure is an {@link io.arusmq.ArusException}. A
  * change whose outcome is unknown is never repeated.
@@ -171,7 +175,7 @@ public final class Admin implements AutoCloseable {
 
   /** Deletes a topic's records before a position, even if groups have yet to process them. */
   public TrimTopicResponse trimTopic(TrimTopicRequest request) {
-    require("trim-topic", "trimming a topic");
+    brokers.require("trim-topic", "trimming a topic");
     return request.getDryRun()
         ? brokers.query(AdminServiceGrpc.getTrimTopicMethod(), request)
         : brokers.mutate(AdminServiceGrpc.getTrimTopicMethod(), request);
@@ -216,7 +220,7 @@ public final class Admin implements AutoCloseable {
    * the request timeout does not end it. After a failure some copies may be left: call it again.
    */
   public EraseKeyResponse eraseKey(EraseKeyRequest request) {
-    require("compaction", "erasing a key");
+    brokers.require("compaction", "erasing a key");
     return brokers.callUntimed(
         AdminServiceGrpc.getEraseKeyMethod(), request, /* repeatable= */ request.getDryRun());
   }
@@ -234,26 +238,15 @@ public final class Admin implements AutoCloseable {
   }
 
   private void requireCompaction() {
-    require("compaction", "compacting a topic");
+    brokers.require("compaction", "compacting a topic");
   }
 
   private String checkableId(Topic topic) {
     if (topic.getId().isEmpty()) {
       throw new IllegalArgumentException("the topic has no id; use one that the broker returned");
     }
-    require("topic-id-checks", "checking a topic's id");
+    brokers.require("topic-id-checks", "checking a topic's id");
     return topic.getId();
-  }
-
-  /** Fails unless the broker lists a feature. An older one would ignore the fields that need it. */
-  private void require(String feature, String what) {
-    var metadata =
-        brokers.query(BrokerServiceGrpc.getMetadataMethod(), MetadataRequest.getDefaultInstance());
-    if (!metadata.getFeaturesList().contains(feature)) {
-      throw new ArusException(
-          Reason.UPGRADE_REQUIRED,
-          what + " needs the feature \"" + feature + "\"; upgrade every broker of the cluster");
-    }
   }
 
   /** Makes a group before its first member does, and logs the broker's warnings about it. */
@@ -321,7 +314,7 @@ public final class Admin implements AutoCloseable {
 
   private SeekGroupResponse seek(SeekGroupRequest request) {
     if (request.getCount() || request.getMovesCount() > 0) {
-      require("seek-preview", "counting or confirming a seek");
+      brokers.require("seek-preview", "counting or confirming a seek");
     }
     return request.getDryRun()
         ? brokers.query(AdminServiceGrpc.getSeekGroupMethod(), request)
@@ -333,7 +326,7 @@ public final class Admin implements AutoCloseable {
    * next one in a partition. It returns once the dead letter is stored.
    */
   public RejectRecordResponse rejectRecord(RejectRecordRequest request) {
-    require("reject-record", "rejecting a record");
+    brokers.require("reject-record", "rejecting a record");
     return brokers.mutate(AdminServiceGrpc.getRejectRecordMethod(), request);
   }
 
@@ -426,7 +419,47 @@ public final class Admin implements AutoCloseable {
   }
 
   private void requireLetterSearch() {
-    require("dead-letter-search", "filtering, counting or previewing dead letters");
+    brokers.require("dead-letter-search", "filtering, counting or previewing dead letters");
+  }
+
+  /**
+   * Returns the transactions that are under way, by producer. Pages are fetched as they are needed.
+   */
+  public Stream<TransactionStatus> listTransactions() {
+    return listTransactions(ListTransactionsRequest.getDefaultInstance());
+  }
+
+  /** Returns the producers that a request chooses, each with its current transaction. */
+  public Stream<TransactionStatus> listTransactions(ListTransactionsRequest request) {
+    brokers.require("transactions", "listing transactions");
+    return pages(
+        token ->
+            brokers.query(
+                AdminServiceGrpc.getListTransactionsMethod(),
+                token.isEmpty() ? request : request.toBuilder().setPageToken(token).build()),
+        ListTransactionsResponse::getNextPageToken,
+        ListTransactionsResponse::getTransactionsList);
+  }
+
+  /**
+   * Aborts the transaction that a producer has open, so that readers need not wait for its timeout.
+   * Returns it as it was, or nothing if none was open. The producer can go on with its next one.
+   */
+  public Optional<TransactionStatus> abortTransaction(String producer) {
+    brokers.require("transactions", "aborting a transaction");
+    var request = ForceAbortTransactionRequest.newBuilder().setProducer(producer).build();
+    var response = brokers.mutate(AdminServiceGrpc.getForceAbortTransactionMethod(), request);
+    return response.hasAborted() ? Optional.of(response.getAborted()) : Optional.empty();
+  }
+
+  /**
+   * Forgets a transactional producer's name and its checkpoint, and returns whether the name was
+   * known. Its holder can do nothing more, and its open transaction is aborted.
+   */
+  public boolean deleteProducer(String name) {
+    brokers.require("transactions", "deleting a producer's name");
+    var request = DeleteProducerRequest.newBuilder().setName(name).build();
+    return brokers.mutate(BrokerServiceGrpc.getDeleteProducerMethod(), request).getFound();
   }
 
   private static <P, T> Stream<T> pages(

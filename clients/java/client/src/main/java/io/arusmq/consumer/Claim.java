@@ -24,6 +24,7 @@ final class Claim {
 
   @Nullable Thread handler; // while it runs
   @Nullable Fail fail; // afterwards; null means success
+  boolean staged; // only a transaction may ack it
   boolean dropped; // nothing more is to be sent about this record
 
   Claim(Id id, Thread handler) {

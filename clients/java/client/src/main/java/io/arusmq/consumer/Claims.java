@@ -70,6 +70,20 @@ final class Claims {
     return !claim.dropped;
   }
 
+  /**
+   * Notes that this thread's handler has returned, and that a transaction is to ack its record.
+   * Returns the claim, or null if it was dropped.
+   */
+  @Nullable Claim stage(Claim.Id id) {
+    Claim claim = held.get(id);
+    if (claim == null || !Thread.currentThread().equals(claim.handler)) {
+      return null;
+    }
+    claim.handler = null;
+    claim.staged = true;
+    return claim;
+  }
+
   /** Tells the broker the outcome of a claim whose handler has returned. */
   void settle(Claim claim) {
     queueOutcome(claim);
@@ -155,10 +169,10 @@ final class Claims {
     if (link == null || claim.dropped) {
       return;
     }
-    if (claim.fail == null) {
-      gathered.add(claim);
-    } else {
+    if (claim.fail != null) {
       link.send(Command.newBuilder().setFail(claim.fail), why -> answered(List.of(claim), why));
+    } else if (!claim.staged) {
+      gathered.add(claim);
     }
   }
 

@@ -139,6 +139,11 @@ public final class ConsumerRecord<K, V> {
     return new ConsumerRecord<>(origin, cursor, key, value, List.of(), "", null);
   }
 
+  /** Returns a copy that has only what commands need. */
+  ConsumerRecord<K, V> withoutContents() {
+    return new ConsumerRecord<>(origin, cursor, null, null, List.of(), "", null);
+  }
+
   <A, B> ConsumerRecord<A, B> with(@Nullable A newKey, @Nullable B newValue) {
     return new ConsumerRecord<>(origin, cursor, newKey, newValue, headers, route, producerTime);
   }

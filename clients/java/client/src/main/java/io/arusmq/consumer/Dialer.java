@@ -85,6 +85,7 @@ final class Dialer {
         Event event = incoming == null ? Event.getDefaultInstance() : incoming.event();
         if (event.hasOpened()) {
           opened = event.getOpened();
+          link.sessionId = opened.getSessionId();
           opening.learn(opened);
         } else if (event.hasAssigned()) {
           directory.reached(link.server);

@@ -36,6 +36,12 @@ final class Epoch {
   volatile long processed; // the offset to commit
   long committed;
 
+  /**
+   * How many of its records wait for a transaction to commit them with their sends. Until none
+   * does, no command is sent, because a commit or a failure would commit them without their sends.
+   */
+  int staged;
+
   volatile boolean reporting; // a command is in flight, or there is no stream to send one on
   @Nullable Fail fail; // to be sent
   boolean release; // to be sent
@@ -127,7 +133,7 @@ final class Epoch {
 
   /** Returns whether the broker has yet to confirm something. */
   boolean hasUnconfirmed() {
-    return !ended && (fail != null || release || processed > committed);
+    return !ended && (staged > 0 || fail != null || release || processed > committed);
   }
 
   /** Returns the next failure, commit or release to send. */

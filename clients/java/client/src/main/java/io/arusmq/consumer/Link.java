@@ -39,6 +39,10 @@ final class Link {
   }
 
   final Server server;
+
+  /** From the Opened event. It is set before a session gets the link. */
+  String sessionId = "";
+
   private final ClientCall<ConsumeRequest, Incoming> call;
   // An empty element marks the end of the stream.
   private final BlockingQueue<Optional<Incoming>> inbox = new LinkedBlockingQueue<>();

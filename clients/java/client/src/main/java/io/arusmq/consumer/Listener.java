@@ -4,21 +4,25 @@ import static java.util.Objects.requireNonNull;
 
 import io.arusmq.ArusException;
 import io.arusmq.Deserializer;
+import io.arusmq.Serializer;
 import io.arusmq.internal.Brokers;
 import io.arusmq.internal.KafkaProperties;
+import io.arusmq.internal.NamedProducer;
+import io.arusmq.producer.OutputWriter;
 import io.arusmq.v1.GroupMode;
 import io.arusmq.v1.Join;
 import io.arusmq.v1.Open;
-import io.arusmq.v1.Opened;
 import java.time.Duration;
 import java.util.List;
 import java.util.Properties;
 import java.util.concurrent.CompletableFuture;
+import org.jspecify.annotations.Nullable;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
 /**
- * A member of a group that calls a {@link Handler} for each record, at least once.
+ * A member of a group that calls a {@link Handler} for each record, at least once. With an {@link
+ * ExactlyOnceHandler}, what the handler sends is committed together with its record.
  *
  * <p>In a stream group, partitions are handled in parallel, and each in order. In a queue group,
  * the same goes for keys. The listener reconnects for as long as it takes, and keeps the JVM alive
@@ -28,16 +32,22 @@ public final class Listener implements AutoCloseable {
   private static final Logger LOG = LoggerFactory.getLogger(Listener.class);
   private static final Duration CLOSE_TIMEOUT = Duration.ofSeconds(30);
 
+  /** Handlers run outside transactions, so these are short. A crash holds readers up this long. */
+  private static final Duration TRANSACTION_TIMEOUT = Duration.ofSeconds(10);
+
   /** How long interrupted handlers have to return. */
   private static final Duration GRACE = Duration.ofMillis(500);
 
   private final Brokers brokers;
   private final Session session;
   private final WorkerPool pool;
+  private final @Nullable Committer committer; // for an exactly-once handler
   private final CompletableFuture<Void> termination = new CompletableFuture<>();
   private boolean abandoned; // A close has stopped waiting. The session's lock guards it.
 
-  private Listener(Brokers brokers, Session session, WorkerPool pool) {
+  private Listener(
+      Brokers brokers, Session session, WorkerPool pool, @Nullable Committer committer) {
+    this.committer = committer;
     this.brokers = brokers;
     this.session = session;
     this.pool = pool;
@@ -61,6 +71,8 @@ public final class Listener implements AutoCloseable {
     private int concurrency; // 0 if it is not set
     private int prefetch; // 0 if it is not set
     private RebalanceListener rebalances = Callbacks.IGNORE_REBALANCES;
+    private String producerName = "";
+    private Duration transactionTimeout = TRANSACTION_TIMEOUT;
 
     private Builder(Deserializers<K, V> deserializers) {
       this.deserializers = deserializers;
@@ -123,6 +135,25 @@ public final class Listener implements AutoCloseable {
       return this;
     }
 
+    /**
+     * Sets the name of an exactly-once handler's transactional producer. A process that restarts
+     * under it aborts at once what its predecessor left open. Each listener needs a name of its
+     * own. By default the broker makes one up, which is just as safe.
+     */
+    public Builder<K, V> producerName(String name) {
+      producerName = requireNonNull(name, "the producer's name");
+      return this;
+    }
+
+    /**
+     * Sets how long one of an exactly-once handler's transactions may take to store and commit its
+     * records: 100 ms to 15 minutes, 10 s by default. The handler's own time does not count.
+     */
+    public Builder<K, V> transactionTimeout(Duration timeout) {
+      transactionTimeout = NamedProducer.checkTimeout(timeout);
+      return this;
+    }
+
     /** Takes settings under Kafka's names, and warns of those that mean nothing to a listener. */
     public Builder<K, V> properties(Properties properties) {
       var settings = new KafkaProperties(properties);
@@ -139,43 +170,108 @@ public final class Listener implements AutoCloseable {
      */
     public Listener start(Handler<K, V> handler) {
       requireNonNull(handler, "the handler");
-      Join.Builder join = join().toBuilder().addAllTopics(topics).setMode(mode);
-      join.setConcurrency(Math.max(concurrency, 1)).setPrefetch(prefetch).setCommitsEach(true);
+      if (!producerName.isEmpty()) {
+        throw new IllegalStateException(
+            "a producer's name is set, which only startExactlyOnce uses");
+      }
+      Join.Builder join = fullJoin();
       Brokers brokers = brokers();
-      Handler<byte[], byte[]> raw =
-          new Spans(brokers.tracing(), join.getGroup())
-              .around(record -> handler.handle(deserializers.apply(record)));
       try {
         var connector = new Connector(brokers, Open.newBuilder().setJoin(join));
-        Listener listener =
-            connector.opened().getMode() == GroupMode.GROUP_MODE_QUEUE
-                ? ofQueue(brokers, connector.opened(), raw)
-                : ofStream(brokers, raw);
-        connector.start(listener.session, /* daemon= */ false, listener::terminate);
-        return listener;
+        Handler<byte[], byte[]> raw =
+            new Spans(brokers.tracing(), join.getGroup())
+                .around(record -> handler.handle(deserializers.apply(record)));
+        return launch(brokers, connector, sessionOf(connector), raw, /* committer= */ null);
       } catch (RuntimeException e) {
         brokers.close();
         throw e;
       }
     }
 
-    private Listener ofStream(Brokers brokers, Handler<byte[], byte[]> handler) {
-      var session = new StreamSession(/* member= */ true);
+    /**
+     * Joins the group, and starts to handle records so that each one's sends are committed together
+     * with its offset or its ack. The serializers are for the records that the handler sends.
+     *
+     * @throws ArusException as {@link #start} does, or if the cluster has no transactions
+     */
+    public <A, B> Listener startExactlyOnce(
+        Serializer<A> keys, Serializer<B> values, ExactlyOnceHandler<K, V, A, B> handler) {
+      requireNonNull(keys, "the key serializer");
+      requireNonNull(values, "the value serializer");
+      requireNonNull(handler, "the handler");
+      Join.Builder join = fullJoin();
+      Brokers brokers = brokers();
+      var writer = OutputWriter.open(brokers, producerName, transactionTimeout);
+      try {
+        var connector = new Connector(brokers, Open.newBuilder().setJoin(join));
+        Session session = sessionOf(connector);
+        var committer = new Committer(session, writer, brokers.threadName("committer"));
+        var spans = new Spans(brokers.tracing(), join.getGroup());
+        Handler<byte[], byte[]> raw =
+            record -> {
+              var output = new Output<>(writer, keys, values);
+              try {
+                spans
+                    .<byte[], byte[]>around(r -> handler.handle(deserializers.apply(r), output))
+                    .handle(record);
+              } finally {
+                output.finish();
+              }
+              committer.add(record, output);
+            };
+        return launch(brokers, connector, session, raw, committer);
+      } catch (RuntimeException e) {
+        writer.close();
+        throw e;
+      }
+    }
+
+    private Join.Builder fullJoin() {
+      Join.Builder join = join().toBuilder().addAllTopics(topics).setMode(mode);
+      return join.setConcurrency(Math.max(concurrency, 1))
+          .setPrefetch(prefetch)
+          .setCommitsEach(true);
+    }
+
+    private static Session sessionOf(Connector connector) {
+      return connector.opened().getMode() == GroupMode.GROUP_MODE_QUEUE
+          ? new QueueSession(connector.opened())
+          : new StreamSession(/* member= */ true);
+    }
+
+    private Listener launch(
+        Brokers brokers,
+        Connector connector,
+        Session session,
+        Handler<byte[], byte[]> handler,
+        @Nullable Committer committer) {
       String name = brokers.threadName("handler");
+      WorkerPool pool =
+          session instanceof QueueSession queue
+              ? workOn(queue, name, handler)
+              : workOn((StreamSession) session, name, handler);
+      var listener = new Listener(brokers, session, pool, committer);
+      if (committer != null) {
+        committer.start();
+      }
+      connector.start(session, /* daemon= */ false, listener::terminate);
+      return listener;
+    }
+
+    private WorkerPool workOn(StreamSession session, String name, Handler<byte[], byte[]> handler) {
       var pool =
           new WorkerPool(
               session, concurrency == 0 ? Threads.onDemand(name) : Threads.pool(name, concurrency));
       var workers = new StreamWorkers(session, pool, handler, new Callbacks(rebalances, onGap));
       session.watch(workers::schedule);
-      return new Listener(brokers, session, pool);
+      return pool;
     }
 
-    private Listener ofQueue(Brokers brokers, Opened opened, Handler<byte[], byte[]> handler) {
-      var session = new QueueSession(opened);
-      var pool = new WorkerPool(session, Threads.onDemand(brokers.threadName("handler")));
+    private WorkerPool workOn(QueueSession session, String name, Handler<byte[], byte[]> handler) {
+      var pool = new WorkerPool(session, Threads.onDemand(name));
       var workers = new QueueWorkers(session, pool, Math.max(concurrency, 1), handler, onGap);
       session.watch(workers::schedule);
-      return new Listener(brokers, session, pool);
+      return pool;
     }
   }
 
@@ -233,6 +329,9 @@ public final class Listener implements AutoCloseable {
 
   /** Runs when the session has ended. */
   private void terminate() {
+    if (committer != null) {
+      committer.close();
+    }
     brokers.close();
     ArusException failure = session.failure();
     if (failure != null) {

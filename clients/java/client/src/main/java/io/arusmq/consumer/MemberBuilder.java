@@ -83,6 +83,8 @@ public abstract class MemberBuilder<B extends MemberBuilder<B>> extends ClientBu
     settings.millis("max.poll.interval.ms").ifPresent(this::progressTimeout);
     var starts = Map.of("earliest", Position.earliest(), "latest", Position.latest());
     settings.choice("auto.offset.reset", starts).ifPresent(this::from);
+    // This is accepted and ignored: only committed records are ever read.
+    settings.choice("isolation.level", Map.of("read_committed", true, "read_uncommitted", true));
   }
 
   /** Returns the join, which lacks its topics and all that depends on the mode. */

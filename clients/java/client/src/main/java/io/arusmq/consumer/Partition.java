@@ -80,6 +80,7 @@ final class Partition {
 
   /** Returns whether the user's code is processing records, so that a commit may follow. */
   boolean inUse() {
-    return busy || (epoch != null && !epoch.ended && epoch.returned > epoch.committed);
+    Epoch e = epoch;
+    return busy || (e != null && !e.ended && (e.staged > 0 || e.returned > e.committed));
   }
 }

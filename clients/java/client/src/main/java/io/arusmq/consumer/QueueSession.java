@@ -8,7 +8,6 @@ import io.arusmq.v1.Assigned;
 import io.arusmq.v1.Command;
 import io.arusmq.v1.Draining;
 import io.arusmq.v1.Event;
-import io.arusmq.v1.Fail;
 import io.arusmq.v1.Offsets;
 import io.arusmq.v1.Open;
 import io.arusmq.v1.Opened;
@@ -234,6 +233,31 @@ final class QueueSession extends Session {
     return busy == 0 && gaps.isEmpty();
   }
 
+  @Override
+  @Nullable Input stage(ConsumerRecord<?, ?> record) {
+    Claim claim = claims.stage(Claim.Id.of(record));
+    return claim == null ? null : new QueueInput(this, claim, record);
+  }
+
+  /** Forgets a claim that a transaction has acked. */
+  synchronized void acked(Claim claim) {
+    claims.drop(claim);
+    watcher.run();
+  }
+
+  /** Uses an attempt of a claim whose handler has returned. */
+  synchronized void fail(Claim claim, ConsumerRecord<?, ?> record, Throwable why) {
+    claim.fail = Commands.fail(record, why).toBuilder().setAttempt(record.attempt()).build();
+    claims.settle(claim);
+  }
+
+  /** Gives back a claim whose handler has returned, with no attempt used. */
+  synchronized void giveBack(Claim claim) {
+    claims.drop(claim);
+    release(List.of(claim.id));
+    watcher.run();
+  }
+
   // What the workers call.
 
   /** Returns how many handlers and callbacks could begin now. */
@@ -268,7 +292,7 @@ final class QueueSession extends Session {
 
   /** Ends a job whose handler succeeded. */
   synchronized void ack(Job job) {
-    if (claims.returned(job.claim())) {
+    if (!job.claim().staged && claims.returned(job.claim())) {
       claims.settle(job.claim());
     }
     idle();
@@ -279,9 +303,7 @@ final class QueueSession extends Session {
     try {
       boolean held = claims.returned(job.claim());
       if (held) {
-        Fail.Builder fail = Commands.fail(job.record(), why).toBuilder();
-        job.claim().fail = fail.setAttempt(job.record().attempt()).build();
-        claims.settle(job.claim());
+        fail(job.claim(), job.record(), why);
       }
       return held;
     } finally {
@@ -292,8 +314,7 @@ final class QueueSession extends Session {
   /** Ends a job that was cut short. Its record goes back with no attempt used. */
   synchronized void abandon(Job job) {
     if (claims.returned(job.claim())) {
-      claims.drop(job.claim());
-      release(List.of(job.claim().id));
+      giveBack(job.claim());
     }
     idle();
   }

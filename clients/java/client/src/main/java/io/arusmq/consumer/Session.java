@@ -86,6 +86,12 @@ abstract sealed class Session permits StreamSession, QueueSession {
   /** Returns whether the user's code has returned for the last time, once the session has ended. */
   abstract boolean userCodeDone();
 
+  /**
+   * Leaves it to a transaction to commit or ack the record that this thread has just handled.
+   * Returns null if the record is known to be lost.
+   */
+  abstract @Nullable Input stage(ConsumerRecord<?, ?> record);
+
   /** Waits for a condition, which is tested under the lock, and returns whether it came in time. */
   final synchronized boolean await(BooleanSupplier condition, Deadline deadline) {
     try {

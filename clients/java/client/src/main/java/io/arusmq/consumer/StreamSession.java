@@ -140,6 +140,11 @@ final class StreamSession extends Session {
     return partitions.isEmpty();
   }
 
+  @Override
+  Input stage(ConsumerRecord<?, ?> record) {
+    return new StreamInput(this, record);
+  }
+
   private static TopicPartition nameOf(Assignment a) {
     return new TopicPartition(a.getTopic(), a.getPartition());
   }
@@ -318,7 +323,9 @@ final class StreamSession extends Session {
   /** Ends a record's epoch, and uses one of its attempts. */
   synchronized void fail(ConsumerRecord<?, ?> record, Throwable why) {
     Epoch e = record.epoch();
-    e.fail = Commands.fail(record, why);
+    if (e.fail == null || record.cursor() <= e.fail.getOffset()) { // A later one would skip it.
+      e.fail = Commands.fail(record, why);
+    }
     stop(e);
     report(e);
   }
@@ -331,8 +338,8 @@ final class StreamSession extends Session {
   }
 
   /** Sends an epoch's next failure, commit or release, unless a command is in flight. */
-  private synchronized void report(Epoch e) {
-    if (e.reporting || !e.hasUnconfirmed()) {
+  synchronized void report(Epoch e) {
+    if (e.reporting || e.staged > 0 || !e.hasUnconfirmed()) {
       return;
     }
     e.reporting = true;
@@ -346,7 +353,7 @@ final class StreamSession extends Session {
   private void reported(
       Link on, Epoch e, Command.Builder command, @Nullable ArusException refusal) {
     if (command.hasCommit() && (refusal == null || refusal.reason() == Reason.COMMIT_BEHIND)) {
-      e.committed = command.getCommit().getOffset();
+      e.committed = Math.max(e.committed, command.getCommit().getOffset());
       e.reporting = false;
       report(e);
       wake(e.partition);

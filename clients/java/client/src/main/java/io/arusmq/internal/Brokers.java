@@ -98,6 +98,17 @@ public final class Brokers implements AutoCloseable {
     call(BrokerServiceGrpc.getMetadataMethod(), MetadataRequest.getDefaultInstance(), Kind.QUERY);
   }
 
+  /** Fails unless the broker lists a feature. An older one would ignore the fields that need it. */
+  public void require(String feature, String what) {
+    var metadata =
+        query(BrokerServiceGrpc.getMetadataMethod(), MetadataRequest.getDefaultInstance());
+    if (!metadata.getFeaturesList().contains(feature)) {
+      throw new ArusException(
+          Reason.UPGRADE_REQUIRED,
+          what + " needs the feature \"" + feature + "\"; upgrade every broker of the cluster");
+    }
+  }
+
   /** Makes a call that is safe to repeat, for up to the request timeout. */
   public <Q, R> R query(MethodDescriptor<Q, R> method, Q request) {
     return traced(method, request, Kind.QUERY);
@@ -141,27 +152,9 @@ public final class Brokers implements AutoCloseable {
     CallOptions options = CallOptions.DEFAULT.withDeadline(kind.timed() ? deadline : null);
     Backoff backoff = new Backoff();
     for (int tries = 1; ; tries++) {
-      if (closed) {
-        throw new ArusException(Reason.CLOSED, "the client is closed");
-      }
-      Server server = directory.current();
       try {
-        Channel channel = ClientInterceptors.intercept(server.channel(), extras);
-        R reply = ClientCalls.blockingUnaryCall(channel, method, options, request);
-        reached = true;
-        if (reply instanceof MetadataResponse metadata) {
-          directory.answered(server, metadata);
-        } else {
-          directory.reached(server);
-        }
-        return reply;
-      } catch (StatusRuntimeException e) {
-        if (Errors.brokerError(e).isPresent()) {
-          reached = true;
-          directory.reached(server);
-        }
-        ArusException failure = Errors.from(e, server.address());
-        directory.avoid(server, failure); // Helps the next call, even if this one ends.
+        return attempt(method, request, options, extras);
+      } catch (ArusException failure) {
         Duration wait = backoff.next();
         if (!failure.retryable()
             || failure.reason() == Reason.DISK_FULL
@@ -173,6 +166,38 @@ public final class Brokers implements AutoCloseable {
         }
         sleep(wait);
       }
+    }
+  }
+
+  /** Makes one attempt at a call, for a caller that does its own retrying. */
+  public <Q, R> R callOnce(MethodDescriptor<Q, R> method, Q request, Deadline deadline) {
+    return attempt(method, request, CallOptions.DEFAULT.withDeadline(deadline));
+  }
+
+  private <Q, R> R attempt(
+      MethodDescriptor<Q, R> method, Q request, CallOptions options, ClientInterceptor... extras) {
+    if (closed) {
+      throw new ArusException(Reason.CLOSED, "the client is closed");
+    }
+    Server server = directory.current();
+    try {
+      Channel channel = ClientInterceptors.intercept(server.channel(), extras);
+      R reply = ClientCalls.blockingUnaryCall(channel, method, options, request);
+      reached = true;
+      if (reply instanceof MetadataResponse metadata) {
+        directory.answered(server, metadata);
+      } else {
+        directory.reached(server);
+      }
+      return reply;
+    } catch (StatusRuntimeException e) {
+      if (Errors.brokerError(e).isPresent()) {
+        reached = true;
+        directory.reached(server);
+      }
+      ArusException failure = Errors.from(e, server.address());
+      directory.avoid(server, failure); // Helps the next call, even if this one ends.
+      throw failure;
     }
   }
 

@@ -31,7 +31,6 @@ public final class KafkaProperties {
    */
   private static final Map<String, String> REFUSED =
       Map.of(
-          "transactional.id", "Arus has no transactions",
           "partitioner.class", "the partitioner is a setting of the topic, or name the partition",
           "partitioner.ignore.keys", "keys always decide the partition, unless a record names one",
           "interceptor.classes", "this library runs no interceptors",
@@ -181,8 +180,14 @@ public final class KafkaProperties {
     return new IllegalArgumentException("%s is \"%s\"; use %s".formatted(name, text, wanted));
   }
 
-  /** Warns of the settings that nobody took. Their values may be secrets, and are not shown. */
+  /**
+   * Warns of the settings that nobody took. Their values may be secrets, and are not shown. It
+   * fails if transactional.id is among them.
+   */
   public void finish() {
+    refuse(
+        "transactional.id",
+        "this client has no transactions; use TransactionalProducer, or Listener's startExactlyOnce");
     for (String name : left.keySet()) {
       LOG.warn("the setting {} is not known, and has no effect", name.replaceAll("\\p{Cc}", "?"));
     }

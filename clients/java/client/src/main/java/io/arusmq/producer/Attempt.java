@@ -7,10 +7,12 @@ import com.google.protobuf.ByteString;
 import com.google.protobuf.UnknownFieldSet;
 import io.arusmq.v1.Batch;
 import io.arusmq.v1.Send;
+import io.arusmq.v1.Transaction;
 import java.io.ByteArrayOutputStream;
 import java.io.IOException;
 import java.io.UncheckedIOException;
 import net.jpountz.lz4.LZ4FrameOutputStream;
+import org.jspecify.annotations.Nullable;
 
 /** One Send of a batch. It is made under the lock, and then compressed and written outside it. */
 final class Attempt {
@@ -28,7 +30,7 @@ final class Attempt {
   private final byte[] records;
   private final int size;
 
-  Attempt(ProducerBatch batch) {
+  Attempt(ProducerBatch batch, @Nullable Transaction transaction) {
     PartitionQueue queue = batch.queue;
     this.send =
         Send.newBuilder()
@@ -38,6 +40,9 @@ final class Attempt {
             .setPartition(queue.partition)
             // A batch in doubt must not be repartitioned: an earlier copy may still be on its way.
             .setPartitionCount(batch.inDoubt ? 0 : queue.topic.count);
+    if (transaction != null) {
+      send.setTransaction(transaction);
+    }
     this.header = Batch.newBuilder().setProducerId(queue.producerId).setSequence(batch.sequence);
     this.records = batch.bytes;
     this.size = batch.size;

@@ -9,6 +9,7 @@ import io.arusmq.internal.Errors;
 import io.arusmq.internal.Server;
 import io.arusmq.v1.Outcome;
 import io.arusmq.v1.SendResult;
+import io.arusmq.v1.Transaction;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.LinkedHashSet;
@@ -60,6 +61,9 @@ final class Dispatcher {
 
   /** Why the last stream ended, unless any has been heard from since. */
   @Nullable ArusException outage;
+
+  /** The transaction of all the batches, if any. It changes only when there are none. */
+  @Nullable Transaction transaction;
 
   Dispatcher(
       ProducerLock lock,
@@ -167,7 +171,7 @@ final class Dispatcher {
       if (batch != null) {
         queue.launch(batch, ++lastSend);
         destination.inFlight.put(batch.sendId, batch);
-        attempts.add(new Attempt(batch));
+        attempts.add(new Attempt(batch, transaction));
         size += batch.size;
         schedule(queue);
       }

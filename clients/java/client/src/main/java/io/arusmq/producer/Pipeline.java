@@ -7,10 +7,14 @@ import io.arusmq.Reason;
 import io.arusmq.internal.Backoff;
 import io.arusmq.internal.Brokers;
 import io.arusmq.internal.Errors;
+import io.arusmq.internal.Tracing;
+import io.arusmq.v1.Transaction;
 import java.time.Duration;
+import java.util.Objects;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.ExecutionException;
 import java.util.concurrent.TimeoutException;
+import java.util.function.Predicate;
 import org.jspecify.annotations.Nullable;
 
 /** The untyped core of a producer: it owns the parts, and does the waiting on callers' threads. */
@@ -52,14 +56,85 @@ final class Pipeline {
     buffer.completer.start();
   }
 
+  @Nullable Tracing tracing() {
+    return brokers.tracing();
+  }
+
+  /** Returns whether the caller is a stage of one of the futures. */
+  boolean onCompleter() {
+    return buffer.onCompleter();
+  }
+
+  /**
+   * Makes later batches part of a transaction, or of none. It fails the records that are left from
+   * the last one, so a batch never changes its transaction.
+   */
+  void switchTo(@Nullable Transaction transaction) {
+    lock.run(
+        () -> {
+          dispatcher.abandonAll(transactionEnded());
+          topics.repartitionAllIfReady();
+          dispatcher.transaction = transaction;
+        });
+  }
+
+  private static ArusException transactionEnded() {
+    return new ArusException(Reason.TRANSACTION_ENDED, "the record's transaction is aborted");
+  }
+
+  /** Lets the open batches go without waiting to fill. */
+  void seal() {
+    lock.run(dispatcher::sealAll);
+  }
+
   /** Buffers a record and returns its future, or throws if it is surely not stored. */
-  CompletableFuture<Receipt> send(String topic, @Nullable Integer partition, RawRecord record) {
+  CompletableFuture<Receipt> send(
+      String name,
+      @Nullable Integer partition,
+      RawRecord record,
+      @Nullable Transaction transaction) {
     long start = System.nanoTime();
     var future = new CompletableFuture<Receipt>();
+    admit(
+        name,
+        partition,
+        record,
+        start,
+        topic -> {
+          if (!Objects.equals(transaction, dispatcher.transaction)) {
+            throw transactionEnded(); // It was aborted while this send waited.
+          }
+          if (buffer.hasRoom()) {
+            topics.add(topic, partition, record, future);
+            return true;
+          }
+          if (!buffer.awaitRoom(remainingNanos(start))) {
+            throw bufferFull(start);
+          }
+          return false;
+        });
+    return future;
+  }
+
+  /** Throws what send would, if the topic is unknown or its settings rule the record out. */
+  void check(String name, @Nullable Integer partition, RawRecord record) {
+    admit(name, partition, record, System.nanoTime(), topic -> true);
+  }
+
+  /**
+   * Looks a record's topic up if need be, and calls take under the lock if the topic allows the
+   * record. If take has waited and returns false, the topic is checked again.
+   */
+  private void admit(
+      String topic,
+      @Nullable Integer partition,
+      RawRecord record,
+      long start,
+      Predicate<TopicState> take) {
     Offer offer = Offer.UNKNOWN_TOPIC;
     do {
       boolean rechecked = offer == Offer.REFUSED;
-      offer = lock.get(() -> offer(topic, partition, record, future, start, rechecked));
+      offer = lock.get(() -> offer(topic, partition, record, rechecked, take));
       if (offer == Offer.UNKNOWN_TOPIC) {
         discover(topic, start);
       } else if (offer == Offer.REFUSED) {
@@ -67,16 +142,14 @@ final class Pipeline {
         var unused = lookUp(topic, Math.min(RECHECK_NANOS, remainingNanos(start)));
       }
     } while (offer != Offer.TAKEN);
-    return future;
   }
 
   private Offer offer(
       String name,
       @Nullable Integer partition,
       RawRecord record,
-      CompletableFuture<Receipt> future,
-      long start,
-      boolean rechecked) {
+      boolean rechecked,
+      Predicate<TopicState> take) {
     while (true) {
       buffer.checkOpen();
       TopicState topic = topics.known(name);
@@ -90,12 +163,8 @@ final class Pipeline {
         }
         return Offer.REFUSED;
       }
-      if (buffer.hasRoom()) {
-        topics.add(topic, partition, record, future);
+      if (take.test(topic)) {
         return Offer.TAKEN;
-      }
-      if (!buffer.awaitRoom(remainingNanos(start))) {
-        throw bufferFull(start);
       }
     }
   }

@@ -85,6 +85,12 @@ public final class ProducerRecord<K, V> {
     return new ProducerRecord<>(topic, partition, key, value, headers, route, producerTime);
   }
 
+  <A, B> ProducerRecord<A, B> with(
+      @Nullable A newKey, @Nullable B newValue, List<Header> newHeaders) {
+    return new ProducerRecord<>(
+        topic, partition, newKey, newValue, newHeaders, route, producerTime);
+  }
+
   /** Returns the topic's name. */
   public String topic() {
     return topic;

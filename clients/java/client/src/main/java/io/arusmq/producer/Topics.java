@@ -216,6 +216,11 @@ final class Topics implements Dispatcher.TopicEvents {
     }
   }
 
+  /** Lets the stale topics go on, after their batches in flight were abandoned. */
+  void repartitionAllIfReady() {
+    byName.values().forEach(this::repartitionIfReady);
+  }
+
   /** Copies a batch's records into new batches, which take the given number. */
   private void repartition(ProducerBatch old, long number) {
     TopicState topic = old.queue.topic;
