@@ -136,6 +136,7 @@ func (r *Replica) Status() *peerpb.ReplicaStatus {
 		status.OldestTransaction = r.transactions.open[0]
 	}
 	status.CompactedOffset, status.Erased, status.CleaningError = r.cleaning.done.GetBelow(), r.erased(), errs.ToProto(r.cleaning.failure)
+	status.TombstonesDroppedOffset = r.cleaning.wanted.GetTombstonesBelow()
 	compacted := r.retention.Compaction != nil
 	r.mu.Unlock()
 	if compacted {

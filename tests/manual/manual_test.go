@@ -47,7 +47,7 @@ func TestTheIndexListsEveryPage(t *testing.T) {
 var (
 	testName        = regexp.MustCompile(`\bTest[A-Z]\w+`)
 	testDeclaration = regexp.MustCompile(`(?m)^func (Test\w+)\(`)
-	sourcePath      = regexp.MustCompile(`^(bench|clients|cluster|cmd|console|consumergroup|deploy|docs|examples|gen|internal|partitions|proto|replication|server|tests|tools)/[\w./-]*$`)
+	sourcePath      = regexp.MustCompile(`^(bench|clients|cluster|cmd|console|consumergroup|deploy|docs|examples|gen|internal|partitions|proto|replication|server|tests|tools|transactions)/[\w./-]*$`)
 )
 
 // TestNamedFilesAndTestsExist checks the code spans that are a path from the top of the repository or a test's name.
