@@ -74,3 +74,60 @@ func TestTheCompactionLagsBoundWhenARecordIsCompacted(t *testing.T) {
 	must(nativeClient(t, late).Admin().CompactTopic(patient(t), &arusv1.CompactTopicRequest{Name: "t"}))(t)
 	equal(t, "how far the new records are compacted", compactedOffset(late), int64(0))
 }
+
+// startWithHoles returns a broker whose topic has only the records at offsets 2 and 6, and ends at 9.
+func startWithHoles(t *testing.T) *testbroker.Broker {
+	b := startCompacted(t)
+	producer := kafkaClient(t, b, kgo.ManualFlushing(), kgo.ProducerBatchCompression(kgo.GzipCompression()))
+	for _, keys := range []string{"xx", "ax", "xx", "bx", "x"} {
+		produceKeys(t, producer, strings.Split(keys, "")...)
+	}
+	must(nativeClient(t, b).Admin().EraseKey(patient(t), &arusv1.EraseKeyRequest{Name: "t", KeyForm: &arusv1.EraseKeyRequest_Key{Key: "x"}}))(t)
+	return b
+}
+
+// outline lists a partition's batches, each as its first and last offsets and its count of records, and its high watermark.
+func outline(t *testing.T, res kmsg.Response) (text string) {
+	p := res.(*kmsg.FetchResponse).Topics[0].Partitions[0]
+	expectCode(t, "the fetch", p.ErrorCode, nil)
+	for rest := p.RecordBatches; len(rest) > 0; {
+		var b kmsg.RecordBatch
+		must(0, b.ReadFrom(rest))(t)
+		text += fmt.Sprintf("%d-%d:%d ", b.FirstOffset, b.FirstOffset+int64(b.LastOffsetDelta), b.NumRecords)
+		rest = rest[12+b.Length:] // The length leaves out itself and the first offset.
+	}
+	return text + fmt.Sprint("end ", p.HighWatermark)
+}
+
+func TestAFetchHasAnEmptyBatchOnlyAfterItsRecords(t *testing.T) {
+	t.Parallel()
+	w := dial(t, startWithHoles(t))
+	for _, c := range []struct {
+		name     string
+		from     int64
+		version  int16
+		maxBytes int32
+		want     string
+	}{
+		{"from the start", 0, 11, 1 << 20, "2-3:1 6-7:1 8-8:0 end 9"},
+		{"a hole is not the one batch that may exceed the limit", 0, 11, 1, "2-3:1 end 9"},
+		{"nor is a batch whose records are all before the offset", 3, 11, 1, "6-7:1 end 9"},
+		{"after the last record", 7, 11, 1 << 20, "7-8:0 end 9"},
+		{"kafka-go, from the start", 0, 10, 1 << 20, "2-3:1 6-7:1 8-8:0 end 9"},
+		{"kafka-go, after the last record", 7, 10, 1 << 20, "end 7"},
+	} {
+		req := fetchRequest("t", c.from)
+		req.Version, req.Topics[0].Partitions[0].PartitionMaxBytes = c.version, c.maxBytes
+		equal(t, c.name, outline(t, call[*kmsg.FetchResponse](w, req)), c.want)
+	}
+}
+
+func TestALongPollInAHoleAtTheEndWaitsForARecord(t *testing.T) {
+	t.Parallel()
+	b := startWithHoles(t)
+	w, req := dial(t, b), fetchRequest("t", 7)
+	req.MinBytes, req.MaxWaitMillis = 1, int32(testbroker.Patience.Milliseconds())
+	w.send(req)
+	produceKeys(t, kafkaClient(t, b), "c")
+	equal(t, "the response", outline(t, must(w.receive(req))(t)), "9-9:1 end 10")
+}

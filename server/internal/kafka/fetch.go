@@ -40,6 +40,7 @@ const (
 // client has reached, so the isolation level changes nothing.
 type fetch struct {
 	conn       *conn
+	version    int16
 	partitions []*fetchedPartition
 	changed    chan struct{} // signals that some partition may have more
 
@@ -60,7 +61,11 @@ type fetchedPartition struct {
 	unread  atomic.Bool // it may have records at next
 	epoch   int32       // the leader's, as the client knows it
 
-	next     int64
+	// next is the first offset that has not been read, and sent the first that the response's batches do not cover. Those
+	// in between have no record for this client, and the last of them is of the term gapTerm.
+	next, sent int64
+	gapTerm    uint64
+
 	maxBytes int
 	bounds   cluster.Bounds
 	err      error
@@ -76,7 +81,7 @@ func (c *conn) fetch(ctx context.Context, req *kmsg.FetchRequest, res *kmsg.Fetc
 		return nil
 	}
 	maxBytes := min(int(req.MaxBytes), maxFetchBytes, int(c.server.Shares.Replies/8))
-	f := &fetch{conn: c, changed: make(chan struct{}, 1), maxBytes: maxBytes, batches: &c.fetched}
+	f := &fetch{conn: c, version: req.Version, changed: make(chan struct{}, 1), maxBytes: maxBytes, batches: &c.fetched}
 	f.open(ctx, req, res)
 	for _, p := range f.partitions {
 		if p.err == nil {
@@ -108,7 +113,7 @@ func (f *fetch) open(ctx context.Context, req *kmsg.FetchRequest, res *kmsg.Fetc
 			results[j].Default()
 			results[j].Partition = asked.Partition
 			p := &fetchedPartition{result: &results[j], next: asked.FetchOffset, maxBytes: int(asked.PartitionMaxBytes), err: failure}
-			p.epoch = asked.CurrentLeaderEpoch
+			p.epoch, p.sent = asked.CurrentLeaderEpoch, asked.FetchOffset
 			f.partitions = append(f.partitions, p)
 			if p.err == nil {
 				p.reader, p.err = server.Broker.OpenPartition(ctx, topic.Topic, asked.Partition)
@@ -123,7 +128,9 @@ func (f *fetch) open(ctx context.Context, req *kmsg.FetchRequest, res *kmsg.Fetc
 			case p.err == nil:
 				opened[id] = true
 				p.unread.Store(true)
-				p.encoder = records.Encoder{Cache: server.cache, Partition: id, Filter: p.reader.Allowed, NoZstd: req.Version < firstZstdFetch}
+				p.encoder = records.Encoder{
+					Cache: server.cache, Partition: id, Filter: p.reader.Allowed, NoZstd: req.Version < firstZstdFetch, From: asked.FetchOffset,
+				}
 				continue
 			case errors.Is(p.err, errs.Unavailable):
 				outage, failure = p.err, p.err
@@ -189,17 +196,17 @@ func (f *fetch) readPartitions(ctx context.Context, skip func(*fetchedPartition)
 		if p.err != nil || !p.unread.Swap(false) || skip(p) {
 			continue
 		}
-		p.err = f.read(ctx, p, frames)
+		p.err = f.read(ctx, p, frames, skip)
 		f.complete = f.complete || p.err != nil
 	}
 }
 
 // read adds a partition's next batches to the fetch, as far as they fit. The first batch of a response always does, so
-// that a client gets past one that is over its limits.
-func (f *fetch) read(ctx context.Context, p *fetchedPartition, frames *records.Buffer) (err error) {
+// that a client gets past one that is over its limits. It reads on past offsets with no record, unless skip reports true.
+func (f *fetch) read(ctx context.Context, p *fetchedPartition, frames *records.Buffer, skip func(*fetchedPartition) bool) (err error) {
 	for {
 		room := min(p.maxBytes-p.size, f.maxBytes-len(f.batches.Bytes))
-		if room <= 0 && len(f.batches.Bytes) > 0 {
+		if room <= 0 && len(f.batches.Bytes) > 0 || f.converting > maxConvertTime {
 			f.complete = true
 			return nil
 		}
@@ -208,16 +215,22 @@ func (f *fetch) read(ctx context.Context, p *fetchedPartition, frames *records.B
 			return err
 		}
 		if len(frames.Bytes) == 0 {
-			f.skipLostEnd(p)
+			p.skipLostEnd()
 			return nil
 		}
-		before := p.next
+		before, sizeBefore := p.next, p.size
 		if all, err := f.addAll(p, frames.Bytes); !all {
 			f.complete = true
 			return err
 		}
 		if p.next >= p.bounds.End || p.next == before {
 			return nil
+		}
+		if p.size == sizeBefore {
+			if skip(p) {
+				return nil
+			}
+			continue
 		}
 		// Another read would most likely give only a batch that does not fit.
 		if room <= readBytes {
@@ -235,8 +248,7 @@ func (f *fetch) addAll(p *fetchedPartition, run []byte) (all bool, err error) {
 			return false, err
 		}
 		f.converting = earlier + time.Since(began)
-		if f.converting > maxConvertTime && len(f.batches.Bytes) > 0 {
-			f.maxBytes = 0 // No other partition is read.
+		if f.converting > maxConvertTime && (len(f.batches.Bytes) > 0 || p.next > p.sent) {
 			return false, nil
 		}
 	}
@@ -260,6 +272,11 @@ func (f *fetch) add(p *fetchedPartition, frame batch.Frame) (fits bool, err erro
 		f.batches.Grow(max(start, f.room) + max(likely, readBytes)) // The last batch may be converted and not fit.
 	}
 	encoded, count, err := p.encoder.Append(f.batches.Bytes, frame)
+	if err == nil && count == 0 {
+		f.batches.Bytes = encoded[:start]
+		p.next, p.gapTerm = h.NextOffset(), h.Term
+		return true, nil
+	}
 	size := len(encoded) - start
 	if err != nil || start > 0 && (p.size+size > p.maxBytes || len(encoded) > f.maxBytes) {
 		f.batches.Bytes = encoded[:start]
@@ -267,19 +284,8 @@ func (f *fetch) add(p *fetchedPartition, frame batch.Frame) (fits bool, err erro
 	}
 	f.batches.Bytes = encoded
 	p.addSpan(start, len(encoded))
-	p.count, p.next = p.count+count, h.NextOffset()
+	p.count, p.next, p.sent = p.count+count, h.NextOffset(), h.NextOffset()
 	return true, nil
-}
-
-// skipLostEnd follows a read that gave nothing. If a repair has removed the partition's last records, it adds an empty
-// batch in their place. Otherwise a client that reads up to the end would wait until another record is stored.
-func (f *fetch) skipLostEnd(p *fetchedPartition) {
-	if p.next < p.bounds.Start || p.next >= p.bounds.End {
-		return
-	}
-	start := len(f.batches.Bytes)
-	f.batches.Bytes, p.next = records.AppendGap(f.batches.Bytes, p.next, p.bounds.End)
-	p.addSpan(start, len(f.batches.Bytes))
 }
 
 // addSpan notes that some bytes of the fetch's buffer are the partition's next batch.
@@ -292,12 +298,12 @@ func (p *fetchedPartition) addSpan(start, end int) {
 	p.size += end - start
 }
 
-// finish fills in a partition's entry in the response. Records that were read before an error are sent without it. The
+// finish fills in a partition's entry in the response. What was read before an error is sent without it. The
 // next fetch meets the error again.
 func (f *fetch) finish(p *fetchedPartition) {
 	result := p.result
 	result.RecordBatches = []byte{} // Some clients take null for an error.
-	if p.err != nil && p.size == 0 {
+	if p.err != nil && p.size == 0 && p.next == p.sent {
 		result.ErrorCode, result.HighWatermark = f.conn.code(nil, p.err), -1
 		return
 	}
@@ -314,6 +320,7 @@ func (f *fetch) finish(p *fetchedPartition) {
 			result.RecordBatches = append(result.RecordBatches, batches...)
 		}
 	}
+	f.finishGap(p)
 	if p.size > 0 {
 		p.reader.Delivered(p.count, p.size)
 	}

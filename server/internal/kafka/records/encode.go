@@ -23,6 +23,17 @@ type Encoder struct {
 	Filter filter.Any
 	// NoZstd is for a reader that is too old to know zstd. It gets such batches uncompressed.
 	NoZstd bool
+	// From is the first offset that the reader wants. A batch with gaps leaves out the records before it, so that its
+	// count says whether it has anything for the reader.
+	From int64
+}
+
+// firstWanted returns the offset from which a frame's records are sent.
+func (e *Encoder) firstWanted(stored batch.Header) int64 {
+	if stored.Sparse || e.Filter != nil {
+		return max(e.From, stored.BaseOffset)
+	}
+	return stored.BaseOffset
 }
 
 // Append appends a verified frame of records to dst, as one Kafka batch. It also returns how many records that has.
@@ -47,18 +58,18 @@ func (e *Encoder) Append(dst []byte, frame batch.Frame) (_ []byte, count int, er
 	return dst, int(h.count), nil
 }
 
-// AppendGap appends a batch with no records, which moves a reader from one offset to a later one. It also returns the
-// offset after the batch, which is short of that one only if a batch cannot span so many.
-func AppendGap(dst []byte, from, to int64) (_ []byte, next int64) {
+// AppendGap appends a batch with no records, which moves a reader from one offset to a later one, or as far as a batch
+// can span. term is that of the last offset, or 0 if it is unknown.
+func AppendGap(dst []byte, from, to int64, term uint64) []byte {
 	span := min(to-from, math.MaxInt32)
 	h := header{
-		baseOffset: from, leaderEpoch: none, lastOffsetDelta: int32(span - 1), firstTime: none, maxTime: none,
+		baseOffset: from, leaderEpoch: LeaderEpoch(term), lastOffsetDelta: int32(span - 1), firstTime: none, maxTime: none,
 		Producer: Producer{none, none, none},
 	}
 	start := len(dst)
 	dst = append(dst, make([]byte, HeaderSize)...)
 	h.seal(dst[start:])
-	return dst, from + span
+	return dst
 }
 
 // headerOf returns the header of a frame's batch, without the fields that depend on its records.
@@ -87,7 +98,8 @@ func LeaderEpoch(term uint64) int32 {
 
 func (e *Encoder) appendCompressed(dst []byte, frame batch.Frame, c codec, h *header) ([]byte, error) {
 	stored := frame.Header()
-	if packed := e.Cache.get(e.Partition, stored); packed != nil && e.Filter == nil {
+	whole := e.Filter == nil && e.firstWanted(stored) == stored.BaseOffset
+	if packed := e.Cache.get(e.Partition, stored); packed != nil && whole {
 		h.attributes |= int16(packed.codec)
 		h.firstTime, h.maxTime, h.count = packed.firstTime, packed.maxTime, int32(frame.Records())
 		return append(dst, packed.bytes...), nil
@@ -102,7 +114,7 @@ func (e *Encoder) appendCompressed(dst []byte, frame batch.Frame, c codec, h *he
 	start := len(dst)
 	dst = c.compress(dst, plain.Bytes)
 	h.attributes |= int16(c)
-	if e.Filter == nil && e.Cache.wants(stored) { // Other groups are likely to read the same batch soon.
+	if whole && e.Cache.wants(stored) { // Other groups are likely to read the same batch soon.
 		e.Cache.Put(e.Partition, stored.BaseOffset, &Packed{
 			bytes: bytes.Clone(dst[start:]), codec: c, firstTime: h.firstTime, maxTime: h.maxTime, frameCRC: stored.PayloadCRC,
 		})
@@ -125,9 +137,10 @@ func (e *Encoder) appendRecords(dst []byte, frame batch.Frame, h *header) ([]byt
 	h.firstTime, h.maxTime = stored.AppendTime, stored.AppendTime // for a batch whose records are all removed or filtered out
 	dst = slices.Grow(dst, len(plain))
 	var v batch.View
+	first := e.firstWanted(stored)
 	for item := range frame.Items(plain) {
 		record, offsetDelta := item.Encoded, item.Offset-stored.BaseOffset
-		if e.Filter != nil && !e.Filter.Matches(record) {
+		if item.Offset < first || e.Filter != nil && !e.Filter.Matches(record) {
 			continue
 		}
 		v.Parse(record, nil)
