@@ -140,6 +140,11 @@ func (c Change) deleteUnnamed(topic *arusv1.Topic) error {
 
 func (e Edit) apply(topic *arusv1.Topic) error {
 	d, known := find(e.Name)
+	// As in Kafka, any name may be deleted. MirrorMaker deletes every config that its source topic leaves at the default,
+	// and a source that runs another release has other configs.
+	if !known && e.Op == Delete {
+		return nil
+	}
 	if !known {
 		return invalid("%.64q is not a topic config", e.Name)
 	}

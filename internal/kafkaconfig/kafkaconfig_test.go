@@ -176,3 +176,12 @@ func TestAStoredConfigIsDroppedOnceItIsNotInForce(t *testing.T) {
 		t.Errorf("got %q, and %v is stored", got, topic.KafkaConfigs)
 	}
 }
+
+// MirrorMaker sends such a change for a topic of Kafka 3, which has configs that Kafka 4 has dropped.
+func TestDeletingAnUnknownConfigDoesNotFailTheChange(t *testing.T) {
+	topic := topicWith(t, "")
+	err := apply(topic, Change{Edits: []Edit{{Delete, "message.format.version", ""}, {Set, "retention.ms", "60000"}}})
+	if got := overrides(topic); err != nil || got != "retention.ms=60000" {
+		t.Fatalf("the topic has the configs %q, after the error %v", got, err)
+	}
+}

@@ -56,6 +56,7 @@ func alterConfigs(s *session) {
 	show("after deleting")
 	alter("no changes", true, ofTopic, topic)
 	alter("an unknown config", true, ofTopic, topic, set("no.such.config", "1"))
+	alter("deleting an unknown config", false, ofTopic, topic, change{Name: "no.such.config", Op: kmsg.IncrementalAlterConfigOpDelete})
 	alter("a config twice", true, ofTopic, topic, set("retention.ms", "1000"), set("retention.ms", "2000"))
 	alter("a null value", true, ofTopic, topic, change{Name: "retention.ms"})
 	alter("appending to a list", true, ofTopic, topic, change{Name: "cleanup.policy", Op: kmsg.IncrementalAlterConfigOpAppend, Value: new("delete")})
