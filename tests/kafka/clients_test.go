@@ -94,13 +94,8 @@ func produceAndConsume(t *testing.T, c cluster, cl client, codec string) {
 
 // codecsIn returns the codecs that a topic's first count records are fetched in.
 func codecsIn(t *testing.T, c cluster, topic string, count int) (found []string) {
-	consumer, err := kgo.NewClient(kgo.SeedBrokers(c.addr()), kgo.ConsumeTopics(topic))
-	check(t, err)
-	defer consumer.Close()
-	for ctx := patient(t); len(found) < count; {
-		fetches := consumer.PollFetches(ctx)
-		check(t, fetches.Err())
-		fetches.EachRecord(func(r *kgo.Record) { found = append(found, codecs[r.Attrs.CompressionType()]) })
+	for _, r := range poll(t, kafkaClient(t, c.addr(), kgo.ConsumeTopics(topic)), count) {
+		found = append(found, codecs[r.Attrs.CompressionType()])
 	}
 	slices.Sort(found)
 	return slices.Compact(found)

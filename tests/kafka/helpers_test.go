@@ -10,6 +10,9 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
 
 	arus "github.com/arusmq/arus/clients/go"
 	"github.com/arusmq/arus/internal/testsupport/testbroker"
@@ -44,6 +47,36 @@ func patient(t testing.TB) context.Context {
 	ctx, cancel := context.WithTimeout(t.Context(), testbroker.Patience)
 	t.Cleanup(cancel)
 	return ctx
+}
+
+// eventually waits until a condition holds.
+func eventually(t testing.TB, what string, holds func() bool) {
+	t.Helper()
+	for deadline := time.Now().Add(testbroker.Patience); !holds(); time.Sleep(100 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatal("gave up waiting until ", what)
+		}
+	}
+}
+
+// kafkaClient returns a client of franz-go, which is closed when the test ends.
+func kafkaClient(t testing.TB, server string, options ...kgo.Opt) *kgo.Client {
+	t.Helper()
+	client, err := kgo.NewClient(append(options, kgo.SeedBrokers(server))...)
+	check(t, err)
+	t.Cleanup(client.Close)
+	return client
+}
+
+// poll returns a consumer's next records, once there are at least count.
+func poll(t testing.TB, consumer *kgo.Client, count int) (records []*kgo.Record) {
+	t.Helper()
+	for ctx := patient(t); len(records) < count; {
+		fetches := consumer.PollFetches(ctx)
+		check(t, fetches.Err())
+		records = append(records, fetches.Records()...)
+	}
+	return records
 }
 
 // inRepository returns the full path of a file that is given from the top of the repository.
@@ -94,6 +127,11 @@ func (c cluster) createTopic(t testing.TB, name string, partitions int) {
 	c.arus(t, "", "topic", "create", name, "--partitions", fmt.Sprint(partitions))
 }
 
+func (c cluster) hasTopic(t testing.TB, name string) bool {
+	t.Helper()
+	return slices.Contains(strings.Fields(c.arus(t, "", "topic", "list")), name)
+}
+
 // committed returns the sum of a group's committed offsets, as Arus's own API reports them.
 func (c cluster) committed(t testing.TB, group string) (sum int) {
 	t.Helper()
@@ -125,6 +163,14 @@ func valuesByKey(lines string) map[string][]string {
 		values[key] = append(values[key], value)
 	}
 	return values
+}
+
+// writeFile writes a file in a folder of its own, and returns its path.
+func writeFile(t testing.TB, name, text string) string {
+	t.Helper()
+	path := filepath.Join(t.TempDir(), name)
+	check(t, os.WriteFile(path, []byte(text), 0o600))
+	return path
 }
 
 func readFile(t testing.TB, path string) string {

@@ -1,6 +1,6 @@
 # The part of the root Makefile that runs Kafka's clients and tools against Arus. tests/kafka/README.md describes the tests.
 
-.PHONY: test-kafka interop lint-kafka kcat
+.PHONY: test-kafka interop lint-kafka kcat postgresql
 
 KAFKA_TESTS := ./tests/kafka ./tests/kafka/differential
 KAFKA_CLIENTS := tests/kafka/clients
@@ -10,7 +10,8 @@ test-kafka: build bin/kafka/franz-go.test bin/kafka/examples/kafka-clients
 	$(GO_TEST) ./tests/kafka -run '^(TestStockJavaClient|TestFranzGoSample)$$'
 
 # INTEROP takes flags of go test, such as INTEROP='-v -run Differential'.
-interop: system-packages build kcat $(addprefix bin/kafka/,franz-go.test go-clients python jars examples/kafka-clients examples/spring-kafka) \
+interop: system-packages build kcat postgresql \
+		$(addprefix bin/kafka/,franz-go.test go-clients python jars connect debezium examples/kafka-clients examples/spring-kafka) \
 		$(KAFKA_CLIENTS)/node/node_modules/.installed
 	$(GO_TEST) -count=1 -p 1 -parallel 4 -timeout 30m $(KAFKA_TESTS) $(INTEROP)
 
@@ -19,6 +20,10 @@ lint-kafka: bin/golangci-lint
 
 kcat:
 	@tools/install-packages kcat:kcat
+
+# Debian keeps the server's programs out of PATH.
+postgresql:
+	@tools/install-packages $(firstword $(wildcard /usr/lib/postgresql/*/bin/initdb) initdb):postgresql
 
 # franz-go's own tests, from the version of the module that go.mod names.
 bin/kafka/franz-go.test: go.mod
@@ -38,8 +43,11 @@ $(KAFKA_CLIENTS)/node/node_modules/.installed: $(KAFKA_CLIENTS)/node/package.jso
 	cd $(KAFKA_CLIENTS)/node && npm ci --ignore-scripts --no-audit --no-fund
 	@touch $@
 
-# Kafka's broker and its tools.
+# Folders of jars: Kafka's broker and its tools, Connect with MirrorMaker, and Debezium.
 bin/kafka/jars: tests/kafka/jars/pom.xml
+bin/kafka/connect: tests/kafka/jars/connect/pom.xml
+bin/kafka/debezium: tests/kafka/jars/debezium/pom.xml
+bin/kafka/jars bin/kafka/connect bin/kafka/debezium:
 	rm -rf $@ $@.part
 	$(MVN) --quiet -f $< dependency:copy-dependencies -DoutputDirectory=$(CURDIR)/$@.part
 	mv $@.part $@

@@ -14,9 +14,10 @@ import (
 
 	"github.com/arusmq/arus/internal/testsupport/testbroker"
 	"github.com/arusmq/arus/internal/testsupport/testtool"
+	"github.com/arusmq/arus/tests/kafka/internal/realkafka"
 )
 
-const kafkaJars = "bin/kafka/jars"
+const kafkaJars = realkafka.Jars
 
 // The classes that Kafka's scripts run.
 const (
