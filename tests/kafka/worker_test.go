@@ -103,12 +103,14 @@ func (w worker) configure(t *testing.T, connector string, config map[string]stri
 	})
 }
 
-// harmlessLogs are parts of the warnings that Connect and MirrorMaker log with Kafka too.
+// harmlessLogs are parts of the messages of Connect and MirrorMaker that the broker does not cause.
 var harmlessLogs = []string{
 	"consider reconfiguring plugin.discovery",
 	"Catching up to assignment's config offset",
 	"pending requests to coordinator, terminating client connections",
 	"consumers currently using this group in the target cluster",
+	// MirrorMaker may close its admin client while a periodic task is using it.
+	"Cannot accept new calls when AdminClient is closing",
 }
 
 // stopCleanly ends a worker or MirrorMaker as an operator would. It fails if the log has an unexpected warning or error.
@@ -116,7 +118,8 @@ func stopCleanly(t *testing.T, p *testbroker.Process) {
 	t.Helper()
 	p.Signal(syscall.SIGTERM)
 	p.Wait()
-	for _, line := range regexp.MustCompile(`(?m)^\[.*\] (WARN|ERROR) .*`).FindAllString(p.Stderr.String(), -1) {
+	// A message may be followed by a line that names its exception.
+	for _, line := range regexp.MustCompile(`(?m)^\[.*\] (WARN|ERROR) .*(\n\w.*)?`).FindAllString(p.Stderr.String(), -1) {
 		if !slices.ContainsFunc(harmlessLogs, func(part string) bool { return strings.Contains(line, part) }) {
 			t.Errorf("the log has: %.1000s", line)
 		}
