@@ -100,15 +100,14 @@ func Walk(run []byte, from int64, visit func(Item) (more bool)) (next int64, err
 // Items walks the frame's records. plain is the result of Plain.
 func (f Frame) Items(plain []byte) iter.Seq[Item] {
 	return func(yield func(Item) bool) {
-		h := f.Header()
-		kept, _ := f.splitPayload()
-		place := 0
-		for record := range Records(plain) {
-			place = kept.next(place)
-			if !yield(Item{record, h.BaseOffset + int64(place), h.AppendTime}) {
+		h, kept := f.Header(), f.Kept()
+		for place, rest := 0, plain; len(rest) > 0; place++ {
+			var record Encoded
+			record, rest = NextRecord(rest)
+			place = kept.Next(place)
+			if record == nil || !yield(Item{record, h.BaseOffset + int64(place), h.AppendTime}) {
 				return
 			}
-			place++
 		}
 	}
 }

@@ -19,11 +19,11 @@ import (
 // maxHoleOffsets is the most offsets that one hole covers. It is also the most that one of Kafka's batches can.
 const maxHoleOffsets = math.MaxInt32
 
-// A bitmap has a bit for each offset of a frame, from the lowest bit of its first byte. A nil bitmap has every bit set.
-type bitmap []byte
+// A Bitmap has a bit for each offset of a frame, from the lowest bit of its first byte. A nil Bitmap has every bit set.
+type Bitmap []byte
 
-// next returns the first place, at or after this one, whose bit is set.
-func (b bitmap) next(place int) int {
+// Next returns the first place, at or after this one, whose bit is set.
+func (b Bitmap) Next(place int) int {
 	for place/8 < len(b) {
 		if rest := b[place/8] >> (place % 8); rest != 0 {
 			return place + bits.TrailingZeros8(rest)
@@ -33,8 +33,14 @@ func (b bitmap) next(place int) int {
 	return place
 }
 
+// Kept returns which of the frame's offsets have a record.
+func (f Frame) Kept() Bitmap {
+	kept, _ := f.splitPayload()
+	return kept
+}
+
 // splitPayload returns a sparse frame's bitmap, and the rest of the payload.
-func (f Frame) splitPayload() (kept bitmap, records []byte) {
+func (f Frame) splitPayload() (kept Bitmap, records []byte) {
 	if !f.sparse() {
 		return nil, f.Payload()
 	}
@@ -47,8 +53,7 @@ func (f Frame) Records() (count int) {
 	if !f.sparse() {
 		return f.Header().Count
 	}
-	kept, _ := f.splitPayload()
-	for _, b := range kept {
+	for _, b := range f.Kept() {
 		count += bits.OnesCount8(b)
 	}
 	return count
@@ -85,7 +90,7 @@ func (h Header) JoinHole(next Header) (_ Header, joined bool) {
 // A Remover removes records from frames. Its zero value is ready for use, and it reuses its buffers from one frame to the next.
 type Remover struct {
 	inflated, records, packed, frame []byte
-	kept                             bitmap
+	kept                             Bitmap
 }
 
 // Remove returns f without the records for which unwanted is true, and how many those are. The result is f itself if there

@@ -125,8 +125,12 @@ func (e *Encoder) appendRecords(dst []byte, frame batch.Frame, h *header) ([]byt
 	h.firstTime, h.maxTime = stored.AppendTime, stored.AppendTime // for a batch whose records are all removed or filtered out
 	dst = slices.Grow(dst, len(plain))
 	var v batch.View
-	for item := range frame.Items(plain) {
-		record, offsetDelta := item.Encoded, item.Offset-stored.BaseOffset
+	// This is frame.Items written out, which makes the whole conversion a few percent faster.
+	kept := frame.Kept()
+	for place := 0; len(plain) > 0; place++ {
+		var record batch.Encoded
+		record, plain = batch.NextRecord(plain)
+		place = kept.Next(place)
 		if e.Filter != nil && !e.Filter.Matches(record) {
 			continue
 		}
@@ -140,7 +144,7 @@ func (e *Encoder) appendRecords(dst []byte, frame batch.Frame, h *header) ([]byt
 		}
 		h.maxTime = max(h.maxTime, millis)
 		h.count++
-		dst = appendRecord(dst, record, &v, millis-h.firstTime, offsetDelta)
+		dst = appendRecord(dst, record, &v, millis-h.firstTime, int64(place))
 	}
 	return dst, nil
 }
