@@ -46,6 +46,7 @@ func (c *cleaningService) previewPartition(ctx context.Context, p *Partition, pr
 		return false, err
 	}
 	keys := cleaner.NewKeyMap(bounds.End-bounds.Start, c.replicas.KeyMapBytes/2)
+	defer func() { preview.Replaced += keys.Replacements() }()
 	var run []byte
 	for from := bounds.Start; from < bounds.End; {
 		if time.Now().After(deadline) {
@@ -79,9 +80,6 @@ func countRecord(preview *arusv1.CompactionPreview, keys *cleaner.KeyMap, item b
 	}
 	if fields.Value == nil {
 		preview.Tombstones++
-	}
-	if keys.Latest(fields.Key) >= 0 {
-		preview.Replaced++
 	}
 	if !keys.Put(fields.Key, item.Offset) {
 		preview.AtLeast = true

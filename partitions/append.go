@@ -47,6 +47,7 @@ func (l *Log) Append(entries []Entry) error {
 	if err := checkEntries(index.Point(l.End()), entries); err != nil {
 		return fmt.Errorf("append to %s: %w", l.dir, err)
 	}
+	l.store.appends.Add(1)
 	for len(entries) > 0 {
 		active := l.snapshot().active()
 		n := l.fit(active, entries)
@@ -63,6 +64,9 @@ func (l *Log) Append(entries []Entry) error {
 	}
 	return nil
 }
+
+// StoreAppends counts the appends to all the logs of this one's store. Background work can tell from it whether the store is busy.
+func (l *Log) StoreAppends() int64 { return l.store.appends.Load() }
 
 func checkEntries(end index.Point, entries []Entry) error {
 	for _, e := range entries {

@@ -63,7 +63,8 @@ type Store struct {
 	space   *space
 	synced  func(time.Duration)
 
-	wipeAsked atomic.Bool // see WipeJournalLater
+	wipeAsked atomic.Bool  // see WipeJournalLater
+	appends   atomic.Int64 // see Log.StoreAppends
 
 	mu     sync.Mutex
 	idle   sync.Cond       // a folder was released

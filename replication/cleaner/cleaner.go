@@ -9,28 +9,19 @@ import (
 	"crypto/sha256"
 	"errors"
 	"sync/atomic"
-	"time"
 
 	"github.com/arusmq/arus/internal/batch"
-	"github.com/arusmq/arus/internal/ctxtime"
 	"github.com/arusmq/arus/internal/stored"
 	"github.com/arusmq/arus/partitions"
 )
 
-const (
-	// A Cleaner reads at most bytesPerSecond. A byte that it writes counts as writeCost bytes, since producers wait for the same disk.
-	bytesPerSecond = 2 << 30
-	writeCost      = 8
-
-	readBytes = 1 << 20
-)
+const readBytes = 1 << 20
 
 // A Cleaner rewrites one log at a time. Only Totals may be called concurrently.
 type Cleaner struct {
 	// MapBytes bounds the map of keys. A log with more new keys than fit takes several passes.
 	MapBytes int64
 
-	nextWork                         time.Time // the work so far has used up the rate until then
 	read, written, compacted, erased atomic.Int64
 }
 
@@ -84,7 +75,7 @@ func (c *Cleaner) Compact(ctx context.Context, log Log, done, wanted *stored.Com
 		Below: after.Below, Merge: true,
 		Unwanted: func(item batch.Item) bool {
 			fields.Parse(item.Encoded, nil)
-			return fields.Key != nil && keys.Latest(fields.Key) > item.Offset || expired(item, &fields)
+			return fields.Key != nil && keys.Replaced(fields.Key, item.Offset) || expired(item, &fields)
 		},
 	})
 }
@@ -92,6 +83,7 @@ func (c *Cleaner) Compact(ctx context.Context, log Log, done, wanted *stored.Com
 // fill adds the keys of the records from one offset up to another. It returns the offset that it got to before the map was full.
 func (c *Cleaner) fill(ctx context.Context, keys *KeyMap, log Log, from, below int64) (int64, error) {
 	var run, inflated []byte
+	pacer := newPacer(log.StoreAppends)
 	for from < below {
 		if err := context.Cause(ctx); err != nil {
 			return 0, err
@@ -106,7 +98,7 @@ func (c *Cleaner) fill(ctx context.Context, keys *KeyMap, log Log, from, below i
 		case err != nil || len(run) == 0:
 			return below, err
 		}
-		c.pace(ctx, partitions.Work{ReadBytes: int64(len(run))})
+		c.account(ctx, pacer, partitions.Work{ReadBytes: int64(len(run))})
 		for f := range batch.Frames(run) {
 			plain, err := f.PlainIn(&inflated)
 			if err != nil {
@@ -128,8 +120,17 @@ func (c *Cleaner) fill(ctx context.Context, keys *KeyMap, log Log, from, below i
 
 // KeyHash returns the hash by which a stored.Erasure names a key in the log of that name.
 func KeyHash(log string, key []byte) []byte {
-	hash := sha256.Sum256(append([]byte(log), key...))
+	hash := keyHasher(log)(key)
 	return hash[:]
+}
+
+// keyHasher returns a function that hashes the keys of one log. It reuses a buffer, so its calls must not overlap.
+func keyHasher(log string) func(key []byte) [sha256.Size]byte {
+	buf := []byte(log)
+	return func(key []byte) [sha256.Size]byte {
+		buf = append(buf[:len(log)], key...)
+		return sha256.Sum256(buf)
+	}
 }
 
 // Erase removes the records that erasures name, among those before the offset end.
@@ -142,7 +143,7 @@ func (c *Cleaner) Erase(ctx context.Context, log Log, erasures []*stored.Erasure
 		byHash[hash] = append(byHash[hash], e)
 		below = max(below, e.GetAt().GetOffset())
 	}
-	hashed := []byte(log.Name)
+	hashOf := keyHasher(log.Name)
 	return c.rewrite(ctx, log, &c.erased, partitions.Rewrite{
 		Below: min(below, end),
 		Unwanted: func(item batch.Item) bool {
@@ -150,8 +151,7 @@ func (c *Cleaner) Erase(ctx context.Context, log Log, erasures []*stored.Erasure
 			if key == nil {
 				return false
 			}
-			hashed = append(hashed[:len(log.Name)], key...)
-			for _, e := range byHash[sha256.Sum256(hashed)] {
+			for _, e := range byHash[hashOf(key)] {
 				if item.Offset < e.GetAt().GetOffset() && (e.GetHeaderName() == "" || item.HasHeader(e.GetHeaderName(), e.GetHeaderValue())) {
 					return true
 				}
@@ -162,24 +162,18 @@ func (c *Cleaner) Erase(ctx context.Context, log Log, erasures []*stored.Erasure
 }
 
 func (c *Cleaner) rewrite(ctx context.Context, log Log, removed *atomic.Int64, r partitions.Rewrite) error {
+	pacer := newPacer(log.StoreAppends)
 	r.Allow = log.Allow
 	r.Progress = func(ctx context.Context, work partitions.Work) {
 		removed.Add(work.RemovedRecords)
-		c.pace(ctx, work)
+		c.account(ctx, pacer, work)
 	}
 	return log.Rewrite(ctx, r)
 }
 
-// pace counts work, and waits for as long as the Cleaner is over its rate.
-func (c *Cleaner) pace(ctx context.Context, work partitions.Work) {
+// account counts work, and rests if that is due.
+func (c *Cleaner) account(ctx context.Context, pacer *pacer, work partitions.Work) {
 	c.read.Add(work.ReadBytes)
 	c.written.Add(work.WrittenBytes)
-	const burst = 100 * time.Millisecond // of the rate, which a Cleaner that was slower may use at once
-	if earliest := time.Now().Add(-burst); c.nextWork.Before(earliest) {
-		c.nextWork = earliest
-	}
-	c.nextWork = c.nextWork.Add(time.Duration(work.ReadBytes+writeCost*work.WrittenBytes) * time.Second / bytesPerSecond)
-	if wait := time.Until(c.nextWork); wait > 0 {
-		ctxtime.Sleep(ctx, wait)
-	}
+	pacer.pace(ctx)
 }
