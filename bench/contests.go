@@ -22,7 +22,17 @@ var (
 	lz4     = broker.Topic{Partitions: 16, Codec: kgo.Lz4Compression()}
 	zstd    = broker.Topic{Partitions: 16, Codec: kgo.ZstdCompression()}
 	queue   = broker.Topic{Partitions: 1, Queue: true}
+	keyed   = broker.Topic{Partitions: 1, Table: true}
 )
+
+var compactors = []entry{
+	{"arus", arus1, keyed, compaction(alone)},
+	{"kafka", kafka1, keyed, compaction(alone)},
+	{"arus-busy", arus1, keyed, compaction(besideProducer)},
+	{"arus-in", arus1, usual, inOnly},
+	{"kafka-busy", kafka1, keyed, compaction(besideProducer)},
+	{"kafka-in", kafka1, usual, inOnly},
+}
 
 var contests = []contest{
 	{"small", load.Plan{Size: 100}, []entry{
@@ -77,6 +87,8 @@ var contests = []contest{
 		{"arus", arus1, queue, inAndOut(1)},
 		{"rabbitmq", rabbit, queue, inAndOut(1)},
 	}},
+	{"compact-small", load.Plan{Size: 100}, compactors},
+	{"compact-large", load.Plan{Size: kib}, compactors},
 	{"start", load.Plan{}, []entry{
 		{"arus", nil, broker.Topic{Partitions: 1}, firstAck(*arus1)},
 		{"kafka", nil, broker.Topic{Partitions: 1}, firstAck(*kafka1)},
@@ -113,8 +125,20 @@ var targets = []target{
 	{"Kafka's client in, zstd", "zstd", produced, "arus-as-kafka", "kafka", 0.7},
 	{"Kafka's client out, zstd", "zstd", consumed, "arus-as-kafka", "kafka", 0.7},
 	{"Queue, Arus merging acks", "queue", consumed, "arus", "rabbitmq", 5},
+	{"Compact, 100 B", "compact-small", compacted, "arus", "kafka", 1},
+	{"Compact, 1 KiB", "compact-large", compacted, "arus", "kafka", 1},
+	{"Compact under load, 100 B", "compact-small", compacted, "arus-busy", "kafka-busy", 1},
+	{"Compact under load, 1 KiB", "compact-large", compacted, "arus-busy", "kafka-busy", 1},
+	{"Produce meanwhile, 100 B", "compact-small", produced, "arus-busy", "arus-in", 0.8},
+	{"Produce meanwhile, 1 KiB", "compact-large", produced, "arus-busy", "arus-in", 0.8},
 	{"Peak resident memory", "large", memory, "arus", "kafka", 5},
 	{"Start to first ack", "start", startUp, "arus", "kafka", 20},
+}
+
+// yardsticks are ratios between two of a rival's entries, which the page gives for scale.
+var yardsticks = []target{
+	{work: "Kafka's produce meanwhile, 100 B", contest: "compact-small", measure: produced, entry: "kafka-busy", rival: "kafka-in"},
+	{work: "Kafka's produce meanwhile, 1 KiB", contest: "compact-large", measure: produced, entry: "kafka-busy", rival: "kafka-in"},
 }
 
 var rivals = map[string]string{
@@ -125,4 +149,7 @@ var rivals = map[string]string{
 	"rabbitmq":    "RabbitMQ",
 	"disk":        "The bare disk",
 	"arus-16":     "Arus, 16 partitions",
+	"arus-in":     "Arus, not compacting",
+	"kafka-busy":  "Kafka under load",
+	"kafka-in":    "Kafka, not compacting",
 }

@@ -47,10 +47,10 @@ func run() error {
 	if len(all) == 0 {
 		return fmt.Errorf("no entry matches %q", *only)
 	}
-	rows := all.compare(targets)
-	fmt.Print(table(rows))
+	rows, forScale := all.compare(targets), all.compare(yardsticks)
+	fmt.Print(table(rows), list(forScale))
 	if *only != "" {
 		return nil
 	}
-	return writePage("docs/reference", rows)
+	return writePage("docs/reference", rows, forScale)
 }

@@ -42,20 +42,31 @@ func table(rows []row) string {
 	return text.String()
 }
 
+// list gives rows that have no target.
+func list(rows []row) string {
+	var text strings.Builder
+	for _, r := range rows {
+		unit := " " + r.measure.unit
+		fmt.Fprintf(&text, "- %s: %s, which is %s its %s when not compacting.\n", r.work, spread(r.ours, r.measure.number, unit),
+			spread(r.ratios, twoDecimals, "×"), spread(r.theirs, r.measure.number, unit))
+	}
+	return text.String()
+}
+
 func twoDecimals(v float64) string { return fmt.Sprintf("%.2f", v) }
 
 func spread(s series, number func(float64) string, unit string) string {
 	return fmt.Sprintf("%s%s (%s–%s)", number(s.median()), unit, number(slices.Min(s)), number(slices.Max(s)))
 }
 
-func writePage(dir string, rows []row) error {
+func writePage(dir string, rows, forScale []row) error {
 	machine, err := describeMachine()
 	if err != nil {
 		return err
 	}
 	var page bytes.Buffer
 	if err := template.Must(template.New("").Parse(pageTemplate)).Execute(&page, map[string]any{
-		"Table": table(rows), "Machine": machine, "Runs": *runs, "WarmUps": *warmUps, "Duration": *duration,
+		"Table": table(rows), "ForScale": list(forScale), "Machine": machine, "Runs": *runs, "WarmUps": *warmUps, "Duration": *duration,
 	}); err != nil {
 		return err
 	}

@@ -12,32 +12,29 @@ import (
 // A measure is a quantity that a trial measures, such as throughput or latency.
 type measure struct {
 	name, unit string
-	cost       bool // less is better
+	per        float64 // how many of the measured units make one of these
+	cost       bool    // less is better
 }
 
 var (
-	produced = measure{"in", "k/s", false}
-	consumed = measure{"out", "k/s", false}
-	p50      = measure{"p50", "ms", true}
-	p99      = measure{"p99", "ms", true}
-	memory   = measure{"memory", "MiB", true}
-	startUp  = measure{"start", "ms", true}
+	produced  = measure{"in", "k/s", 1e3, false}
+	consumed  = measure{"out", "k/s", 1e3, false}
+	compacted = measure{"compacted", "MB/s", 1e6, false}
+	p50       = measure{"p50", "ms", 1, true}
+	p99       = measure{"p99", "ms", 1, true}
+	memory    = measure{"memory", "MiB", 1, true}
+	startUp   = measure{"start", "ms", 1, true}
 )
 
 // number formats v to three significant digits, in the measure's unit.
-func (m measure) number(v float64) string {
-	if !m.cost {
-		v /= 1000
-	}
-	return threeDigits(v)
-}
+func (m measure) number(v float64) string { return threeDigits(v / m.per) }
 
 func threeDigits(v float64) string {
 	rounded, _ := strconv.ParseFloat(strconv.FormatFloat(v, 'g', 3, 64), 64) // FormatFloat's output always parses.
 	return humanize.Commaf(rounded)
 }
 
-// figures are the values that one run measured. Rates are in records a second.
+// figures are the values that one run measured. Rates are in records or bytes a second.
 type figures map[measure]float64
 
 func (f figures) String() string {

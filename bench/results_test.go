@@ -42,7 +42,7 @@ func TestRunsThatWentBothWaysAreATie(t *testing.T) {
 
 // A slip in a name would drop a row from the page.
 func TestEveryTargetHasItsEntries(t *testing.T) {
-	for _, want := range targets {
+	for _, want := range slices.Concat(targets, yardsticks) {
 		for _, name := range []string{want.entry, want.rival} {
 			if rivals[want.rival] == "" || !slices.ContainsFunc(contests, func(c contest) bool {
 				return c.name == want.contest && slices.ContainsFunc(c.entries, func(e entry) bool { return e.name == name })

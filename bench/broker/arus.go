@@ -51,6 +51,9 @@ func (b *arusBroker) Servers() Servers { return b.servers }
 
 func (b *arusBroker) Create(ctx context.Context, t Topic) error {
 	config := &arusv1.TopicConfig{Partitions: new(int32(t.Partitions)), Replicas: new(int32(len(b.servers)))}
+	if t.Table {
+		config.SegmentBytes = new(int64(arusTableSegmentBytes))
+	}
 	return b.servers.until(ctx, func() error {
 		_, err := b.client.Admin().CreateTopic(ctx, t.Name, config)
 		return err
@@ -58,7 +61,11 @@ func (b *arusBroker) Create(ctx context.Context, t Topic) error {
 }
 
 func (b *arusBroker) Delete(ctx context.Context, t Topic) error {
-	return errors.Join(b.client.Admin().DeleteGroup(ctx, t.Name), b.client.Admin().DeleteTopic(ctx, t.Name))
+	err := b.client.Admin().DeleteGroup(ctx, t.Name)
+	if errors.Is(err, arus.ErrGroupNotFound) { // The topic was not read.
+		err = nil
+	}
+	return errors.Join(err, b.client.Admin().DeleteTopic(ctx, t.Name))
 }
 
 func (b *arusBroker) Producer(ctx context.Context, t Topic, _ bool) (Producer, error) {

@@ -1,5 +1,5 @@
 // Package broker starts Arus, Kafka, NATS and RabbitMQ on loopback, behind one interface. Each product has a file,
-// which holds all of its settings.
+// which holds its settings. Those for compaction are in compact.go.
 package broker
 
 import (
@@ -33,6 +33,7 @@ type Topic struct {
 	Partitions int
 	Queue      bool // each record is acknowledged alone
 	Flush      bool // Kafka's flush.messages=1
+	Table      bool // it has one partition, and is to be given to a Compactor
 	// Codec is what a Kafka producer compresses with. The zero value is none.
 	Codec kgo.CompressionCodec
 }

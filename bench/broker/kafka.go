@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync/atomic"
 
@@ -21,8 +22,14 @@ var kafkaJVM = []string{
 	"-XX:+ExplicitGCInvokesConcurrent", "-XX:MaxInlineLevel=15",
 }
 
+// cleanerLogging has Kafka print when a compaction begins and ends.
+var cleanerLogging = []string{
+	"-Dorg.slf4j.simpleLogger.log.org.apache.kafka.storage.internals.log.Cleaner=info",
+	"-Dorg.slf4j.simpleLogger.log.org.apache.kafka.storage.internals.log.LogCleaner$CleanerThread=info",
+}
+
 // kafkaSettings is the template of server.properties. It lets the kernel size the socket buffers, which makes them
-// larger than Kafka's default of 100 KiB. The last three settings only spare the benchmark some waiting.
+// larger than Kafka's default of 100 KiB. The last four settings only spare the benchmark some waiting.
 const kafkaSettings = `process.roles=broker,controller
 node.id=%d
 listeners=PLAINTEXT://%s,CONTROLLER://%s
@@ -37,6 +44,7 @@ replica.socket.receive.buffer.bytes=-1
 group.initial.rebalance.delay.ms=0
 log.segment.delete.delay.ms=0
 log.initial.task.delay.ms=0
+log.cleaner.backoff.ms=500
 `
 
 type kafkaBroker struct{ servers Servers }
@@ -62,7 +70,7 @@ func Kafka(n int) Start {
 			if output, err := format.CombinedOutput(); err != nil {
 				return nil, fmt.Errorf("format Kafka's folder: %w\n%s", err, output)
 			}
-			return Java(append(kafkaJVM, "kafka.Kafka", file)...), nil
+			return Java(slices.Concat(kafkaJVM, cleanerLogging, []string{"kafka.Kafka", file})...), nil
 		})
 		return kafkaBroker{servers}, err
 	}
@@ -106,6 +114,9 @@ func (b kafkaBroker) Create(ctx context.Context, t Topic) error {
 	config := map[string]*string{}
 	if t.Flush {
 		config["flush.messages"] = new("1")
+	}
+	if t.Table {
+		config["segment.ms"] = new(fmt.Sprint(kafkaTableSegmentAge.Milliseconds()))
 	}
 	err := b.servers.until(ctx, func() error {
 		return b.withAdmin(func(admin *kadm.Client) error {

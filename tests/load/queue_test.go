@@ -144,7 +144,7 @@ func BenchmarkQueueMemory(b *testing.B) {
 			b.ReportMetric(float64(broker.report().LiveBytes)/1e6, "idle-live-MB")
 			live, status := broker.watchQueue()
 			b.ReportMetric(float64(live)/1e6, "most-live-MB")
-			b.ReportMetric(broker.peakResidentBytes()/1e6, "peak-rss-MB")
+			b.ReportMetric(peakResidentBytes(b, broker.pid)/1e6, "peak-rss-MB")
 			b.ReportMetric(float64(int64(backlog)-status.GetLag()), "acked")
 			b.ReportMetric(float64(status.GetBacklog().GetBlocked()), "blocked")
 		}
@@ -194,13 +194,13 @@ func (b *broker) watchQueue() (live uint64, status *arusv1.GroupPartitionStatus)
 	}
 }
 
-func (b *broker) peakResidentBytes() float64 {
-	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", b.pid))
-	check(b.t, err)
+func peakResidentBytes(t testing.TB, pid int) float64 {
+	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
+	check(t, err)
 	_, rest, _ := strings.Cut(string(status), "VmHWM:")
 	var kib float64
 	_, err = fmt.Sscan(rest, &kib)
-	check(b.t, err)
+	check(t, err)
 	return kib * 1024
 }
 
