@@ -138,9 +138,13 @@ func (e *Encoder) appendRecords(dst []byte, frame batch.Frame, h *header) ([]byt
 	dst = slices.Grow(dst, len(plain))
 	var v batch.View
 	first := e.firstWanted(stored)
-	for item := range frame.Items(plain) {
-		record, offsetDelta := item.Encoded, item.Offset-stored.BaseOffset
-		if item.Offset < first || e.Filter != nil && !e.Filter.Matches(record) {
+	// This is frame.Items written out, which makes the whole conversion a few percent faster.
+	kept := frame.Kept()
+	for place := 0; len(plain) > 0; place++ {
+		var record batch.Encoded
+		record, plain = batch.NextRecord(plain)
+		place = kept.Next(place)
+		if stored.BaseOffset+int64(place) < first || e.Filter != nil && !e.Filter.Matches(record) {
 			continue
 		}
 		v.Parse(record, nil)
@@ -153,7 +157,7 @@ func (e *Encoder) appendRecords(dst []byte, frame batch.Frame, h *header) ([]byt
 		}
 		h.maxTime = max(h.maxTime, millis)
 		h.count++
-		dst = appendRecord(dst, record, &v, millis-h.firstTime, offsetDelta)
+		dst = appendRecord(dst, record, &v, millis-h.firstTime, int64(place))
 	}
 	return dst, nil
 }
