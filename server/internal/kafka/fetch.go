@@ -185,15 +185,15 @@ func (f *fetch) awaitChange(ctx context.Context, timeout <-chan time.Time) bool 
 }
 
 // readPartitions reads once from each partition that may have more, in the client's order. Clients rotate that order, so
-// that a full response starves no partition.
-func (f *fetch) readPartitions(ctx context.Context, partitions []*fetchedPartition) {
+// that a full response starves no partition. It passes over those that skip reports true for.
+func (f *fetch) readPartitions(ctx context.Context, skip func(*fetchedPartition) bool) {
 	ctx, cancel := context.WithTimeout(ctx, leaderTimeout)
 	defer cancel()
 	frames := records.NewBuffer(readBytes + readBytes/4) // A read may give somewhat more than it is asked for.
 	defer frames.Free()
 	f.converting = 0
-	for _, p := range partitions {
-		if p.err != nil || !p.unread.Swap(false) {
+	for _, p := range f.partitions {
+		if p.err != nil || !p.unread.Swap(false) || skip(p) {
 			continue
 		}
 		p.err = f.read(ctx, p, frames, skip)

@@ -29,7 +29,7 @@ func (f *fetch) readWithinMemory(ctx context.Context) bool {
 		if !c.reserve(ctx, c.server.Broker.Serving().Done(), cost) {
 			return false
 		}
-		f.readPartitions(ctx, f.partitions)
+		f.readPartitions(ctx, func(*fetchedPartition) bool { return false })
 	}
 	// Encoding the response may copy the batches.
 	c.claim.Hold(int64(cap(f.batches.Bytes) + len(f.batches.Bytes)))
@@ -46,31 +46,21 @@ func (f *fetch) readSmallBatches(ctx context.Context, workingBytes int64) bool {
 		return false
 	}
 	defer release()
-	small, postponed := f.withSmallBatches()
-	f.readPartitions(ctx, small)
+	postponed := false
+	f.readPartitions(ctx, func(p *fetchedPartition) bool {
+		// A batch that is sent uncompressed may be far larger than it is stored.
+		if !p.encoder.NoZstd && p.reader.NextFits(p.next, tightBytes) {
+			return false
+		}
+		if p.reader.KnownBounds(p.next).End > p.next {
+			p.unread.Store(true)
+			postponed = true
+		}
+		return true
+	})
 	f.batches.Shrink()
 	if postponed && len(f.batches.Bytes) > 0 {
 		f.complete = true
 	}
 	return !postponed || f.complete
-}
-
-// withSmallBatches returns the partitions that may have more, and whose next batches are known to be small. postponed
-// reports whether any other is known to have more.
-func (f *fetch) withSmallBatches() (small []*fetchedPartition, postponed bool) {
-	for _, p := range f.partitions {
-		if p.err != nil || !p.unread.Swap(false) {
-			continue
-		}
-		// A batch that is sent uncompressed may be far larger than it is stored.
-		switch {
-		case !p.encoder.NoZstd && p.reader.NextFits(p.next, tightBytes):
-			p.unread.Store(true)
-			small = append(small, p)
-		case p.reader.KnownBounds(p.next).End > p.next:
-			p.unread.Store(true)
-			postponed = true
-		}
-	}
-	return small, postponed
 }
