@@ -8,6 +8,7 @@ import { type Record, RecordSchema } from "../../clients/web/src/gen/arus/v1/rec
 import { toFilters } from "../../clients/web/src/filter.js";
 import { ArusError, Client, type Filter, type Position, type Reason } from "../../clients/web/src/index.js";
 import { toPosition } from "../../clients/web/src/options.js";
+import { BrokerClock } from "./clock.js";
 
 export { Slots } from "../../clients/web/src/async.js";
 export { type Filter, type OutgoingRecord, type Position, wire } from "../../clients/web/src/index.js";
@@ -26,8 +27,10 @@ export interface FetchOptions {
   filters?: Filter[];
 }
 
-/** The web client, with the two calls of BrokerService that it does not offer. */
+/** The web client, with the calls of BrokerService that it does not offer. */
 export class Api extends Client {
+  /** Each call of {@link metadata} sets it. */
+  readonly clock = new BrokerClock();
   readonly #connection: Connection;
 
   constructor(token?: string, allowPlaintextTokens = false) {
@@ -38,7 +41,15 @@ export class Api extends Client {
   }
 
   metadata(signal?: AbortSignal): Promise<MetadataResponse> {
-    return this.#connection.call(signal, (rpc, call) => rpc.metadata({ withGrants: true }, call));
+    const sentAt = Date.now();
+    const onHeader = (headers: Headers) => this.clock.observe(headers.get("Date"), sentAt);
+    return this.#connection.call(signal, (rpc, call) => rpc.metadata({ withGrants: true }, { ...call, onHeader }));
+  }
+
+  /** Returns whether the broker knew the name. */
+  async deleteProducerName(name: string, signal: AbortSignal): Promise<boolean> {
+    const { found } = await this.#connection.call(signal, (rpc, call) => rpc.deleteProducer({ name }, call));
+    return found;
   }
 
   /** Reads a partition with no group and no stream. The broker does not count it as traffic. */

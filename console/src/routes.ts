@@ -10,6 +10,7 @@ import { recordPage } from "./pages/record.js";
 import { topicSettingsPage } from "./pages/topic-settings.js";
 import { partitionsPage, topicPage } from "./pages/topic.js";
 import { topicsPage } from "./pages/topics.js";
+import { transactionsPage } from "./pages/transactions.js";
 import { type Child, h } from "./ui/dom.js";
 import { refused } from "./ui/guarded.js";
 import { card, empty, heading, icon, link } from "./ui/parts.js";
@@ -25,12 +26,14 @@ const ROUTES: [RegExp, Page][] = [
   [/^\/groups\/([\w.-]+)$/, groupPage],
   [/^\/groups\/([\w.-]+)\/dead-letters$/, deadLettersPage],
   [/^\/groups\/([\w.-]+)\/settings$/, groupSettingsPage],
+  [/^\/transactions$/, transactionsPage],
 ];
 
 const SECTIONS = [
   { name: "", picture: "overview", label: "Overview", need: { action: "any", cluster: true } },
   { name: "topics", picture: "topics", label: "Topics", need: { action: "any", topic: "" } },
   { name: "groups", picture: "groups", label: "Groups", need: { action: "any", group: "" } },
+  { name: "transactions", picture: "transactions", label: "Transactions", need: { action: "any", producer: "" } },
 ] as const satisfies { name: string; picture: string; label: string; need: Need }[];
 
 const notFoundPage: Page = () => [heading([], "Not found"), card(null, empty("inbox", "There is no such page", link(href(""), "Go to the start")))];

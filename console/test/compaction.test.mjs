@@ -36,7 +36,7 @@ scene("a compacted topic is created, refuses a record with no key, and is compac
   await page.getByRole("cell", { name: "milk" }).click();
   await see(dialog, "Tombstone");
   await open("/topics/prices/0/7");
-  await page.getByText("Compaction or an erasure may have removed it.").waitFor();
+  await page.getByText("compaction or an erasure may have removed its record.").waitFor();
 
   await open("/topics");
   await page.getByRole("row").filter({ hasText: "Compacted" }).getByText("≤ 52").waitFor();

@@ -46,8 +46,8 @@ function askToCompact(visit: Visit, { name, id: topicId }: wire.Topic): void {
       if (unfinished === 0) return message;
       visit.refreshNow();
       lastingNotice(
-        `${message} In ${plural(unfinished, "partition")} it stopped before the end, at a record that a group has yet to settle ` +
-          "or that is newer than min.compaction.lag.ms.",
+        `${message} In ${plural(unfinished, "partition")} it stopped before the end, at an open transaction, or at a record that a group ` +
+          "has yet to settle or that is newer than min.compaction.lag.ms.",
       );
       return undefined;
     },

@@ -11,6 +11,7 @@ import { badge, bar, card, dim, empty, heading, link, mono, stat, stats, tabs } 
 import { fillOnce, TableCard } from "../ui/table-card.js";
 import { type Column, table } from "../ui/table.js";
 import { type GroupState, isCaughtUp, isQueue, lagKey, lagOf, lagText, missingTopics, oldestText, topicsOf } from "./group-state.js";
+import { watchGroupTopics } from "./held-back.js";
 import { rejectButton } from "./reject.js";
 import { askToSeek } from "./seek.js";
 
@@ -31,6 +32,7 @@ class LagSeries extends Series {
 export function groupPage(visit: Visit, name: string): Child {
   const body = h("div", { class: "stack" });
   const missing = h("div");
+  const heldBack = h("div");
   const heldUp = h("div");
   const history = h("div", { class: "contents" });
   const members = new TableCard<wire.MemberStatus>("Members", { sortBy: "Lag", key: (m) => m.id });
@@ -38,10 +40,12 @@ export function groupPage(visit: Visit, name: string): Child {
   const queueBacklog = h("div");
   const partitions = new TableCard<wire.GroupPartitionStatus>("Partitions", { sortBy: "Lag", key: (p) => `${p.topic} ${p.partition}` });
   let lag = new LagSeries();
+  let topics: string[] = [];
   const draw = (state: GroupState) => {
     // The body is emptied when the group is deleted, so this may be another group of the same name.
     if (!body.hasChildNodes()) lag = new LagSeries();
     lag.observe(state.summary);
+    topics = [...new Set(state.partitions.map(({ topic }) => topic))];
     patch(missing, deletedTopics(state.summary));
     patch(heldUp, blockers(visit, name, state));
     const title = state.summary.unreadablePartitions > 0 ? "Lag (not drawn while it is partly unknown)" : "Lag";
@@ -49,9 +53,9 @@ export function groupPage(visit: Visit, name: string): Child {
     members.show(state.members, memberColumns(state), empty("groups", "No members", "Nothing is consuming for this group."));
     patch(queueBacklog, backlog(state.summary));
     partitions.show(state.partitions, partitionColumns(state), empty("topics", "No partitions", "The group reads no topic just now."));
-    fillOnce(body, missing, heldUp, pair, queueBacklog, partitions.element);
+    fillOnce(body, heldBack, missing, heldUp, pair, queueBacklog, partitions.element);
   };
-  return [groupFrame(visit, name, href("groups", name), draw, body), body];
+  return [groupFrame(visit, name, href("groups", name), draw, body), watchGroupTopics(visit, heldBack, () => topics), body];
 }
 
 /** What a group's tabs have in common. The data regions are emptied if the group is deleted, or may no longer be seen. */

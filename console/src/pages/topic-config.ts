@@ -22,7 +22,7 @@ export interface TopicChange {
 /** Whether a topic belongs to a group, so that nobody else may change it or publish to it. */
 export const isInternal = (name: string) => name.startsWith("_dlq.") || name.startsWith("_retry.");
 
-/** Gives a count of a topic's offsets as a count of its records. After compaction or erasure that is only an upper bound. */
+/** Gives a count of a topic's offsets as a count of its records. After compaction, an erasure or an aborted transaction, that is only an upper bound. */
 export function recordCount(topic: wire.Topic, offsets: bigint, incomplete: boolean): string {
   return `${topic.mayHaveHoles && offsets > 0n ? "≤ " : ""}${total(offsets, incomplete)}`;
 }

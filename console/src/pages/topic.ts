@@ -12,11 +12,12 @@ import { type Column, table } from "../ui/table.js";
 import { toast } from "../ui/toast.js";
 import { total, totalKey } from "../ui/unknown.js";
 import { compactionSummary } from "./compaction.js";
+import { heldBackCell, heldBackNotice, type HeldPartition, heldPartitions } from "./held-back.js";
 import { askForRecord } from "./publish.js";
 import { isInternal, recordCount, retentionText } from "./topic-config.js";
 import { askToChangeTopic } from "./topic-forms.js";
 
-export type TopicState = wire.DescribeTopicResponse & { topic: wire.Topic };
+export type TopicState = wire.DescribeTopicResponse & { topic: wire.Topic; heldBack: HeldPartition[] };
 
 export function topicPage(visit: Visit, topic: string): Child {
   const body = h("div");
@@ -38,7 +39,7 @@ export function partitionsPage(visit: Visit, topic: string): Child {
   const draw = (state: TopicState) => {
     patch(held, holds(state));
     patch(actions, topicButton(visit, "admin", topic, "Add partitions", () => askToChangeTopic(visit, state.topic), "small"));
-    list.show(state.partitions, partitionColumns(state));
+    list.show(state.partitions, partitionColumns(visit, state));
     fillOnce(body, held, list.element);
   };
   return [topicFrame(visit, topic, href("topics", topic, "partitions"), draw, body), body];
@@ -56,12 +57,14 @@ function replica({ inSync, leaving }: wire.PartitionStatus, id: bigint): Child {
   return inSync.includes(id) ? badge(String(id), "good") : badge(`${id} out of sync`, "warn");
 }
 
-function partitionColumns({ topic, partitions }: TopicState): (Column<wire.PartitionStatus> | false)[] {
+function partitionColumns(visit: Visit, { topic, partitions, heldBack }: TopicState): (Column<wire.PartitionStatus> | false)[] {
+  const held = new Map(heldBack.map((each) => [each.partition, each]));
   const largest = partitions.reduce((most, p) => Math.max(most, Number(p.bytes)), 0);
   // Only a partition's leader knows its offsets and its size.
   const known = (p: wire.PartitionStatus, cell: Child) => (p.error ? dim("unknown") : cell);
   return [
     ...replicaColumns,
+    held.size > 0 && ["Open transaction", (p) => known(p, heldBackCell(visit, held.get(p.partition))), "detail", (p) => -(held.get(p.partition)?.ageMs ?? 0)],
     ["First offset", (p) => known(p, mono(p.startOffset)), "num detail"],
     ["Next offset", (p) => known(p, mono(p.endOffset)), "num detail", (p) => totalKey(p.endOffset, p.error !== undefined)],
     topic.config?.compact === true && ["Uncompacted", (p) => known(p, percent(p.uncompactedBytes, p.bytes)), "num detail"],
@@ -95,6 +98,7 @@ export function topicFrame(visit: Visit, name: string, tab: string, onState: (st
   let rate = new Rate();
   let lastId: string | undefined;
   const refresh = async (call: CallOptions) => {
+    const askedAt = visit.api.clock.now();
     const described = await visit.admin.describeTopic({ name }, call);
     const { topic, partitions } = described;
     if (!topic) return;
@@ -104,8 +108,9 @@ export function topicFrame(visit: Visit, name: string, tab: string, onState: (st
     }
     lastId = topic.id;
     rate.observe(new Map(partitions.filter((p) => !p.error).map((p) => [p.partition, p.endOffset])));
-    const state = { ...described, topic };
-    patch(summary, totals(state, rate), compactionSummary(visit, topic, partitions), topicTabs(state, tab));
+    const state = { ...described, topic, heldBack: heldPartitions(described, askedAt) };
+    const notice = heldBackNotice(visit, state.heldBack, "They get nothing from a transaction's first offset on until it ends.");
+    patch(summary, totals(state, rate), h("div", {}, notice), compactionSummary(visit, topic, partitions), topicTabs(state, tab));
     onState(state);
   };
   const errors = visit.poll(refresh, summary, ...data);

@@ -1,6 +1,6 @@
 // Reads one partition for a list, forwards or backwards, with one Fetch at a time.
 import { type Api, encodedSize, type Filter, hasReason, type Position, type wire } from "../api.js";
-import { fetchBounds, fetchFirst, type RecordLocation, recordsOf, type Stored } from "./stored.js";
+import { fetchBounds, fetchFirst, type RecordLocation, recordsOf, stableOffset, type Stored } from "./stored.js";
 import { type Excerpt, excerpt, keyExcerpt } from "./text.js";
 
 export interface Query {
@@ -52,7 +52,7 @@ export abstract class Cursor {
   timeBound?: number;
   /** Why the partition cannot be read, if so. */
   error?: unknown;
-  /** The partition's first and next offsets. */
+  /** The partition's first offset and its stable offset. */
   protected start = 0n;
   protected end = 0n;
   /** How many offsets the next read is for. */
@@ -86,7 +86,7 @@ export abstract class Cursor {
     if (status.error) return;
     const offsets = Number(status.endOffset - status.startOffset);
     this.#bytesPerOffset = Math.max(1, Number(status.bytes) / Math.max(1, offsets));
-    this.setBounds(status.startOffset, status.endOffset, following);
+    this.setBounds(status.startOffset, stableOffset(status), following);
   }
 
   protected abstract setBounds(start: bigint, end: bigint, following: boolean): void;

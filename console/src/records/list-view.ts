@@ -22,7 +22,7 @@ export interface Listing {
   cut: boolean;
 }
 
-/** How many records were stored after those that a list was made from. `atMost` says that compaction may have removed some since. */
+/** How many records were stored after those that a list was made from. `atMost` says that some may be aborted or removed. */
 export interface Newer {
   records: bigint;
   atMost: boolean;

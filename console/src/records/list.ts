@@ -8,7 +8,7 @@ import type { Query, Row } from "./cursor.js";
 import { type Activity, type Listing, ListView } from "./list-view.js";
 import { openDrawer } from "./open-record.js";
 import { isPage, type Origins, originsAfter, Scan } from "./scan.js";
-import { endsAccess } from "./stored.js";
+import { endsAccess, stableOffset } from "./stored.js";
 
 const TAIL_MS = 500;
 /** How often a search draws its progress. */
@@ -53,7 +53,7 @@ export class RecordList {
   /** The scan has gone on from what is on the screen. */
   #ahead = false;
   #partitions: wire.PartitionStatus[] = [];
-  #compacted = false;
+  #mayHaveHoles = false;
   #filledAt = 0;
   #returnTo?: Bookmark["left"];
 
@@ -161,12 +161,13 @@ export class RecordList {
     return this.#partitions.some(({ error }) => error) || this.#rows.some(isGone);
   }
 
-  /** How many records were stored after those that the list was made from. */
+  /** How many readable offsets come after those that the list was made from. */
   get #newer(): bigint {
     let total = 0n;
-    for (const { partition, endOffset, error } of this.#partitions) {
-      const seen = this.#shown?.ends.get(partition) ?? 0n;
-      if (this.#shown && !error && endOffset > seen) total += endOffset - seen;
+    for (const status of this.#partitions) {
+      const seen = this.#shown?.ends.get(status.partition) ?? 0n;
+      const end = stableOffset(status);
+      if (this.#shown && !status.error && end > seen) total += end - seen;
     }
     return total;
   }
@@ -182,7 +183,7 @@ export class RecordList {
       this.#view.sayTopicIsNew();
     }
     this.topicId = id;
-    this.#compacted = topic?.config?.compact ?? false;
+    this.#mayHaveHoles = topic?.mayHaveHoles ?? false;
     this.#partitions = partitions.filter((status) => partition === undefined || status.partition === partition);
     if (this.#partitions.length === 0) throw new Error(`Topic ${name} has no partition ${partition}. Choose one from 0 to ${partitions.length - 1}.`);
     return id;
@@ -216,7 +217,7 @@ export class RecordList {
 
   #show(scan: Scan): void {
     if (this.#closed) return;
-    const ends = new Map(this.#partitions.map(({ partition, endOffset }) => [partition, endOffset]));
+    const ends = new Map(this.#partitions.map((status) => [status.partition, stableOffset(status)]));
     const origins = new Map([...scan.origins, ...this.#origins]);
     const { unreadable, hasMore } = scan;
     this.#shown = { rows: [...this.#rows], unreadable, hasMore, cut: this.#cut, origins, ends: this.#newestFirst ? origins : ends };
@@ -238,7 +239,7 @@ export class RecordList {
   #activity(): Activity {
     if (this.#stopped) return { kind: "stopped", unread: this.#scan?.unread ?? 0n };
     if (this.#goal) return { kind: "waiting" };
-    const atMost = this.#compacted;
+    const atMost = this.#mayHaveHoles;
     if (this.#live) return this.#held ? { kind: "held", newer: { records: this.#newer, atMost } } : { kind: "live" };
     const lacking = new Set(this.#shown?.unreadable.map(({ partition }) => partition));
     const canRetry = this.#newestFirst && this.#partitions.some(({ partition, error }) => !error && lacking.has(partition));

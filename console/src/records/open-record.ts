@@ -50,21 +50,36 @@ export function openRecord(visit: Visit, asked: RecordLocation, signal: AbortSig
 }
 
 async function read(visit: Visit, place: RecordLocation, signal: AbortSignal): Promise<Stored> {
+  // The check comes first. Otherwise a record that became readable between the two calls would be taken for a hole.
+  await checkKept(visit, place, signal);
   try {
     const stored = await fetchFirst(visit.api, place, signal);
     if (stored?.offset === place.offset) return stored;
   } catch (error) {
     if (!hasReason(error, "OFFSET_OUT_OF_RANGE")) throw error;
+    await checkKept(visit, place, signal);
   }
-  await checkKept(visit, place, signal);
-  throw new Missing(`Partition ${place.partition} of ${place.topic} has no record at offset ${place.offset} that you may read. Compaction or an erasure may have removed it.`);
+  throw new Missing(
+    `Partition ${place.partition} of ${place.topic} has no record at offset ${place.offset} that you may read. ` +
+      "The offset may be that of an aborted record or of a Kafka transaction's marker, or compaction or an erasure may have removed its record.",
+  );
 }
 
+/** Fails unless the offset is among those of its partition that can be read. */
 async function checkKept(visit: Visit, place: RecordLocation, signal: AbortSignal): Promise<void> {
   const { topic, partition, offset } = place;
   const { start, end } = await fetchBounds(visit.api, place, signal);
   if (offset < start) throw new Missing(`This record is no longer kept. Partition ${partition} of ${topic} now begins at offset ${start}.`);
-  if (offset >= end) throw new Missing(`There is no such record yet. The next one in partition ${partition} of ${topic} will have offset ${end}.`);
+  if (offset < end) return;
+  // A Fetch does not tell an offset that is held back from one that has yet to be written.
+  const { partitions } = await visit.admin.describeTopic({ name: topic }, { signal });
+  const status = partitions.find((each) => each.partition === partition);
+  if (!status || status.error) throw new Error(`Partition ${partition} of ${topic} cannot be read just now.`);
+  const { endOffset, heldBack } = status;
+  if (offset >= endOffset) throw new Missing(`There is no such record yet. The next one in partition ${partition} of ${topic} will have offset ${endOffset}.`);
+  if (heldBack && offset >= heldBack.offset) {
+    throw new Missing(`This offset cannot be read yet. An open transaction of producer ${heldBack.producer} holds back partition ${partition} of ${topic} from offset ${heldBack.offset} on.`);
+  }
 }
 
 function topicDeleted({ topic }: RecordLocation): Error {

@@ -44,7 +44,10 @@ export async function fetchFirst(api: Api, place: RecordLocation, signal: AbortS
   return first;
 }
 
-/** Returns a partition's first and next offsets. It reads no record, but fails as reading one would. */
+/** Where a partition's readers stop: at its oldest open transaction, or else at its end. */
+export const stableOffset = ({ heldBack, endOffset }: wire.PartitionStatus): bigint => heldBack?.offset ?? endOffset;
+
+/** Returns a partition's first offset and its stable offset. It reads no record, but fails as reading one would. */
 export async function fetchBounds(api: Api, { topic, topicId, partition }: Omit<RecordLocation, "offset">, signal: AbortSignal): Promise<{ start: bigint; end: bigint }> {
   const { startOffset, endOffset } = await api.fetch({ topic, topicId, partition, from: "latest", maxBytes: 1 }, signal);
   return { start: startOffset, end: endOffset };

@@ -5,6 +5,7 @@ const ICONS = {
   overview: "M3 12h4l3-8 4 16 3-8h4",
   topics: "M12 3 3 8l9 5 9-5zM3 12l9 5 9-5M3 16l9 5 9-5",
   groups: "M9 4a4 4 0 1 0 0 8 4 4 0 0 0 0-8zM2 21c0-8 14-8 14 0M16 4.5a4 4 0 0 1 0 7M19 16c2 1 3 3 3 5",
+  transactions: "M4 8h15M15 4l4 4-4 4M20 16H5M9 12l-4 4 4 4",
   check: "M12 3a9 9 0 1 0 0 18 9 9 0 0 0 0-18zM8 12l3 3 5-6",
   inbox: "M3 13l3-8h12l3 8v6H3zM3 13h5l2 3h4l2-3h5",
   lock: "M5 11h14v10H5zM8 11V7a4 4 0 0 1 8 0v4",
