@@ -6,7 +6,7 @@ import { fill, numbered, press, rulesOf, see, seeStat, send, signIn, tokenOf, ty
 const topicNamed = async (client, name) => (await client.admin.describeTopic({ name })).topic;
 const ageOf = (seconds, nanos = 0) => ({ rule: { case: "age", value: { seconds, nanos } } });
 
-scene("a topic names the queue that holds it back, and the queue shows the topic once it is missing", {}, async ({ page, client, open }) => {
+scene("a topic names the queue that holds it back, and the queue shows the topic once it is missing", { refusals: [404] }, async ({ page, client, open }) => {
   await client.admin.createTopic({ name: "jobs", config: { retention: { rule: { case: "age", value: { seconds: 1n } } } } });
   await client.admin.createGroup({ name: "workers", mode: wire.GroupMode.QUEUE, bindings: [{ topic: "jobs" }] });
   await send(client, "jobs", [{ value: "job" }]);

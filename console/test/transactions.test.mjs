@@ -97,7 +97,7 @@ scene("aborting and deleting follow the grants, and an abort spares the next tra
   await see(rowOf(page, "shop-import"), "7 B");
   assert.deepEqual(await page.locator("tbody td.name").allTextContents(), ["shop-till", "shop-import"]);
   await press(rowOf(page, "shop-import"), "Delete name…");
-  await dialog.getByText("Its checkpoint (7 B) is lost for good.").waitFor();
+  await dialog.getByText("This deletes its checkpoint (7 B) for good.").waitFor();
   await type(dialog, "Type shop-import to confirm", "shop-import");
   await press(dialog, "Delete name");
   await see(page, "Deleted the name shop-import");

@@ -30,7 +30,7 @@ function abortion(visit: Visit, shown: wire.TransactionStatus): Confirmation {
   return {
     title: `Abort the transaction of ${producer}?`,
     body: riskList([
-      `It began ${began} ago. Its records are discarded, and readers get those that wait behind it. This cannot be undone.`,
+      `It began ${began} ago. Aborting discards its records, and lets readers get those that wait behind it. This cannot be undone.`,
       "The producer's commit fails. It keeps its name and its checkpoint, and can begin another transaction.",
     ]),
     label: "Abort transaction",
@@ -66,7 +66,7 @@ function deletion(visit: Visit, status: wire.TransactionStatus): Confirmation {
   const { checkpointBytes } = status;
   const risks = [
     checkpointBytes > 0
-      ? `Its checkpoint (${bytes(checkpointBytes)}) is lost for good. The next producer of this name starts with none, so it may send records again or skip some.`
+      ? `This deletes its checkpoint (${bytes(checkpointBytes)}) for good. The next producer of this name starts with none, so it may send records again or skip some.`
       : "It has no checkpoint now. One that it commits before you confirm is lost.",
     "A producer that is using the name is fenced, and can commit nothing more until it opens the name again.",
   ];

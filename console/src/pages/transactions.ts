@@ -26,7 +26,7 @@ type Row = wire.TransactionStatus & { name: string; ageMs?: number };
 export function transactionsPage(visit: Visit): Child {
   const search = input({ type: "search", placeholder: "Find a producer", "aria-label": "Find a producer", value: visit.query.get("producer") ?? "" });
   const idle = h("input", { type: "checkbox", checked: visit.query.has("idle") });
-  const body = h("div", { class: "stack" });
+  const body = h("div", { class: "stack transactions" });
   const note = h("div");
   const list = new TableCard<Row>(null, { sortBy: "Age", key: ({ name }) => name });
   let rows: Row[] = [];
@@ -101,7 +101,7 @@ function columns(visit: Visit): Column<Row>[] {
     ["Topics", ({ topics }) => some(topics, "topic", topicLine), "fill wrap detail"],
     ["Groups", ({ groups }) => some(groups, "group", (group) => h("a", { class: "capped", href: href("groups", group) }, group)), "detail"],
     ["Checkpoint", ({ checkpointBytes }) => (checkpointBytes > 0 ? bytes(checkpointBytes) : dim("–")), "num detail", (row) => row.checkpointBytes],
-    ["", (row) => h("div", { class: "row-actions" }, row.state === wire.TransactionState.OPEN && abortButton(visit, row), deleteButton(visit, row)), "num"],
+    ["", (row) => h("div", { class: "row-actions" }, row.state === wire.TransactionState.OPEN && abortButton(visit, row), deleteButton(visit, row)), "num detail"],
   ];
 }
 
