@@ -24,6 +24,9 @@ type Rewrite struct {
 	// more than once for a record.
 	From, Below int64
 	Unwanted    func(batch.Item) bool
+	// Hide, if set, is given each run of frames that is read. It replaces the frames to remove whole with holes, in place, and
+	// returns the shorter run. They may be past Below.
+	Hide func(run []byte) ([]byte, error)
 	// Merge also joins small segments.
 	Merge bool
 	// Allow is called before a segment is rewritten, with the Raft index of its last entry. It must not return nil until
@@ -146,8 +149,8 @@ func (w *rewriter) hasUnwanted(ctx context.Context, s *segment.Segment) (bool, e
 	}
 	var plain []byte
 	for at := index.Begin(s.Start()); at.Offset < min(w.Below, s.End().Offset); {
-		if err := w.read(ctx, s, &at); err != nil {
-			return false, err
+		if hidden, err := w.read(ctx, s, &at); hidden || err != nil {
+			return hidden, err
 		}
 		for f := range batch.Frames(w.buf) {
 			records, err := f.PlainIn(&plain)
@@ -165,14 +168,18 @@ func (w *rewriter) hasUnwanted(ctx context.Context, s *segment.Segment) (bool, e
 	return false, nil
 }
 
-// read fills w.buf with the next frames of s, and moves the cursor past them.
-func (w *rewriter) read(ctx context.Context, s *segment.Segment, at *index.Cursor) (err error) {
+// read fills w.buf with the next frames of s, and moves the cursor past them. It reports whether Hide has replaced any.
+func (w *rewriter) read(ctx context.Context, s *segment.Segment, at *index.Cursor) (hidden bool, err error) {
 	if err := context.Cause(ctx); err != nil {
-		return err
+		return false, err
 	}
 	w.buf, *at, err = w.log.readSegment(w.buf[:0], s, *at, rewriteReadBytes)
-	w.Progress(ctx, Work{ReadBytes: int64(len(w.buf))})
-	return err
+	size := len(w.buf)
+	w.Progress(ctx, Work{ReadBytes: int64(size)})
+	if err == nil && w.Hide != nil {
+		w.buf, err = w.Hide(w.buf)
+	}
+	return len(w.buf) < size, err
 }
 
 // copyWanted adds s to a draft, without its unwanted records.
@@ -181,7 +188,7 @@ func (w *rewriter) copyWanted(ctx context.Context, s *segment.Segment, draft *se
 		return err
 	}
 	for at := index.Begin(s.Start()); at.Pos < s.End().Pos; {
-		if err := w.read(ctx, s, &at); err != nil {
+		if _, err := w.read(ctx, s, &at); err != nil {
 			return err
 		}
 		var work Work

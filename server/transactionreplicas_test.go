@@ -1,13 +1,17 @@
 package server_test
 
 import (
+	"bytes"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/arusmq/arus/cluster"
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/batch"
+	"github.com/arusmq/arus/internal/stored"
 )
 
 // valuesHere returns the values that this broker's own reads give in a topic's first partition, with no call to its leader.
@@ -85,10 +89,46 @@ func TestATransactionThatItsCoordinatorDoesNotKnowIsAborted(t *testing.T) {
 	t.Parallel()
 	b := start(t)
 	p := must(b.server.Node().Partition(b.ctx, b.topic("t", 1).GetId(), 0))(t)
-	stored := make(chan error, 1)
+	appended := make(chan error, 1)
 	orphan := &arusv1.Transaction{Producer: "lost", Epoch: 9, Number: 1}
-	p.Append(cluster.Write{Frame: batch.New(batch.Header{}, batch.Record{Value: []byte("x")}), Transaction: orphan}, func(_ cluster.Stored, err error) { stored <- err })
-	must(0, <-stored)(t)
+	p.Append(cluster.Write{Frame: batch.New(batch.Header{}, batch.Record{Value: []byte("x")}), Transaction: orphan}, func(_ cluster.Stored, err error) { appended <- err })
+	must(0, <-appended)(t)
 	b.put("t", 0, "behind")
 	b.awaitValues("t", 0, "behind")
+}
+
+func TestAnAbortedRecordReplacesNoValueInACompactedTopic(t *testing.T) {
+	t.Parallel()
+	b := start(t)
+	b.topicWith("t", compacted(time.Hour))
+	b.change("a=1", "b=1", "c=1")
+	aborted, open := b.begin("aborted"), b.begin("open")
+	must(0, b.trySendIn(aborted, "t", 0, changes("a=uncommitted", "b")))(t)
+	committed := b.abortAll(aborted)
+	must(0, b.trySendIn(committed, "t", 0, changes("c=2")))(t)
+	b.commitAll(committed)
+	must(0, b.trySendIn(open, "t", 0, changes("a=3")))(t)
+	b.change("b=4")
+
+	equal(t, "how far", b.compact()[0].GetCompactedOffset(), 6)
+	b = b.afterPowerCut()
+	b.awaitChangelog("0:a=1 1:b=1 5:c=2")
+	b.abortAll(open) // Its batch is in a rewritten segment by now.
+	b.expectChangelog("0:a=1 1:b=1 5:c=2 7:b=4")
+	b.compact()
+	b.expectChangelog("0:a=1 5:c=2 7:b=4")
+	left := must(stored.Dump(b.server.Node().State(), stored.Key("raft")))(t)
+	equal(t, "an aborted range is left", slices.ContainsFunc(left, func(c *stored.Change) bool { return bytes.Contains(c.GetKey(), []byte("aborted")) }), false)
+}
+
+func TestAnErasureReachesOpenTransactions(t *testing.T) {
+	t.Parallel()
+	b := start(t)
+	b.topic("t", 1)
+	open := b.begin("p")
+	must(0, b.trySendIn(open, "t", 0, changes("secret=x", "kept=y")))(t)
+	b.erase("t", "secret", false)
+	equal(t, "the files with the key", b.filesWith("secret"), nil)
+	b.commitAll(open)
+	b.expectChangelog("1:kept=y")
 }

@@ -44,9 +44,13 @@ type Log struct {
 	Name string
 	// Allow is partitions.Rewrite.Allow.
 	Allow func(ctx context.Context, raftIndex uint64) error
+	// HideAborted replaces the batches of aborted transactions in a run with holes, as partitions.Rewrite.Hide does.
+	HideAborted func(run []byte) ([]byte, error)
 }
 
 // Compact makes one pass over a log that is compacted as far as done, toward wanted. It returns how far the log is then compacted.
+//
+// The records of aborted transactions are removed, and replace no others.
 //
 // A pass drops a tombstone only if an earlier pass has removed the older records of its key. So a crash in the middle of
 // one cannot bring a deleted key back.
@@ -72,7 +76,7 @@ func (c *Cleaner) Compact(ctx context.Context, log Log, done, wanted *stored.Com
 		return nil, err
 	}
 	return after, c.rewrite(ctx, log, &c.compacted, partitions.Rewrite{
-		Below: after.Below, Merge: true,
+		Below: after.Below, Merge: true, Hide: log.HideAborted,
 		Unwanted: func(item batch.Item) bool {
 			fields.Parse(item.Encoded, nil)
 			return fields.Key != nil && keys.Replaced(fields.Key, item.Offset) || expired(item, &fields)
@@ -99,6 +103,10 @@ func (c *Cleaner) fill(ctx context.Context, keys *KeyMap, log Log, from, below i
 			return below, err
 		}
 		c.account(ctx, pacer, partitions.Work{ReadBytes: int64(len(run))})
+		run, err = log.HideAborted(run)
+		if err != nil {
+			return 0, err
+		}
 		for f := range batch.Frames(run) {
 			plain, err := f.PlainIn(&inflated)
 			if err != nil {

@@ -27,7 +27,10 @@ func newLog(fsys *simdisk.Disk) (*partitions.Store, cleaner.Log) {
 	store := must(partitions.Open("/data", partitions.Options{FS: fsys, Logger: slog.New(slog.DiscardHandler)}))
 	log := must(store.Create(partitions.ID{Topic: "t", TopicID: "id"}, partitions.Point{Index: 1, Term: 1}))
 	log.SetRollLimits(1000, 0)
-	return store, cleaner.Log{Log: log, Name: "id/0", Allow: func(context.Context, uint64) error { return nil }}
+	return store, cleaner.Log{
+		Log: log, Name: "id/0", Allow: func(context.Context, uint64) error { return nil },
+		HideAborted: func(run []byte) ([]byte, error) { return run, nil },
+	}
 }
 
 func appendTo(log cleaner.Log, records ...batch.Record) {

@@ -135,18 +135,25 @@ type abortedVersion struct {
 // abortedVersion returns the index's version. mu must be held, or the state machine must be idle.
 func (r *Replica) abortedVersion() abortedVersion { return abortedVersion{r.aborted, r.aborted.drops} }
 
-// hideAborted replaces the batches of aborted transactions in a run with holes, in place. readAt is the index's version from
-// before the run was read. If that is out of date, the index may have lost ranges whose batches the run still has, and hideAborted
-// fails with errReadAgain.
-func (r *Replica) hideAborted(run []byte, readAt abortedVersion) ([]byte, error) {
+// checkAbortedVersion fails with errReadAgain if the index is no longer at a version. The state machine must be idle.
+func (r *Replica) checkAbortedVersion(version abortedVersion) error {
+	if r.abortedVersion() != version {
+		return errReadAgain
+	}
+	return nil
+}
+
+// hideAborted replaces the batches of aborted transactions in a run with holes, in place. The index may have lost ranges
+// since the run was read. So checkIndex is called first, while the state machine is idle, and its error fails the call.
+func (r *Replica) hideAborted(run []byte, checkIndex func() error) ([]byte, error) {
 	start, end := slottedOffsets(run)
 	if start == end {
 		return run, nil
 	}
 	var aborted abortedRanges
 	err := r.WhileIdle(func() (err error) {
-		if r.abortedVersion() != readAt {
-			return errReadAgain
+		if err := checkIndex(); err != nil {
+			return err
 		}
 		aborted, err = r.aborted.overlapping(start, end)
 		return err

@@ -168,7 +168,7 @@ func (w *Work) Erases() bool { return len(w.state.erasures) > 0 }
 // Do does the erasures, or else one pass of compaction. It may fail with ErrCleanLater.
 func (w *Work) Do(ctx context.Context, c *cleaner.Cleaner) error {
 	r := w.replica
-	log := cleaner.Log{Log: w.log, Name: r.storage.Name(), Allow: r.allowRewrite}
+	log := cleaner.Log{Log: w.log, Name: r.storage.Name(), Allow: r.allowRewrite, HideAborted: w.hideAborted}
 	done := w.state.done
 	var err error
 	if w.Erases() {
@@ -184,6 +184,20 @@ func (w *Work) Do(ctx context.Context, c *cleaner.Cleaner) error {
 		return ErrCleanLater
 	}
 	return w.Fail(err)
+}
+
+// hideAborted is Replica.hideAborted for a run of the work's log.
+//
+// Unlike a reader, it need not notice that a trim has dropped some ranges. Their records could only replace earlier ones,
+// which are trimmed too.
+func (w *Work) hideAborted(run []byte) ([]byte, error) {
+	r := w.replica
+	return r.hideAborted(run, func() error {
+		if r.storage.Log() != w.log { // The index is now that of a snapshot.
+			return ErrCleanLater
+		}
+		return nil
+	})
 }
 
 // Fail records why the work was not done, for the replica's status, and returns that as an error of package errs. nil clears it.
@@ -210,6 +224,9 @@ func (w *Work) finish(done *stored.Compaction) error {
 	r.mu.Lock()
 	r.cleaning.done, r.cleaning.erasures = done, r.cleaning.erasures[len(w.state.erasures):]
 	r.mu.Unlock()
+	if err := (*machine)(r).dropAborted(w.state.done.GetBelow(), done.GetBelow()); err != nil {
+		return err
+	}
 	return (*machine)(r).checkpoint(pebble.Sync)
 }
 

@@ -68,7 +68,7 @@ func (r *Replica) Read(isolation Isolation, dst []byte, from int64, maxBytes int
 		}
 		run := grown[len(dst):]
 		if isolation == ReadCommitted && from < v.abortedEnd {
-			run, err = r.hideAborted(run, v.aborted)
+			run, err = r.hideAborted(run, func() error { return r.checkAbortedVersion(v.aborted) })
 			if err != nil {
 				return err
 			}
