@@ -42,14 +42,28 @@ const NEEDS: Record<string, (request: never) => string | false> = {
   CountDeadLetters: () => "dead-letter-search",
   RedriveDeadLetters: ({ selection, topicId }: RedriveDeadLettersRequest) => (selection !== undefined || topicId !== "") && "dead-letter-search",
   PurgeDeadLetters: ({ selection, topicId }: PurgeDeadLettersRequest) => (selection !== undefined || topicId !== "") && "dead-letter-search",
+  ListTransactions: () => "transactions",
+  ForceAbortTransaction: () => "transactions",
 };
 
 /** Fails if a request needs a feature that the broker does not list. */
 async function checkSupported(connection: Connection, method: string, request: Message, signal: AbortSignal | undefined): Promise<void> {
   const feature = NEEDS[method]?.(request as never);
-  if (!feature) return;
+  if (feature) await requireFeature(connection, feature, signal);
+}
+
+/** Fails unless the broker lists a feature. */
+export async function requireFeature(connection: Connection, feature: string, signal: AbortSignal | undefined): Promise<void> {
   const { features } = await connection.call(signal, (rpc, call) => rpc.metadata({}, call));
   if (!features.includes(feature)) throw new ArusError("UPGRADE_REQUIRED", `this request needs the feature "${feature}"; upgrade every broker of the cluster`);
+}
+
+/** Calls DeleteProducer, which is for operators too, though it is not part of the AdminService. */
+export async function deleteProducer(connection: Connection, name: string, signal: AbortSignal | undefined): Promise<boolean> {
+  if (typeof name !== "string" || name === "") throw invalid("deleteProducer needs a name");
+  await requireFeature(connection, "transactions", signal);
+  const { found } = await connection.call(signal, (rpc, call) => rpc.deleteProducer({ name }, call), TIMEOUT_MS);
+  return found;
 }
 
 export function adminOf(connection: Connection): Admin {

@@ -1,10 +1,12 @@
-import { type Admin, adminOf } from "./admin.js";
+import { type Admin, adminOf, deleteProducer } from "./admin.js";
+import { type AtomicPublish, publishAtomically } from "./atomic.js";
 import { Connection } from "./connection.js";
 import { Consumer, type ConsumerOptions } from "./consumer.js";
 import { Credentials, exposesTokens, type Token } from "./credentials.js";
 import { invalid } from "./errors.js";
 import type { Handler } from "./handler.js";
-import { Producer, type ProducerOptions } from "./producer.js";
+import type { Abortable } from "./options.js";
+import { Producer, type ProducerOptions, type Receipt } from "./producer.js";
 import { Reader, type ReaderOptions } from "./reader.js";
 
 export interface ClientOptions {
@@ -18,7 +20,7 @@ export interface ClientOptions {
 
 /** The entry point to a broker. It holds no connection itself, so it needs no closing. A page needs only one. */
 export class Client {
-  /** Manages topics, groups, dead letters and brokers. */
+  /** Manages topics, groups, dead letters, transactions and brokers. */
   readonly admin: Admin;
   readonly #connection: Connection;
 
@@ -34,6 +36,16 @@ export class Client {
   /** Opens a producer, once the broker has confirmed its topic. */
   producer(options: ProducerOptions): Promise<Producer> {
     return Producer.open(this.#connection, options);
+  }
+
+  /** Stores records in one topic, so that readers get all of them or none. It resolves with a receipt for each, in order. */
+  publishAtomically(options: AtomicPublish): Promise<Receipt[]> {
+    return publishAtomically(this.#connection, options);
+  }
+
+  /** Forgets a transactional producer's name and its checkpoint, and aborts its open transaction. It resolves with whether the name was known. */
+  deleteProducer({ name, signal }: { name: string } & Abortable): Promise<boolean> {
+    return deleteProducer(this.#connection, name, signal);
   }
 
   /** Opens a reader, which has no group and commits nothing. */

@@ -1,4 +1,5 @@
 export type { Admin } from "./admin.js";
+export type { AtomicPublish } from "./atomic.js";
 export { Client, type ClientOptions } from "./client.js";
 export type { Consumer, ConsumerOptions, Mode } from "./consumer.js";
 export type { Token } from "./credentials.js";

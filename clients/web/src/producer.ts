@@ -27,8 +27,8 @@ export interface Receipt {
 const MAX_DELIVERY_TIMEOUT_MS = 15 * 60_000;
 /** What a record, and each of its headers, costs beyond its bytes. */
 const OVERHEAD_BYTES = 128;
-/** The slowest upload that a Publish is given time for. */
-const MIN_BYTES_PER_MS = 10;
+/** @internal The slowest upload that a Publish is given time for. */
+export const MIN_BYTES_PER_MS = 10;
 /** How long the call that closes the producer's ids may go on after close has returned. */
 const CLOSE_IDS_TIMEOUT_MS = 5000;
 /** The most producer ids that one request closes. */

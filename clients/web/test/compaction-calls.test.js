@@ -1,4 +1,4 @@
-// What the admin calls of compaction and erasure do before the broker answers.
+// What the calls of compaction, erasure and transactions do before the broker answers.
 import { deepEqual, rejects } from "node:assert/strict";
 import { test } from "node:test";
 import { create, toBinary } from "@bufbuild/protobuf";
@@ -32,6 +32,21 @@ test("compaction is not asked of a broker that lacks it", async (t) => {
 
   await admin.createTopic({ name: "t", config: { compact: false } });
   deepEqual(calls, ["CreateTopic"]);
+});
+
+test("transactions are not asked of a broker that lacks them", async (t) => {
+  const calls = new Set();
+  t.mock.method(globalThis, "fetch", async (url) => {
+    calls.add(methodOf(url));
+    return replyTo(url, ["compaction"]);
+  });
+  const client = new Client({ url: "http://127.0.0.1:1" });
+  const refusal = { reason: "UPGRADE_REQUIRED", message: /"transactions"/ };
+  await rejects(client.publishAtomically({ topic: "t", records: [{ value: "v" }] }), refusal);
+  await rejects(client.deleteProducer({ name: "p" }), refusal);
+  await rejects(client.admin.listTransactions({}), refusal);
+  await rejects(client.admin.forceAbortTransaction({ producer: "p" }), refusal);
+  deepEqual(calls, new Set(["Metadata"]));
 });
 
 test("compacting and erasing outlast the default timeout, but not the caller's", async (t) => {
