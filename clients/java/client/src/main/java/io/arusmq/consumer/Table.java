@@ -164,7 +164,8 @@ public final class Table<K, V> implements AutoCloseable {
 
   /**
    * Returns a future that completes when the table has every record that was stored before it was
-   * opened, and the callback has been told of them. It fails if the table stops before that.
+   * opened, and the callback has been told of them. So it waits for any transaction that was open
+   * then. It fails if the table stops before that.
    */
   public CompletableFuture<Void> caughtUp() {
     return caughtUp.copy();

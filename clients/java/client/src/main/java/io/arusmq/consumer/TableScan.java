@@ -17,6 +17,7 @@ import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.function.Supplier;
+import org.jspecify.annotations.Nullable;
 
 /**
  * One reading of a table's topic, through a reader's session. It loads the records up to the ends
@@ -24,7 +25,8 @@ import java.util.function.Supplier;
  * may have missed a tombstone, which would leave a deleted key in the table:
  *
  * <ul>
- *   <li>Past those ends, any offset that it skips may have been a tombstone. See {@link #outdated}.
+ *   <li>Past those ends, an offset that it skips may have been a tombstone, or a part of a
+ *       transaction that no reader gets. See {@link #mayHaveMissed}.
  *   <li>Before them, holes are normal. A tombstone matters there only if it was removed during the
  *       load, after the scan had read an older value of its key. See {@link #overtaken}.
  * </ul>
@@ -73,11 +75,14 @@ final class TableScan implements AutoCloseable {
   private final Map<Integer, Long> firstHoles = new HashMap<>();
 
   /**
-   * Is set when the scan skips an offset past the ends, or a key is erased. It is also set by a new
-   * partition: keys have then moved, and only a load puts a key's records from several partitions
-   * in order.
+   * Is set when the scan may have skipped a tombstone past the ends, or a key is erased. It is also
+   * set by a new partition: keys have then moved, and only a load puts a key's records from several
+   * partitions in order.
    */
   private boolean outdated;
+
+  /** The topic as described since the latest poll returned, if that has been needed. */
+  private @Nullable DescribeTopicResponse sincePoll;
 
   private TableScan(Brokers brokers, Topic topic) {
     this.brokers = brokers;
@@ -99,11 +104,19 @@ final class TableScan implements AutoCloseable {
     Connector connector = call(() -> new Connector(brokers, Open.newBuilder().setRead(read)));
     connector.start(scan.session, /* daemon= */ true, () -> {});
     for (Assignment a : connector.assigned().getAssignmentsList()) {
-      if (!a.hasEndOffset()) {
+      int p = a.getPartition();
+      PartitionStatus status =
+          p < scan.before.getPartitionsCount()
+              ? scan.before.getPartitions(p)
+              : PartitionStatus.getDefaultInstance();
+      if (!a.hasEndOffset() || status.hasError()) {
         scan.close();
-        throw new Interruption("partition " + a.getPartition() + " cannot be read just now");
+        throw new Interruption("partition " + p + " cannot be read just now");
       }
-      scan.cursors.put(a.getPartition(), new Cursor(a.getOffset(), a.getEndOffset()));
+      // An assignment's end stops at an open transaction, and committed records may lie behind
+      // that.
+      long end = Math.max(a.getEndOffset(), status.getEndOffset());
+      scan.cursors.put(p, new Cursor(a.getOffset(), end));
     }
     return scan;
   }
@@ -155,38 +168,75 @@ final class TableScan implements AutoCloseable {
   }
 
   /** Waits for records, a gap or a position, and acts on what has come. */
-  private void poll(java.util.function.Consumer<ConsumerRecord<byte[], byte[]>> take) {
-    for (var record : poller.pollOnce()) {
+  private void poll(java.util.function.Consumer<ConsumerRecord<byte[], byte[]>> take)
+      throws Interruption {
+    var records = poller.pollOnce();
+    Map<Integer, Long> positions = takePositions();
+    sincePoll = null;
+    for (var record : records) {
       skipTo(record.partition(), record.offset());
       advance(record.partition(), record.offset() + 1);
       if (record.key() != null) { // One with no key was stored before the topic was compacted.
         take.accept(record);
       }
     }
+    for (var position : positions.entrySet()) {
+      skipTo(position.getKey(), position.getValue());
+    }
+  }
+
+  /** Returns how far polls have come in each partition, and notes any erasure. */
+  private Map<Integer, Long> takePositions() {
+    Map<Integer, Long> positions = new HashMap<>();
     synchronized (session) {
       outdated |= session.erased;
       session.erased = false;
       for (Partition p : session.partitions.values()) {
         if (p.epoch != null && p.epoch.returned > 0) {
-          skipTo(p.name.partition(), p.epoch.returned);
+          positions.put(p.name.partition(), p.epoch.returned);
         }
       }
     }
+    return positions;
   }
 
   private void noteGap(Gap gap) {
     sawGap = true;
+    Cursor cursor = cursors.get(gap.partition());
+    outdated |= cursor == null || gap.endOffset() > cursor.end;
     Session.logGap(gap);
   }
 
   /** Notes that a partition has no more records before an offset. */
-  private void skipTo(int partition, long offset) {
+  private void skipTo(int partition, long offset) throws Interruption {
     Cursor cursor = cursors.get(partition);
-    outdated |= cursor == null || offset > Math.max(cursor.next, cursor.end);
+    if (cursor == null) {
+      outdated = true;
+    } else if (!outdated && offset > Math.max(cursor.next, cursor.end)) {
+      outdated = mayHaveMissed(partition, Math.max(cursor.next, cursor.end));
+    }
     if (cursor != null && offset > cursor.next) {
       noteHole(partition, cursor.next, Math.min(offset, cursor.end));
     }
     advance(partition, offset);
+  }
+
+  /**
+   * Returns whether a hole that begins at this offset may have had a tombstone that still matters.
+   * If none was dropped there, the hole had aborted records, a transaction's marker, or records
+   * that later ones replace. Those are common, and must not cost a reload each.
+   */
+  private boolean mayHaveMissed(int partition, long start) throws Interruption {
+    if (sincePoll == null) {
+      sincePoll = call(() -> describe(brokers, before.getTopic().getName()));
+    }
+    if (partition >= sincePoll.getPartitionsCount()
+        || sincePoll.getErasureVersion() != before.getErasureVersion()) {
+      return true;
+    }
+    PartitionStatus now = sincePoll.getPartitions(partition);
+    return now.hasError()
+        || start < Math.max(now.getTombstonesDroppedOffset(), now.getStartOffset());
   }
 
   /**
