@@ -24,6 +24,8 @@ public final class Credentials {
       issuers: [{name: login, issuer: test, audience: arus, secret-file: jwt.secret}]
       grants:
         - {to: ["token:ops", "login:app", "cert:app"], allow: [admin, produce, consume], topics: ["*"], groups: ["*"]}
+        - {to: ["login:worker"], allow: [consume], topics: ["*"], groups: ["*"]}
+        - {to: ["login:worker"], allow: [produce], topics: [results]}
       """;
 
   /** A static token that may do anything with topics and groups, as may the principals "app". */

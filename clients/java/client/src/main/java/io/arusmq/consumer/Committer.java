@@ -187,8 +187,12 @@ final class Committer {
       if (why == null) {
         continue;
       }
-      if (isRecordsFault(result, why, batch.size() == 1)) {
-        fail(result, why);
+      if (isPermanent(why, batch.size() == 1)) {
+        // The first refusal may come of what the producer knew, as when the topic was made again.
+        if (result.refusedBefore) {
+          fail(result, why);
+        }
+        result.refusedBefore = true;
       } else if (Errors.denied(why) || why.reason() == Reason.CLOSED) {
         throw why;
       } else if (passing == null) {
@@ -200,7 +204,8 @@ final class Committer {
     }
   }
 
-  private static boolean isRecordsFault(Result result, ArusException why, boolean alone) {
+  /** Returns whether a send's failure says that it can never be stored. */
+  private static boolean isPermanent(ArusException why, boolean alone) {
     if (why.retryable()) {
       return false;
     }
@@ -208,18 +213,13 @@ final class Committer {
       case RECORD_TOO_LARGE,
           BATCH_TOO_LARGE,
           BATCH_MALFORMED,
+          TOPIC_NOT_FOUND,
           PARTITION_NOT_FOUND,
           INVALID_NAME,
           INVALID_REQUEST,
           FORBIDDEN ->
           true;
       case LIMIT_EXCEEDED -> alone; // Otherwise a smaller transaction may be within the limit.
-      case TOPIC_NOT_FOUND -> {
-        // The topic may have been made again, and the next transaction looks its name up afresh.
-        boolean again = result.topicWasMissing;
-        result.topicWasMissing = true;
-        yield again;
-      }
       default -> false;
     };
   }

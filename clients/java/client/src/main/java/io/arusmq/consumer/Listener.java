@@ -210,13 +210,8 @@ public final class Listener implements AutoCloseable {
         Handler<byte[], byte[]> raw =
             record -> {
               var output = new Output<>(writer, keys, values);
-              try {
-                spans
-                    .<byte[], byte[]>around(r -> handler.handle(deserializers.apply(r), output))
-                    .handle(record);
-              } finally {
-                output.finish();
-              }
+              Handler<byte[], byte[]> call = r -> output.collect(handler, deserializers.apply(r));
+              spans.around(call).handle(record);
               committer.add(record, output);
             };
         return launch(brokers, connector, session, raw, committer);

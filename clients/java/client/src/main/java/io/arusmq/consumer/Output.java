@@ -7,6 +7,7 @@ import io.arusmq.producer.OutputWriter;
 import io.arusmq.producer.ProducerRecord;
 import java.util.ArrayList;
 import java.util.List;
+import org.jspecify.annotations.Nullable;
 
 /**
  * Collects what an {@link ExactlyOnceHandler} sends for one record. Nothing leaves the process
@@ -24,6 +25,7 @@ public final class Output<K, V> {
 
   private final List<OutputWriter.Prepared> sends = new ArrayList<>();
   private long cost;
+  private @Nullable ArusException refusal; // of the first send that failed
   private boolean finished;
 
   Output(OutputWriter writer, Serializer<K> keys, Serializer<V> values) {
@@ -35,14 +37,25 @@ public final class Output<K, V> {
   /**
    * Adds a record. The first time that the listener sees a topic, it waits to look that up.
    *
-   * @throws ArusException if the record can be seen never to fit, as when it is too large or its
-   *     topic does not exist, or if this call of the handler would send over 32 MiB. The record is
-   *     then left out. Let the exception end the handler, so that it uses an attempt.
+   * @throws ArusException if the record is known not to fit, as when it is too large or its topic
+   *     does not exist, or if this call of the handler would send over 32 MiB. The handled record
+   *     then fails, even if the handler catches this and returns.
    * @throws IllegalStateException if the handler has returned
    */
   public void send(ProducerRecord<K, V> record) {
     checkNotFinished();
-    add(writer.prepare(record, keys, values));
+    try {
+      add(writer.prepare(record, keys, values));
+    } catch (ArusException e) {
+      refused(e);
+      throw e;
+    }
+  }
+
+  private synchronized void refused(ArusException why) {
+    if (refusal == null) {
+      refusal = why;
+    }
   }
 
   private synchronized void add(OutputWriter.Prepared send) {
@@ -63,9 +76,21 @@ public final class Output<K, V> {
     }
   }
 
-  /** Refuses any more records. */
-  synchronized void finish() {
-    finished = true;
+  /** Calls a handler with this output, and throws if the handler did or one of its sends failed. */
+  <A, B> void collect(ExactlyOnceHandler<A, B, K, V> handler, ConsumerRecord<A, B> record)
+      throws Exception {
+    ArusException failure;
+    try {
+      handler.handle(record, this);
+    } finally {
+      synchronized (this) {
+        finished = true;
+        failure = refusal;
+      }
+    }
+    if (failure != null) {
+      throw failure;
+    }
   }
 
   synchronized List<OutputWriter.Prepared> sends() {

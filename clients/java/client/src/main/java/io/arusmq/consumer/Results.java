@@ -15,10 +15,10 @@ import org.jspecify.annotations.Nullable;
  */
 final class Results {
   /** Handlers wait to add a result while the others take this much heap. */
-  private static final long MAX_BYTES = 32 << 20;
+  private static final long MAX_BYTES = 8 << 20;
 
   /** A transaction takes results until it has this many bytes. */
-  private static final long TRANSACTION_BYTES = 8 << 20;
+  private static final long TRANSACTION_BYTES = 4 << 20;
 
   /** One record, and what its handler sent. */
   static final class Result {
@@ -29,7 +29,7 @@ final class Results {
     /** Why one of the sends failed in the latest transaction. Other threads set it. */
     volatile @Nullable ArusException failure;
 
-    boolean topicWasMissing; // an earlier transaction failed with TOPIC_NOT_FOUND
+    boolean refusedBefore; // one of the sends was refused for good in an earlier transaction
     boolean ended; // its input has ended, and it is about to be removed
 
     Result(Input input, List<OutputWriter.Prepared> sends, long cost) {

@@ -75,7 +75,10 @@ public final class OutputWriter {
         throw e;
       }
     }
-    List<Header> headers = record.headers().stream().map(OutputWriter::copy).toList();
+    List<Header> headers =
+        record.headers().isEmpty()
+            ? List.of()
+            : record.headers().stream().map(OutputWriter::copy).toList();
     long cost = raw.size + RECORD_COST * (1L + record.headers().size());
     return new Prepared(record.with(key, value, headers), Context.current(), cost);
   }

@@ -7,6 +7,7 @@ import static org.junit.jupiter.api.parallel.ExecutionMode.CONCURRENT;
 
 import io.arusmq.Deserializer;
 import io.arusmq.Reason;
+import io.arusmq.Serializer;
 import io.arusmq.admin.Admin;
 import io.arusmq.consumer.Consumer;
 import io.arusmq.consumer.ConsumerRecord;
@@ -14,6 +15,10 @@ import io.arusmq.consumer.Mode;
 import io.arusmq.consumer.Reader;
 import io.arusmq.producer.ProducerRecord;
 import io.arusmq.producer.Receipt;
+import io.arusmq.v1.Binding;
+import io.arusmq.v1.CreateGroupRequest;
+import io.arusmq.v1.DeadLetter;
+import io.arusmq.v1.GroupConfig;
 import io.arusmq.v1.PartitionStatus;
 import java.nio.file.Path;
 import java.time.Duration;
@@ -248,6 +253,40 @@ class TokenTest extends AccessFixture {
       assertFalse(
           fails(Reason.FORBIDDEN, "login:shop", producer.send(record(0))::join).outcomeUnknown());
     }
+  }
+
+  @Test
+  @Execution(CONCURRENT)
+  void aForbiddenSendFailsOnlyTheRecordThatMadeIt() throws Exception {
+    ops.createTopic("results", 1);
+    ops.createTopic("read-only", 1);
+    try (var producer = producer().token(credentials.ops).build()) {
+      for (String to : List.of("results", "read-only", "results")) {
+        producer.send(new ProducerRecord<>(topic, 0, null, to)).join();
+      }
+    }
+    String token = credentials.jwt("worker", 600);
+    String group = topic + "-g";
+    var config = GroupConfig.newBuilder().setMaxAttempts(1);
+    ops.createGroup(
+        CreateGroupRequest.newBuilder()
+            .setName(group)
+            .setConfig(config)
+            .addBindings(Binding.newBuilder().setTopic(topic))
+            .build());
+    try (var listener =
+        listener("g")
+            .token(token)
+            .startExactlyOnce(
+                Serializer.string(),
+                Serializer.string(),
+                (record, output) -> output.send(new ProducerRecord<>(record.value(), "v")))) {
+      await(
+          () ->
+              listener.termination().isDone()
+                  || ops.describeGroup(group).getSummary().getLag() == 0);
+    }
+    assertEquals(List.of(1L), ops.listDeadLetters(group).map(DeadLetter::getSourceOffset).toList());
   }
 
   private static boolean failed(CompletableFuture<?> future) {

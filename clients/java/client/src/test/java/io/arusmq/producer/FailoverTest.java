@@ -8,6 +8,7 @@ import static org.junit.jupiter.api.Assertions.assertFalse;
 
 import io.arusmq.Deserializer;
 import io.arusmq.Reason;
+import io.arusmq.Serializer;
 import io.arusmq.consumer.Consumer;
 import io.arusmq.consumer.ConsumerRecords;
 import io.arusmq.consumer.Listener;
@@ -74,19 +75,27 @@ class FailoverTest extends ClusterFixture {
     String address = cluster.node(1).address;
     Tally handled = new Tally();
     var listening = Listener.builder(TEXT, TEXT).servers(address).group(topic + "-handler");
+    String copies = topic + "-copies";
+    cluster.admin.createTopic(copies, 3);
     try (var listener = listening.topics(topic).start(record -> handled.add(record.value()));
+        var copier = copyExactlyOnce(address, copies);
         var consumer = Consumer.builder(TEXT, TEXT).servers(address).group(topic).build();
         var reader = Reader.builder(TEXT, TEXT).servers(address).topics(topic).open();
+        var copiesReader = Reader.builder(TEXT, TEXT).servers(address).topics(copies).open();
         var producer = builder(address).build()) {
       consumer.subscribe(List.of(topic));
       Loop polled = new Loop(() -> consumer.poll(MOMENT), consumer::commitSync);
       Loop read = new Loop(() -> reader.poll(MOMENT), () -> {});
+      Loop copied = new Loop(() -> copiesReader.poll(MOMENT), () -> {});
       Load load = new Load(producer, topic);
-      var terminated = listener.termination();
+      var terminated = CompletableFuture.anyOf(listener.termination(), copier.termination());
       IntPredicate allHave =
           n -> {
             terminated.getNow(null);
-            return handled.count() >= n && polled.count() >= n && read.count() >= n;
+            return handled.count() >= n
+                && polled.count() >= n
+                && read.count() >= n
+                && copied.count() >= n;
           };
       for (Cluster.Node node : cluster.nodes) {
         int before = load.awaitProgress();
@@ -101,12 +110,26 @@ class FailoverTest extends ClusterFixture {
       handled.assertHas(total);
       polled.assertEndsWith(total);
       read.assertEndsWith(total);
+      copied.assertEndsWith(total);
     }
-    for (String group : List.of(topic, topic + "-handler")) {
+    for (String group : List.of(topic, topic + "-handler", copies)) {
       var described = cluster.admin.describeGroup(group);
       assertEquals(0, described.getMembersCount());
       described.getPartitionsList().forEach(p -> assertEquals(0, p.getLag()));
     }
+  }
+
+  private Listener copyExactlyOnce(String address, String to) {
+    return Listener.builder(TEXT, TEXT)
+        .servers(address)
+        .group(to)
+        .topics(topic)
+        .startExactlyOnce(
+            Serializer.string(),
+            Serializer.string(),
+            (record, output) ->
+                output.send(
+                    new ProducerRecord<>(to, record.partition(), record.key(), record.value())));
   }
 
   @Test
