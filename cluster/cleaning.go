@@ -58,7 +58,7 @@ func (c *cleaningService) Compact(ctx context.Context, topic *arusv1.Topic, belo
 	if err != nil {
 		return nil, err
 	}
-	outcome, err := c.await(ctx, []*arusv1.Topic{topic}, func(r *peerpb.ReplicaStatus) bool {
+	outcome, err := c.await(ctx, logsOf([]*arusv1.Topic{topic}), func(r *peerpb.ReplicaStatus) bool {
 		_, i := stored.SplitLog(r.GetLog())
 		return r.GetCompactedOffset() >= reached[i]
 	})
@@ -87,7 +87,7 @@ func (c *cleaningService) Erase(ctx context.Context, e Erasure) (Erased, error) 
 	if err != nil {
 		return Erased{}, err
 	}
-	outcome, err := c.await(ctx, e.Topics, func(r *peerpb.ReplicaStatus) bool { return r.GetErased().Reaches(points[r.GetLog()]) })
+	outcome, err := c.await(ctx, logsOf(e.Topics), func(r *peerpb.ReplicaStatus) bool { return r.GetErased().Reaches(points[r.GetLog()]) })
 	if err != nil {
 		return Erased{}, err
 	}
@@ -100,6 +100,12 @@ func (c *cleaningService) Erase(ctx context.Context, e Erasure) (Erased, error) 
 	}
 	_, err = c.catalogSync.decideAndPropagate(ctx, &peerpb.Decision{Kind: &peerpb.Decision_Erased{Erased: &peerpb.Erased{Points: points}}})
 	return erased, cmp.Or(outcome.failure, err)
+}
+
+// AwaitPurge returns once every live broker has done a purge of a key-value store. It also returns the brokers that are down.
+func (c *cleaningService) AwaitPurge(ctx context.Context, log string, request *stored.Purge) (down []uint64, err error) {
+	outcome, err := c.await(ctx, []string{log}, func(r *peerpb.ReplicaStatus) bool { return r.GetPurged().Reaches(request) })
+	return slices.Sorted(maps.Keys(outcome.down)), cmp.Or(err, outcome.failure)
 }
 
 // beginErasure commits the erasure in each partition, and returns the points after those entries, by log.
@@ -139,13 +145,14 @@ type cleaningOutcome struct {
 	down          map[uint64]bool // by node id
 }
 
-// await surveys the topics' replicas until each of those on a live broker is done or has failed.
-func (c *cleaningService) await(ctx context.Context, topics []*arusv1.Topic, done func(*peerpb.ReplicaStatus) bool) (cleaningOutcome, error) {
+// await surveys the logs' replicas until each of those on a live broker is done or has failed.
+func (c *cleaningService) await(ctx context.Context, logs []string, done func(*peerpb.ReplicaStatus) bool) (cleaningOutcome, error) {
 	req := &peerpb.SurveyRequest{WithStores: true}
-	for _, topic := range topics {
-		req.TopicIds = append(req.TopicIds, topic.GetId())
+	for _, log := range logs {
+		if topicID, partition := stored.SplitLog(log); partition == 0 && !stored.IsKVStore(log) {
+			req.TopicIds = append(req.TopicIds, topicID)
+		}
 	}
-	logs := logsOf(topics)
 	for pause := 5 * time.Millisecond; ; pause = min(pause+pause/4, maxCleaningPause) {
 		s := c.surveyor.ask(ctx, req)
 		outcome := cleaningOutcome{failedIn: map[string]bool{}, doneSomewhere: map[string]bool{}, down: map[uint64]bool{}}

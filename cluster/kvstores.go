@@ -7,10 +7,15 @@ import (
 	"time"
 
 	"github.com/arusmq/arus/cluster/internal/catalog"
+	"github.com/arusmq/arus/internal/ctxtime"
 	"github.com/arusmq/arus/internal/stored"
 	"github.com/arusmq/arus/replication/kvstore"
 	"github.com/arusmq/arus/replication/multiraft"
+	"github.com/arusmq/arus/replication/peerpb"
 )
+
+// purgeTimeout bounds one attempt at a purge.
+const purgeTimeout = time.Minute
 
 // kvStores are a node's replicas of the replicated key-value stores: the catalog's, and those that AddKVStore
 // registers.
@@ -20,8 +25,9 @@ type kvStores struct {
 	catalog *catalog.Catalog
 	life    *lifecycle
 
-	specs        []kvstore.Spec   // fixed by Start
-	stores       []*kvstore.Store // in the order of specs; set once the node has a cluster
+	specs        []kvstore.Spec                   // fixed by Start
+	stores       []*kvstore.Store                 // in the order of specs; set once the node has a cluster
+	started      atomic.Pointer[[]*kvstore.Store] // stores, for the calls that may come before then
 	groupsBehind atomic.Bool
 }
 
@@ -40,7 +46,9 @@ func (k *kvStores) startStores(identity *stored.Identity) error {
 			return err
 		}
 		k.life.tasks.Go(func() { k.watchStore(store) })
+		k.life.tasks.Go(func() { k.doPurges(store) })
 	}
+	k.started.Store(&k.stores)
 	return nil
 }
 
@@ -72,6 +80,37 @@ func (k *kvStores) watchStore(store *kvstore.Store) {
 		k.life.fail(k.explainStoreFailure(store.Err()))
 	case <-k.life.ctx.Done():
 	}
+}
+
+// doPurges carries out the purges that a store is asked for, until the node closes.
+func (k *kvStores) doPurges(store *kvstore.Store) {
+	ctx := k.life.ctx
+	for {
+		select {
+		case <-store.PurgeAsked():
+		case <-ctx.Done():
+			return
+		}
+		for pause := 10 * time.Millisecond; ; pause = min(2*pause, maxCleaningPause) {
+			attempt, cancel := context.WithTimeout(ctx, purgeTimeout)
+			err := store.DoPurge(attempt)
+			cancel()
+			if err == nil || !ctxtime.Sleep(ctx, pause) {
+				break
+			}
+			k.folder.options.Logger.Debug("erased values are still in the files of a key-value store; trying again", "error", err)
+		}
+	}
+}
+
+// storeStatuses returns the state of this broker's replicas of the stores.
+func (k *kvStores) storeStatuses() (statuses []*peerpb.ReplicaStatus) {
+	if started := k.started.Load(); started != nil {
+		for _, store := range *started {
+			statuses = append(statuses, store.Status())
+		}
+	}
+	return statuses
 }
 
 func (k *kvStores) explainStoreFailure(err error) error {

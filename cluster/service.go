@@ -59,10 +59,8 @@ func (s nodeService) Survey(_ context.Context, req *peerpb.SurveyRequest) (*peer
 	for _, id := range req.GetTopicIds() {
 		replicas = append(replicas, s.node.replicas.Survey(id)...)
 	}
-	for _, spec := range s.node.specs {
-		if g := s.node.host.Group(spec.Log); g != nil && req.GetTopicId() == "" {
-			replicas = append(replicas, g.Status())
-		}
+	if req.GetTopicId() == "" {
+		replicas = append(replicas, s.node.storeStatuses()...)
 	}
 	res := &peerpb.SurveyResponse{Replicas: replicas, Version: version.String(), KafkaAddress: s.node.options.KafkaAddress}
 	// The error is ignored because writes fail for the same reason, and report it.

@@ -9,6 +9,8 @@ import (
 
 	"github.com/cockroachdb/pebble/v2"
 	pebblevfs "github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/arusmq/arus/internal/stored"
 )
 
 // stateFolder is Pebble's folder in the data folder.
@@ -22,6 +24,7 @@ func stateOptions(o Options) *pebble.Options {
 		Logger: pebbleLogger{o.Logger},
 		// Pinned, so that a newer Pebble never upgrades the folder without a change to Arus's own format version.
 		FormatMajorVersion: pebble.FormatWALSyncChunks,
+		Cleaner:            stored.DeletingCleaner{},
 		MaxOpenFiles:       64,
 		// Memtables take up to 8 MiB of this. The rest caches blocks, such as those of the producers' tables.
 		CacheSize: 16 << 20,

@@ -123,6 +123,9 @@ func Load(db pebble.Reader, term uint64, now time.Time) (*Machine, []Effect, err
 }
 
 func (s *step) load(key []string, value []byte) error {
+	if key[0] == stored.PurgeName {
+		return nil
+	}
 	if len(key) < 2 || len(key) != keyParts(key[0], key[1]) {
 		return errors.New("this version of Arus knows no key of that form")
 	}

@@ -126,12 +126,12 @@ func (l *Log) Trim(offset int64, maxIndex uint64) error {
 	if err := l.moveStart(kept); err != nil {
 		return err
 	}
-	// These removals need no sync: recovery repeats them.
 	err := dropped.close()
 	for _, s := range dropped {
 		err = errors.Join(err, segment.Remove(l.store.fs, l.dir, s.Start().Offset))
 	}
-	if err != nil {
+	// Recovery would repeat the removals. But without this sync, a power cut could leave erased data on the disk until then.
+	if err = errors.Join(err, l.store.fs.SyncDir(l.dir)); err != nil {
 		return fmt.Errorf("delete expired segments: %w", err)
 	}
 	return nil

@@ -221,7 +221,10 @@ func (s *Store) Remove(id ID) error {
 		if err := s.rename(dir, scratch); err != nil {
 			return nil, err
 		}
-		return nil, s.fs.Remove(scratch)
+		if err := s.fs.Remove(scratch); err != nil {
+			return nil, err
+		}
+		return nil, s.syncFolder() // Otherwise a power cut could leave the records on the disk until the next start.
 	})
 	return err
 }
@@ -231,6 +234,11 @@ func (s *Store) rename(from, to string) error {
 	if err := s.fs.Rename(from, to); err != nil {
 		return err
 	}
+	return s.syncFolder()
+}
+
+// syncFolder syncs the data folder. Concurrent calls share one fsync.
+func (s *Store) syncFolder() error {
 	synced := make(chan error, 1)
 	s.renames.Sync(s.dir, func(err error) { synced <- err })
 	return <-synced

@@ -12,6 +12,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/cockroachdb/pebble/v2"
+
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/errs"
 	"github.com/arusmq/arus/internal/testsupport/simdisk"
@@ -249,13 +251,46 @@ func TestDeletingATopicOrPurgingDeadLettersClearsTheJournal(t *testing.T) {
 	b.withQueue("secret1")
 	b.giveUpOn("t", 0)
 	must(b.DeleteTopic(b.ctx, &arusv1.DeleteTopicRequest{Name: "t"}))(t)
-	// A power cut could bring back the folder that was being deleted, until the next start. So only the live files are searched.
-	dir := b.server.Config.DataDir
-	equal(t, "the files that have the record", search(t, b.disk, dir, "secret"), []string{path.Join(dir, "_dlq.q-0", "00000000000000000000.log")})
+	letters := path.Join(b.server.Config.DataDir, "_dlq.q-0", "00000000000000000000.log")
+	equal(t, "the files that have the record", b.filesWith("secret"), []string{letters})
 
 	b.topic("t", 1)
 	b.enqueue("t", 0, "x1")
 	b.giveUpOn("t", 0)
 	must(b.PurgeDeadLetters(b.ctx, &arusv1.PurgeDeadLettersRequest{Group: "q", All: true}))(t)
 	b.eventually("no file had a dead letter", func() bool { return len(b.filesWith("arus-source-topic")) == 0 })
+}
+
+func TestAnErasureRemovesTheErrorsThatQuoteItsRecords(t *testing.T) {
+	t.Parallel()
+	brokers := startCluster(t, 3, Config{})
+	coordinator := brokers[0].cluster().GetCoordinator()
+	b, away := brokers[coordinator-1], brokers[coordinator%3]
+	b.withQueue("secret1", "kept1", "secret2")
+	failWith := func(epoch uint64, offset int64, text string, reject bool) *arusv1.Command {
+		return &arusv1.Command{Kind: &arusv1.Command_Fail{Fail: &arusv1.Fail{Epoch: epoch, Offset: offset, Error: text, Reject: reject, Delay: anHour}}}
+	}
+	w := b.joined(worker("w", 10))
+	epoch := w.expect("secret1", "kept1")[0].delivery.GetEpoch()
+	w.must(failWith(epoch, 0, "gave up on secret1", true))
+	w.must(failWith(epoch, 1, "kept1 is late", false))
+	w.expectOne("secret2")
+	w.must(failWith(epoch, 2, "secret2 is late", false))
+	s := b.join(member("stream", "m", "t"))
+	s.must(failWith(s.delivery().GetEpoch(), 0, "secret1 is odd", false))
+	away.eventually("it had the errors", func() bool { return len(away.filesWith("secret1 is odd")) > 0 })
+	for _, each := range brokers { // Pebble then has them in a table too.
+		must(0, each.server.Node().State().(*pebble.DB).Flush())(t)
+	}
+	away.crash()
+
+	b.eventually("the key was erased", func() bool {
+		return second(b.EraseKey(b.ctx, &arusv1.EraseKeyRequest{Name: "t", KeyForm: &arusv1.EraseKeyRequest_Key{Key: "secret"}})) == nil
+	})
+	equal(t, "the files of the coordinator", b.filesWith("secret"), nil)
+	equal(t, "the files of the other broker", brokers[(coordinator+1)%3].filesWith("secret"), nil)
+	equal(t, "the stream group's error", b.group("stream").GetPartitions()[0].GetLastError(), "the error was erased with its record")
+	equal(t, "another key's error", b.group("q").GetPartitions()[0].GetBlocker().GetLastError(), "kept1 is late")
+	back := away.restartOn(away.disk)
+	back.eventually("the broker that was down had no copy", func() bool { return len(back.filesWith("secret")) == 0 })
 }

@@ -30,7 +30,8 @@ const (
 // EraseKey implements the call of that name.
 //
 // It erases the topic first, so that no new dead letter can be made from the records. Copies may still be on their way between a
-// group's dead-letter and retry topics, so it then erases those until no new copy has arrived.
+// group's dead-letter and retry topics, so it then erases those until no new copy has arrived. The errors that
+// handlers gave for the records go last.
 func (c *Coordinator) EraseKey(ctx context.Context, req *arusv1.EraseKeyRequest) (*arusv1.EraseKeyResponse, error) {
 	if req.GetKeyForm() == nil {
 		return nil, errs.InvalidRequest.New("an erasure needs the key whose records to erase")
@@ -56,7 +57,11 @@ func (c *Coordinator) EraseKey(ctx context.Context, req *arusv1.EraseKeyRequest)
 	if err != nil || req.GetDryRun() {
 		return reply, err
 	}
-	if err := e.eraseAll(ctx); err != nil {
+	err = e.eraseRecords(ctx)
+	if err == nil {
+		err = e.eraseErrors(ctx)
+	}
+	if err != nil {
 		reason := errs.From(err).Reason
 		if reason == errs.Unavailable || reason == errs.Draining || ctx.Err() != nil { // Those would say that nothing was done.
 			reason = errs.OutcomeUnknown
@@ -90,7 +95,7 @@ func (e *eraser) matches(topicID string, record batch.Encoded) bool {
 	return key != nil && bytes.Equal(key, e.key) && (topicID == e.topic.GetId() || record.HasHeader(deadletter.SourceTopicHeader, e.topic.GetName()))
 }
 
-func (e *eraser) eraseAll(ctx context.Context) error {
+func (e *eraser) eraseRecords(ctx context.Context) error {
 	if err := e.unlist(ctx, []*arusv1.Topic{e.topic}); err != nil {
 		return err
 	}

@@ -11,7 +11,7 @@ func urgencyOf(command consumergroup.Command) partitions.Urgency {
 	switch c := command.(type) {
 	case consumergroup.Delete, consumergroup.Finish, consumergroup.FollowTopics:
 		return partitions.Reclaiming
-	case consumergroup.Sweep, consumergroup.Expire, consumergroup.TrimTopic, consumergroup.Update, consumergroup.Seek:
+	case consumergroup.Sweep, consumergroup.Expire, consumergroup.TrimTopic, consumergroup.Update, consumergroup.Seek, consumergroup.EraseErrors:
 		// These can allow records to be trimmed.
 		return partitions.Reclaiming
 	case consumergroup.Leave, consumergroup.Disconnect, consumergroup.ClientLost, consumergroup.Tick:

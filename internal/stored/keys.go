@@ -8,6 +8,7 @@
 //	raft/<log>/hard                                raftpb.HardState: term and vote
 //	raft/<log>/members                             Membership
 //	raft/<log>/applied                             Checkpoint
+//	raft/<log>/purged                              Purge: the latest that this replica has done
 //	raft/<log>/producer/<id>                       Producer
 //	raft/<log>/staged/<id>                         Producer, of a snapshot that is arriving
 //	raft/<log>/time/<end offset>                   TimeRange
@@ -16,6 +17,7 @@
 //	catalog/placement/<log>                        Placement
 //	catalog/topic/<topic id>                       Topic
 //	group/@floor/<log>                             Floor
+//	group/@purge                                   Purge
 //	group/<name>/group                             Group
 //	group/<name>/intent/<id>                       Intent
 //	group/<name>/member/<id>                       Member

@@ -76,7 +76,7 @@ func (x KafkaGroup_Phase) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use KafkaGroup_Phase.Descriptor instead.
 func (KafkaGroup_Phase) EnumDescriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{23, 0}
+	return file_stored_proto_rawDescGZIP(), []int{24, 0}
 }
 
 // Changes is an entry in the Raft log of a replicated key-value store: writes to make to Pebble, all or none.
@@ -189,6 +189,62 @@ func (x *Change) GetValue() []byte {
 	return nil
 }
 
+// A Purge asks every replica of a key-value store to remove the old values of earlier entries from its files. It
+// needs feature level 2.
+type Purge struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The term in which it was asked for.
+	Term uint64 `protobuf:"varint,1,opt,name=term,proto3" json:"term,omitempty"`
+	// The offset of its entry.
+	Offset        int64 `protobuf:"varint,2,opt,name=offset,proto3" json:"offset,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Purge) Reset() {
+	*x = Purge{}
+	mi := &file_stored_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Purge) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Purge) ProtoMessage() {}
+
+func (x *Purge) ProtoReflect() protoreflect.Message {
+	mi := &file_stored_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Purge.ProtoReflect.Descriptor instead.
+func (*Purge) Descriptor() ([]byte, []int) {
+	return file_stored_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Purge) GetTerm() uint64 {
+	if x != nil {
+		return x.Term
+	}
+	return 0
+}
+
+func (x *Purge) GetOffset() int64 {
+	if x != nil {
+		return x.Offset
+	}
+	return 0
+}
+
 // Control is an entry of a partition's Raft log that is an instruction, not records.
 type Control struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -210,7 +266,7 @@ type Control struct {
 
 func (x *Control) Reset() {
 	*x = Control{}
-	mi := &file_stored_proto_msgTypes[2]
+	mi := &file_stored_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -222,7 +278,7 @@ func (x *Control) String() string {
 func (*Control) ProtoMessage() {}
 
 func (x *Control) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[2]
+	mi := &file_stored_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -235,7 +291,7 @@ func (x *Control) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Control.ProtoReflect.Descriptor instead.
 func (*Control) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{2}
+	return file_stored_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Control) GetTrimOffset() int64 {
@@ -298,7 +354,7 @@ type Compaction struct {
 
 func (x *Compaction) Reset() {
 	*x = Compaction{}
-	mi := &file_stored_proto_msgTypes[3]
+	mi := &file_stored_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -310,7 +366,7 @@ func (x *Compaction) String() string {
 func (*Compaction) ProtoMessage() {}
 
 func (x *Compaction) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[3]
+	mi := &file_stored_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -323,7 +379,7 @@ func (x *Compaction) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Compaction.ProtoReflect.Descriptor instead.
 func (*Compaction) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{3}
+	return file_stored_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Compaction) GetBelow() int64 {
@@ -371,7 +427,7 @@ type Erasure struct {
 
 func (x *Erasure) Reset() {
 	*x = Erasure{}
-	mi := &file_stored_proto_msgTypes[4]
+	mi := &file_stored_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -383,7 +439,7 @@ func (x *Erasure) String() string {
 func (*Erasure) ProtoMessage() {}
 
 func (x *Erasure) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[4]
+	mi := &file_stored_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -396,7 +452,7 @@ func (x *Erasure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Erasure.ProtoReflect.Descriptor instead.
 func (*Erasure) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{4}
+	return file_stored_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Erasure) GetKeyHash() []byte {
@@ -442,7 +498,7 @@ type TimeRange struct {
 
 func (x *TimeRange) Reset() {
 	*x = TimeRange{}
-	mi := &file_stored_proto_msgTypes[5]
+	mi := &file_stored_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -454,7 +510,7 @@ func (x *TimeRange) String() string {
 func (*TimeRange) ProtoMessage() {}
 
 func (x *TimeRange) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[5]
+	mi := &file_stored_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -467,7 +523,7 @@ func (x *TimeRange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TimeRange.ProtoReflect.Descriptor instead.
 func (*TimeRange) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{5}
+	return file_stored_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *TimeRange) GetStart() int64 {
@@ -504,7 +560,7 @@ type ClosedProducer struct {
 
 func (x *ClosedProducer) Reset() {
 	*x = ClosedProducer{}
-	mi := &file_stored_proto_msgTypes[6]
+	mi := &file_stored_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -516,7 +572,7 @@ func (x *ClosedProducer) String() string {
 func (*ClosedProducer) ProtoMessage() {}
 
 func (x *ClosedProducer) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[6]
+	mi := &file_stored_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -529,7 +585,7 @@ func (x *ClosedProducer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ClosedProducer.ProtoReflect.Descriptor instead.
 func (*ClosedProducer) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{6}
+	return file_stored_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *ClosedProducer) GetId() uint64 {
@@ -567,7 +623,7 @@ type Identity struct {
 
 func (x *Identity) Reset() {
 	*x = Identity{}
-	mi := &file_stored_proto_msgTypes[7]
+	mi := &file_stored_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -579,7 +635,7 @@ func (x *Identity) String() string {
 func (*Identity) ProtoMessage() {}
 
 func (x *Identity) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[7]
+	mi := &file_stored_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -592,7 +648,7 @@ func (x *Identity) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Identity.ProtoReflect.Descriptor instead.
 func (*Identity) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{7}
+	return file_stored_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Identity) GetNodeId() uint64 {
@@ -644,7 +700,7 @@ type BootChain struct {
 
 func (x *BootChain) Reset() {
 	*x = BootChain{}
-	mi := &file_stored_proto_msgTypes[8]
+	mi := &file_stored_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -656,7 +712,7 @@ func (x *BootChain) String() string {
 func (*BootChain) ProtoMessage() {}
 
 func (x *BootChain) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[8]
+	mi := &file_stored_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -669,7 +725,7 @@ func (x *BootChain) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BootChain.ProtoReflect.Descriptor instead.
 func (*BootChain) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{8}
+	return file_stored_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *BootChain) GetToken() string {
@@ -701,7 +757,7 @@ type Boot struct {
 
 func (x *Boot) Reset() {
 	*x = Boot{}
-	mi := &file_stored_proto_msgTypes[9]
+	mi := &file_stored_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -713,7 +769,7 @@ func (x *Boot) String() string {
 func (*Boot) ProtoMessage() {}
 
 func (x *Boot) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[9]
+	mi := &file_stored_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -726,7 +782,7 @@ func (x *Boot) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Boot.ProtoReflect.Descriptor instead.
 func (*Boot) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{9}
+	return file_stored_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Boot) GetNumber() uint64 {
@@ -779,7 +835,7 @@ type Broker struct {
 
 func (x *Broker) Reset() {
 	*x = Broker{}
-	mi := &file_stored_proto_msgTypes[10]
+	mi := &file_stored_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -791,7 +847,7 @@ func (x *Broker) String() string {
 func (*Broker) ProtoMessage() {}
 
 func (x *Broker) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[10]
+	mi := &file_stored_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -804,7 +860,7 @@ func (x *Broker) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Broker.ProtoReflect.Descriptor instead.
 func (*Broker) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{10}
+	return file_stored_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Broker) GetNodeId() uint64 {
@@ -881,7 +937,7 @@ type FeatureLevel struct {
 
 func (x *FeatureLevel) Reset() {
 	*x = FeatureLevel{}
-	mi := &file_stored_proto_msgTypes[11]
+	mi := &file_stored_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -893,7 +949,7 @@ func (x *FeatureLevel) String() string {
 func (*FeatureLevel) ProtoMessage() {}
 
 func (x *FeatureLevel) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[11]
+	mi := &file_stored_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -906,7 +962,7 @@ func (x *FeatureLevel) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FeatureLevel.ProtoReflect.Descriptor instead.
 func (*FeatureLevel) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{11}
+	return file_stored_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *FeatureLevel) GetLevel() uint32 {
@@ -939,7 +995,7 @@ type Placement struct {
 
 func (x *Placement) Reset() {
 	*x = Placement{}
-	mi := &file_stored_proto_msgTypes[12]
+	mi := &file_stored_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -951,7 +1007,7 @@ func (x *Placement) String() string {
 func (*Placement) ProtoMessage() {}
 
 func (x *Placement) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[12]
+	mi := &file_stored_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -964,7 +1020,7 @@ func (x *Placement) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Placement.ProtoReflect.Descriptor instead.
 func (*Placement) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{12}
+	return file_stored_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Placement) GetReplicas() []uint64 {
@@ -1027,7 +1083,7 @@ type Membership struct {
 
 func (x *Membership) Reset() {
 	*x = Membership{}
-	mi := &file_stored_proto_msgTypes[13]
+	mi := &file_stored_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1039,7 +1095,7 @@ func (x *Membership) String() string {
 func (*Membership) ProtoMessage() {}
 
 func (x *Membership) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[13]
+	mi := &file_stored_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1052,7 +1108,7 @@ func (x *Membership) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Membership.ProtoReflect.Descriptor instead.
 func (*Membership) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{13}
+	return file_stored_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Membership) GetVoters() []uint64 {
@@ -1100,7 +1156,7 @@ type Replica struct {
 
 func (x *Replica) Reset() {
 	*x = Replica{}
-	mi := &file_stored_proto_msgTypes[14]
+	mi := &file_stored_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1112,7 +1168,7 @@ func (x *Replica) String() string {
 func (*Replica) ProtoMessage() {}
 
 func (x *Replica) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[14]
+	mi := &file_stored_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1125,7 +1181,7 @@ func (x *Replica) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Replica.ProtoReflect.Descriptor instead.
 func (*Replica) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{14}
+	return file_stored_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Replica) GetId() uint64 {
@@ -1173,7 +1229,7 @@ type Point struct {
 
 func (x *Point) Reset() {
 	*x = Point{}
-	mi := &file_stored_proto_msgTypes[15]
+	mi := &file_stored_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1185,7 +1241,7 @@ func (x *Point) String() string {
 func (*Point) ProtoMessage() {}
 
 func (x *Point) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[15]
+	mi := &file_stored_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1198,7 +1254,7 @@ func (x *Point) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Point.ProtoReflect.Descriptor instead.
 func (*Point) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{15}
+	return file_stored_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Point) GetIndex() uint64 {
@@ -1250,7 +1306,7 @@ type Snapshot struct {
 
 func (x *Snapshot) Reset() {
 	*x = Snapshot{}
-	mi := &file_stored_proto_msgTypes[16]
+	mi := &file_stored_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1262,7 +1318,7 @@ func (x *Snapshot) String() string {
 func (*Snapshot) ProtoMessage() {}
 
 func (x *Snapshot) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[16]
+	mi := &file_stored_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1275,7 +1331,7 @@ func (x *Snapshot) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Snapshot.ProtoReflect.Descriptor instead.
 func (*Snapshot) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{16}
+	return file_stored_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Snapshot) GetStart() *Point {
@@ -1343,7 +1399,7 @@ type StatePage struct {
 
 func (x *StatePage) Reset() {
 	*x = StatePage{}
-	mi := &file_stored_proto_msgTypes[17]
+	mi := &file_stored_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1355,7 +1411,7 @@ func (x *StatePage) String() string {
 func (*StatePage) ProtoMessage() {}
 
 func (x *StatePage) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[17]
+	mi := &file_stored_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1368,7 +1424,7 @@ func (x *StatePage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatePage.ProtoReflect.Descriptor instead.
 func (*StatePage) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{17}
+	return file_stored_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *StatePage) GetTransfer() uint64 {
@@ -1438,7 +1494,7 @@ type Topic struct {
 
 func (x *Topic) Reset() {
 	*x = Topic{}
-	mi := &file_stored_proto_msgTypes[18]
+	mi := &file_stored_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1450,7 +1506,7 @@ func (x *Topic) String() string {
 func (*Topic) ProtoMessage() {}
 
 func (x *Topic) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[18]
+	mi := &file_stored_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1463,7 +1519,7 @@ func (x *Topic) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Topic.ProtoReflect.Descriptor instead.
 func (*Topic) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{18}
+	return file_stored_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Topic) GetTopic() *v1.Topic {
@@ -1520,7 +1576,7 @@ type Checkpoint struct {
 
 func (x *Checkpoint) Reset() {
 	*x = Checkpoint{}
-	mi := &file_stored_proto_msgTypes[19]
+	mi := &file_stored_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1532,7 +1588,7 @@ func (x *Checkpoint) String() string {
 func (*Checkpoint) ProtoMessage() {}
 
 func (x *Checkpoint) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[19]
+	mi := &file_stored_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1545,7 +1601,7 @@ func (x *Checkpoint) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Checkpoint.ProtoReflect.Descriptor instead.
 func (*Checkpoint) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{19}
+	return file_stored_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Checkpoint) GetIndex() uint64 {
@@ -1624,7 +1680,7 @@ type Producer struct {
 
 func (x *Producer) Reset() {
 	*x = Producer{}
-	mi := &file_stored_proto_msgTypes[20]
+	mi := &file_stored_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1636,7 +1692,7 @@ func (x *Producer) String() string {
 func (*Producer) ProtoMessage() {}
 
 func (x *Producer) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[20]
+	mi := &file_stored_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1649,7 +1705,7 @@ func (x *Producer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Producer.ProtoReflect.Descriptor instead.
 func (*Producer) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{20}
+	return file_stored_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Producer) GetNextSequence() uint64 {
@@ -1700,7 +1756,7 @@ type Range struct {
 
 func (x *Range) Reset() {
 	*x = Range{}
-	mi := &file_stored_proto_msgTypes[21]
+	mi := &file_stored_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1712,7 +1768,7 @@ func (x *Range) String() string {
 func (*Range) ProtoMessage() {}
 
 func (x *Range) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[21]
+	mi := &file_stored_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1725,7 +1781,7 @@ func (x *Range) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Range.ProtoReflect.Descriptor instead.
 func (*Range) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{21}
+	return file_stored_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Range) GetStart() int64 {
@@ -1782,7 +1838,7 @@ type Group struct {
 
 func (x *Group) Reset() {
 	*x = Group{}
-	mi := &file_stored_proto_msgTypes[22]
+	mi := &file_stored_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1794,7 +1850,7 @@ func (x *Group) String() string {
 func (*Group) ProtoMessage() {}
 
 func (x *Group) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[22]
+	mi := &file_stored_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1807,7 +1863,7 @@ func (x *Group) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Group.ProtoReflect.Descriptor instead.
 func (*Group) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{22}
+	return file_stored_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Group) GetMode() v1.GroupMode {
@@ -1929,7 +1985,7 @@ type KafkaGroup struct {
 
 func (x *KafkaGroup) Reset() {
 	*x = KafkaGroup{}
-	mi := &file_stored_proto_msgTypes[23]
+	mi := &file_stored_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1941,7 +1997,7 @@ func (x *KafkaGroup) String() string {
 func (*KafkaGroup) ProtoMessage() {}
 
 func (x *KafkaGroup) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[23]
+	mi := &file_stored_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1954,7 +2010,7 @@ func (x *KafkaGroup) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KafkaGroup.ProtoReflect.Descriptor instead.
 func (*KafkaGroup) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{23}
+	return file_stored_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *KafkaGroup) GetProtocol() string {
@@ -2040,7 +2096,7 @@ type KafkaMember struct {
 
 func (x *KafkaMember) Reset() {
 	*x = KafkaMember{}
-	mi := &file_stored_proto_msgTypes[24]
+	mi := &file_stored_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2052,7 +2108,7 @@ func (x *KafkaMember) String() string {
 func (*KafkaMember) ProtoMessage() {}
 
 func (x *KafkaMember) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[24]
+	mi := &file_stored_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2065,7 +2121,7 @@ func (x *KafkaMember) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KafkaMember.ProtoReflect.Descriptor instead.
 func (*KafkaMember) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{24}
+	return file_stored_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *KafkaMember) GetInstanceId() string {
@@ -2193,7 +2249,7 @@ type KafkaProtocol struct {
 
 func (x *KafkaProtocol) Reset() {
 	*x = KafkaProtocol{}
-	mi := &file_stored_proto_msgTypes[25]
+	mi := &file_stored_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2205,7 +2261,7 @@ func (x *KafkaProtocol) String() string {
 func (*KafkaProtocol) ProtoMessage() {}
 
 func (x *KafkaProtocol) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[25]
+	mi := &file_stored_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2218,7 +2274,7 @@ func (x *KafkaProtocol) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KafkaProtocol.ProtoReflect.Descriptor instead.
 func (*KafkaProtocol) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{25}
+	return file_stored_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *KafkaProtocol) GetName() string {
@@ -2250,7 +2306,7 @@ type KafkaPartitions struct {
 
 func (x *KafkaPartitions) Reset() {
 	*x = KafkaPartitions{}
-	mi := &file_stored_proto_msgTypes[26]
+	mi := &file_stored_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2262,7 +2318,7 @@ func (x *KafkaPartitions) String() string {
 func (*KafkaPartitions) ProtoMessage() {}
 
 func (x *KafkaPartitions) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[26]
+	mi := &file_stored_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2275,7 +2331,7 @@ func (x *KafkaPartitions) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KafkaPartitions.ProtoReflect.Descriptor instead.
 func (*KafkaPartitions) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{26}
+	return file_stored_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *KafkaPartitions) GetTopicUuid() []byte {
@@ -2314,7 +2370,7 @@ type KafkaCommit struct {
 
 func (x *KafkaCommit) Reset() {
 	*x = KafkaCommit{}
-	mi := &file_stored_proto_msgTypes[27]
+	mi := &file_stored_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2326,7 +2382,7 @@ func (x *KafkaCommit) String() string {
 func (*KafkaCommit) ProtoMessage() {}
 
 func (x *KafkaCommit) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[27]
+	mi := &file_stored_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2339,7 +2395,7 @@ func (x *KafkaCommit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KafkaCommit.ProtoReflect.Descriptor instead.
 func (*KafkaCommit) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{27}
+	return file_stored_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *KafkaCommit) GetOffset() int64 {
@@ -2383,7 +2439,7 @@ type Binding struct {
 
 func (x *Binding) Reset() {
 	*x = Binding{}
-	mi := &file_stored_proto_msgTypes[28]
+	mi := &file_stored_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2395,7 +2451,7 @@ func (x *Binding) String() string {
 func (*Binding) ProtoMessage() {}
 
 func (x *Binding) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[28]
+	mi := &file_stored_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2408,7 +2464,7 @@ func (x *Binding) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Binding.ProtoReflect.Descriptor instead.
 func (*Binding) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{28}
+	return file_stored_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Binding) GetTopicId() string {
@@ -2464,7 +2520,7 @@ type Member struct {
 
 func (x *Member) Reset() {
 	*x = Member{}
-	mi := &file_stored_proto_msgTypes[29]
+	mi := &file_stored_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2476,7 +2532,7 @@ func (x *Member) String() string {
 func (*Member) ProtoMessage() {}
 
 func (x *Member) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[29]
+	mi := &file_stored_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2489,7 +2545,7 @@ func (x *Member) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Member.ProtoReflect.Descriptor instead.
 func (*Member) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{29}
+	return file_stored_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *Member) GetTopics() []string {
@@ -2546,7 +2602,7 @@ type Progress struct {
 
 func (x *Progress) Reset() {
 	*x = Progress{}
-	mi := &file_stored_proto_msgTypes[30]
+	mi := &file_stored_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2558,7 +2614,7 @@ func (x *Progress) String() string {
 func (*Progress) ProtoMessage() {}
 
 func (x *Progress) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[30]
+	mi := &file_stored_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2571,7 +2627,7 @@ func (x *Progress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Progress.ProtoReflect.Descriptor instead.
 func (*Progress) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{30}
+	return file_stored_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *Progress) GetCommitted() int64 {
@@ -2648,7 +2704,7 @@ type Losses struct {
 
 func (x *Losses) Reset() {
 	*x = Losses{}
-	mi := &file_stored_proto_msgTypes[31]
+	mi := &file_stored_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2660,7 +2716,7 @@ func (x *Losses) String() string {
 func (*Losses) ProtoMessage() {}
 
 func (x *Losses) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[31]
+	mi := &file_stored_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2673,7 +2729,7 @@ func (x *Losses) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Losses.ProtoReflect.Descriptor instead.
 func (*Losses) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{31}
+	return file_stored_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *Losses) GetCount() int32 {
@@ -2716,7 +2772,7 @@ type Page struct {
 
 func (x *Page) Reset() {
 	*x = Page{}
-	mi := &file_stored_proto_msgTypes[32]
+	mi := &file_stored_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2728,7 +2784,7 @@ func (x *Page) String() string {
 func (*Page) ProtoMessage() {}
 
 func (x *Page) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[32]
+	mi := &file_stored_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2741,7 +2797,7 @@ func (x *Page) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Page.ProtoReflect.Descriptor instead.
 func (*Page) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{32}
+	return file_stored_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *Page) GetUnsettled() []byte {
@@ -2775,7 +2831,7 @@ type FailureState struct {
 
 func (x *FailureState) Reset() {
 	*x = FailureState{}
-	mi := &file_stored_proto_msgTypes[33]
+	mi := &file_stored_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2787,7 +2843,7 @@ func (x *FailureState) String() string {
 func (*FailureState) ProtoMessage() {}
 
 func (x *FailureState) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[33]
+	mi := &file_stored_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2800,7 +2856,7 @@ func (x *FailureState) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FailureState.ProtoReflect.Descriptor instead.
 func (*FailureState) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{33}
+	return file_stored_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *FailureState) GetFailures() int32 {
@@ -2863,7 +2919,7 @@ type Floor struct {
 
 func (x *Floor) Reset() {
 	*x = Floor{}
-	mi := &file_stored_proto_msgTypes[34]
+	mi := &file_stored_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2875,7 +2931,7 @@ func (x *Floor) String() string {
 func (*Floor) ProtoMessage() {}
 
 func (x *Floor) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[34]
+	mi := &file_stored_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2888,7 +2944,7 @@ func (x *Floor) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Floor.ProtoReflect.Descriptor instead.
 func (*Floor) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{34}
+	return file_stored_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *Floor) GetOffset() int64 {
@@ -2922,7 +2978,7 @@ type Intent struct {
 
 func (x *Intent) Reset() {
 	*x = Intent{}
-	mi := &file_stored_proto_msgTypes[35]
+	mi := &file_stored_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2934,7 +2990,7 @@ func (x *Intent) String() string {
 func (*Intent) ProtoMessage() {}
 
 func (x *Intent) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[35]
+	mi := &file_stored_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2947,7 +3003,7 @@ func (x *Intent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Intent.ProtoReflect.Descriptor instead.
 func (*Intent) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{35}
+	return file_stored_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *Intent) GetId() uint64 {
@@ -3061,7 +3117,7 @@ type DeadLetter struct {
 
 func (x *DeadLetter) Reset() {
 	*x = DeadLetter{}
-	mi := &file_stored_proto_msgTypes[36]
+	mi := &file_stored_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3073,7 +3129,7 @@ func (x *DeadLetter) String() string {
 func (*DeadLetter) ProtoMessage() {}
 
 func (x *DeadLetter) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[36]
+	mi := &file_stored_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3086,7 +3142,7 @@ func (x *DeadLetter) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeadLetter.ProtoReflect.Descriptor instead.
 func (*DeadLetter) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{36}
+	return file_stored_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *DeadLetter) GetTopicId() string {
@@ -3143,7 +3199,7 @@ type DeadLetters struct {
 
 func (x *DeadLetters) Reset() {
 	*x = DeadLetters{}
-	mi := &file_stored_proto_msgTypes[37]
+	mi := &file_stored_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3155,7 +3211,7 @@ func (x *DeadLetters) String() string {
 func (*DeadLetters) ProtoMessage() {}
 
 func (x *DeadLetters) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[37]
+	mi := &file_stored_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3168,7 +3224,7 @@ func (x *DeadLetters) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeadLetters.ProtoReflect.Descriptor instead.
 func (*DeadLetters) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{37}
+	return file_stored_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *DeadLetters) GetLetters() []*DeadLetter {
@@ -3189,7 +3245,7 @@ type Redrive struct {
 
 func (x *Redrive) Reset() {
 	*x = Redrive{}
-	mi := &file_stored_proto_msgTypes[38]
+	mi := &file_stored_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3201,7 +3257,7 @@ func (x *Redrive) String() string {
 func (*Redrive) ProtoMessage() {}
 
 func (x *Redrive) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[38]
+	mi := &file_stored_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3214,7 +3270,7 @@ func (x *Redrive) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Redrive.ProtoReflect.Descriptor instead.
 func (*Redrive) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{38}
+	return file_stored_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *Redrive) GetRanges() []*Range {
@@ -3235,7 +3291,10 @@ const file_stored_proto_rawDesc = "" +
 	"\x06Change\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\fR\x03key\x12\x19\n" +
 	"\x05value\x18\x02 \x01(\fH\x00R\x05value\x88\x01\x01B\b\n" +
-	"\x06_value\"\xb3\x02\n" +
+	"\x06_value\"3\n" +
+	"\x05Purge\x12\x12\n" +
+	"\x04term\x18\x01 \x01(\x04R\x04term\x12\x16\n" +
+	"\x06offset\x18\x02 \x01(\x03R\x06offset\"\xb3\x02\n" +
 	"\aControl\x12\x1f\n" +
 	"\vtrim_offset\x18\x01 \x01(\x03R\n" +
 	"trimOffset\x12\x1f\n" +
@@ -3507,94 +3566,95 @@ func file_stored_proto_rawDescGZIP() []byte {
 }
 
 var file_stored_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_stored_proto_msgTypes = make([]protoimpl.MessageInfo, 39)
+var file_stored_proto_msgTypes = make([]protoimpl.MessageInfo, 40)
 var file_stored_proto_goTypes = []any{
 	(KafkaGroup_Phase)(0),   // 0: arus.stored.KafkaGroup.Phase
 	(*Changes)(nil),         // 1: arus.stored.Changes
 	(*Change)(nil),          // 2: arus.stored.Change
-	(*Control)(nil),         // 3: arus.stored.Control
-	(*Compaction)(nil),      // 4: arus.stored.Compaction
-	(*Erasure)(nil),         // 5: arus.stored.Erasure
-	(*TimeRange)(nil),       // 6: arus.stored.TimeRange
-	(*ClosedProducer)(nil),  // 7: arus.stored.ClosedProducer
-	(*Identity)(nil),        // 8: arus.stored.Identity
-	(*BootChain)(nil),       // 9: arus.stored.BootChain
-	(*Boot)(nil),            // 10: arus.stored.Boot
-	(*Broker)(nil),          // 11: arus.stored.Broker
-	(*FeatureLevel)(nil),    // 12: arus.stored.FeatureLevel
-	(*Placement)(nil),       // 13: arus.stored.Placement
-	(*Membership)(nil),      // 14: arus.stored.Membership
-	(*Replica)(nil),         // 15: arus.stored.Replica
-	(*Point)(nil),           // 16: arus.stored.Point
-	(*Snapshot)(nil),        // 17: arus.stored.Snapshot
-	(*StatePage)(nil),       // 18: arus.stored.StatePage
-	(*Topic)(nil),           // 19: arus.stored.Topic
-	(*Checkpoint)(nil),      // 20: arus.stored.Checkpoint
-	(*Producer)(nil),        // 21: arus.stored.Producer
-	(*Range)(nil),           // 22: arus.stored.Range
-	(*Group)(nil),           // 23: arus.stored.Group
-	(*KafkaGroup)(nil),      // 24: arus.stored.KafkaGroup
-	(*KafkaMember)(nil),     // 25: arus.stored.KafkaMember
-	(*KafkaProtocol)(nil),   // 26: arus.stored.KafkaProtocol
-	(*KafkaPartitions)(nil), // 27: arus.stored.KafkaPartitions
-	(*KafkaCommit)(nil),     // 28: arus.stored.KafkaCommit
-	(*Binding)(nil),         // 29: arus.stored.Binding
-	(*Member)(nil),          // 30: arus.stored.Member
-	(*Progress)(nil),        // 31: arus.stored.Progress
-	(*Losses)(nil),          // 32: arus.stored.Losses
-	(*Page)(nil),            // 33: arus.stored.Page
-	(*FailureState)(nil),    // 34: arus.stored.FailureState
-	(*Floor)(nil),           // 35: arus.stored.Floor
-	(*Intent)(nil),          // 36: arus.stored.Intent
-	(*DeadLetter)(nil),      // 37: arus.stored.DeadLetter
-	(*DeadLetters)(nil),     // 38: arus.stored.DeadLetters
-	(*Redrive)(nil),         // 39: arus.stored.Redrive
-	(*v1.Topic)(nil),        // 40: arus.v1.Topic
-	(v1.GroupMode)(0),       // 41: arus.v1.GroupMode
-	(*v1.GroupConfig)(nil),  // 42: arus.v1.GroupConfig
-	(*v1.Filter)(nil),       // 43: arus.v1.Filter
+	(*Purge)(nil),           // 3: arus.stored.Purge
+	(*Control)(nil),         // 4: arus.stored.Control
+	(*Compaction)(nil),      // 5: arus.stored.Compaction
+	(*Erasure)(nil),         // 6: arus.stored.Erasure
+	(*TimeRange)(nil),       // 7: arus.stored.TimeRange
+	(*ClosedProducer)(nil),  // 8: arus.stored.ClosedProducer
+	(*Identity)(nil),        // 9: arus.stored.Identity
+	(*BootChain)(nil),       // 10: arus.stored.BootChain
+	(*Boot)(nil),            // 11: arus.stored.Boot
+	(*Broker)(nil),          // 12: arus.stored.Broker
+	(*FeatureLevel)(nil),    // 13: arus.stored.FeatureLevel
+	(*Placement)(nil),       // 14: arus.stored.Placement
+	(*Membership)(nil),      // 15: arus.stored.Membership
+	(*Replica)(nil),         // 16: arus.stored.Replica
+	(*Point)(nil),           // 17: arus.stored.Point
+	(*Snapshot)(nil),        // 18: arus.stored.Snapshot
+	(*StatePage)(nil),       // 19: arus.stored.StatePage
+	(*Topic)(nil),           // 20: arus.stored.Topic
+	(*Checkpoint)(nil),      // 21: arus.stored.Checkpoint
+	(*Producer)(nil),        // 22: arus.stored.Producer
+	(*Range)(nil),           // 23: arus.stored.Range
+	(*Group)(nil),           // 24: arus.stored.Group
+	(*KafkaGroup)(nil),      // 25: arus.stored.KafkaGroup
+	(*KafkaMember)(nil),     // 26: arus.stored.KafkaMember
+	(*KafkaProtocol)(nil),   // 27: arus.stored.KafkaProtocol
+	(*KafkaPartitions)(nil), // 28: arus.stored.KafkaPartitions
+	(*KafkaCommit)(nil),     // 29: arus.stored.KafkaCommit
+	(*Binding)(nil),         // 30: arus.stored.Binding
+	(*Member)(nil),          // 31: arus.stored.Member
+	(*Progress)(nil),        // 32: arus.stored.Progress
+	(*Losses)(nil),          // 33: arus.stored.Losses
+	(*Page)(nil),            // 34: arus.stored.Page
+	(*FailureState)(nil),    // 35: arus.stored.FailureState
+	(*Floor)(nil),           // 36: arus.stored.Floor
+	(*Intent)(nil),          // 37: arus.stored.Intent
+	(*DeadLetter)(nil),      // 38: arus.stored.DeadLetter
+	(*DeadLetters)(nil),     // 39: arus.stored.DeadLetters
+	(*Redrive)(nil),         // 40: arus.stored.Redrive
+	(*v1.Topic)(nil),        // 41: arus.v1.Topic
+	(v1.GroupMode)(0),       // 42: arus.v1.GroupMode
+	(*v1.GroupConfig)(nil),  // 43: arus.v1.GroupConfig
+	(*v1.Filter)(nil),       // 44: arus.v1.Filter
 }
 var file_stored_proto_depIdxs = []int32{
 	2,  // 0: arus.stored.Changes.changes:type_name -> arus.stored.Change
-	7,  // 1: arus.stored.Control.closed_producers:type_name -> arus.stored.ClosedProducer
-	6,  // 2: arus.stored.Control.time_range:type_name -> arus.stored.TimeRange
-	4,  // 3: arus.stored.Control.compaction:type_name -> arus.stored.Compaction
-	5,  // 4: arus.stored.Control.erasure:type_name -> arus.stored.Erasure
-	16, // 5: arus.stored.Erasure.at:type_name -> arus.stored.Point
-	11, // 6: arus.stored.Identity.founders:type_name -> arus.stored.Broker
-	10, // 7: arus.stored.BootChain.boots:type_name -> arus.stored.Boot
-	16, // 8: arus.stored.Replica.restarting:type_name -> arus.stored.Point
-	16, // 9: arus.stored.Snapshot.start:type_name -> arus.stored.Point
-	14, // 10: arus.stored.Snapshot.members:type_name -> arus.stored.Membership
-	20, // 11: arus.stored.Snapshot.checkpoint:type_name -> arus.stored.Checkpoint
+	8,  // 1: arus.stored.Control.closed_producers:type_name -> arus.stored.ClosedProducer
+	7,  // 2: arus.stored.Control.time_range:type_name -> arus.stored.TimeRange
+	5,  // 3: arus.stored.Control.compaction:type_name -> arus.stored.Compaction
+	6,  // 4: arus.stored.Control.erasure:type_name -> arus.stored.Erasure
+	17, // 5: arus.stored.Erasure.at:type_name -> arus.stored.Point
+	12, // 6: arus.stored.Identity.founders:type_name -> arus.stored.Broker
+	11, // 7: arus.stored.BootChain.boots:type_name -> arus.stored.Boot
+	17, // 8: arus.stored.Replica.restarting:type_name -> arus.stored.Point
+	17, // 9: arus.stored.Snapshot.start:type_name -> arus.stored.Point
+	15, // 10: arus.stored.Snapshot.members:type_name -> arus.stored.Membership
+	21, // 11: arus.stored.Snapshot.checkpoint:type_name -> arus.stored.Checkpoint
 	2,  // 12: arus.stored.Snapshot.state:type_name -> arus.stored.Change
 	2,  // 13: arus.stored.StatePage.state:type_name -> arus.stored.Change
-	16, // 14: arus.stored.StatePage.segment_start:type_name -> arus.stored.Point
-	40, // 15: arus.stored.Topic.topic:type_name -> arus.v1.Topic
-	16, // 16: arus.stored.Topic.erased:type_name -> arus.stored.Point
-	4,  // 17: arus.stored.Checkpoint.compaction_wanted:type_name -> arus.stored.Compaction
-	4,  // 18: arus.stored.Checkpoint.compaction_done:type_name -> arus.stored.Compaction
-	5,  // 19: arus.stored.Checkpoint.erasures:type_name -> arus.stored.Erasure
-	16, // 20: arus.stored.Checkpoint.last_erasure:type_name -> arus.stored.Point
-	22, // 21: arus.stored.Producer.recent:type_name -> arus.stored.Range
-	41, // 22: arus.stored.Group.mode:type_name -> arus.v1.GroupMode
-	42, // 23: arus.stored.Group.config:type_name -> arus.v1.GroupConfig
-	29, // 24: arus.stored.Group.bindings:type_name -> arus.stored.Binding
-	22, // 25: arus.stored.Group.dead_letters:type_name -> arus.stored.Range
-	24, // 26: arus.stored.Group.kafka:type_name -> arus.stored.KafkaGroup
+	17, // 14: arus.stored.StatePage.segment_start:type_name -> arus.stored.Point
+	41, // 15: arus.stored.Topic.topic:type_name -> arus.v1.Topic
+	17, // 16: arus.stored.Topic.erased:type_name -> arus.stored.Point
+	5,  // 17: arus.stored.Checkpoint.compaction_wanted:type_name -> arus.stored.Compaction
+	5,  // 18: arus.stored.Checkpoint.compaction_done:type_name -> arus.stored.Compaction
+	6,  // 19: arus.stored.Checkpoint.erasures:type_name -> arus.stored.Erasure
+	17, // 20: arus.stored.Checkpoint.last_erasure:type_name -> arus.stored.Point
+	23, // 21: arus.stored.Producer.recent:type_name -> arus.stored.Range
+	42, // 22: arus.stored.Group.mode:type_name -> arus.v1.GroupMode
+	43, // 23: arus.stored.Group.config:type_name -> arus.v1.GroupConfig
+	30, // 24: arus.stored.Group.bindings:type_name -> arus.stored.Binding
+	23, // 25: arus.stored.Group.dead_letters:type_name -> arus.stored.Range
+	25, // 26: arus.stored.Group.kafka:type_name -> arus.stored.KafkaGroup
 	0,  // 27: arus.stored.KafkaGroup.phase:type_name -> arus.stored.KafkaGroup.Phase
-	26, // 28: arus.stored.KafkaMember.protocols:type_name -> arus.stored.KafkaProtocol
-	27, // 29: arus.stored.KafkaMember.assigned:type_name -> arus.stored.KafkaPartitions
-	27, // 30: arus.stored.KafkaMember.revoking:type_name -> arus.stored.KafkaPartitions
-	43, // 31: arus.stored.Binding.filters:type_name -> arus.v1.Filter
-	34, // 32: arus.stored.Progress.failure:type_name -> arus.stored.FailureState
-	32, // 33: arus.stored.Progress.losses:type_name -> arus.stored.Losses
-	28, // 34: arus.stored.Progress.kafka_commit:type_name -> arus.stored.KafkaCommit
-	37, // 35: arus.stored.Intent.dead_letter:type_name -> arus.stored.DeadLetter
-	39, // 36: arus.stored.Intent.redrive:type_name -> arus.stored.Redrive
-	38, // 37: arus.stored.Intent.dead_letters:type_name -> arus.stored.DeadLetters
-	37, // 38: arus.stored.DeadLetters.letters:type_name -> arus.stored.DeadLetter
-	22, // 39: arus.stored.Redrive.ranges:type_name -> arus.stored.Range
+	27, // 28: arus.stored.KafkaMember.protocols:type_name -> arus.stored.KafkaProtocol
+	28, // 29: arus.stored.KafkaMember.assigned:type_name -> arus.stored.KafkaPartitions
+	28, // 30: arus.stored.KafkaMember.revoking:type_name -> arus.stored.KafkaPartitions
+	44, // 31: arus.stored.Binding.filters:type_name -> arus.v1.Filter
+	35, // 32: arus.stored.Progress.failure:type_name -> arus.stored.FailureState
+	33, // 33: arus.stored.Progress.losses:type_name -> arus.stored.Losses
+	29, // 34: arus.stored.Progress.kafka_commit:type_name -> arus.stored.KafkaCommit
+	38, // 35: arus.stored.Intent.dead_letter:type_name -> arus.stored.DeadLetter
+	40, // 36: arus.stored.Intent.redrive:type_name -> arus.stored.Redrive
+	39, // 37: arus.stored.Intent.dead_letters:type_name -> arus.stored.DeadLetters
+	38, // 38: arus.stored.DeadLetters.letters:type_name -> arus.stored.DeadLetter
+	23, // 39: arus.stored.Redrive.ranges:type_name -> arus.stored.Range
 	40, // [40:40] is the sub-list for method output_type
 	40, // [40:40] is the sub-list for method input_type
 	40, // [40:40] is the sub-list for extension type_name
@@ -3608,7 +3668,7 @@ func file_stored_proto_init() {
 		return
 	}
 	file_stored_proto_msgTypes[1].OneofWrappers = []any{}
-	file_stored_proto_msgTypes[35].OneofWrappers = []any{
+	file_stored_proto_msgTypes[36].OneofWrappers = []any{
 		(*Intent_DeadLetter)(nil),
 		(*Intent_Redrive)(nil),
 		(*Intent_Delete)(nil),
@@ -3620,7 +3680,7 @@ func file_stored_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_stored_proto_rawDesc), len(file_stored_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   39,
+			NumMessages:   40,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

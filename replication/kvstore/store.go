@@ -8,7 +8,9 @@
 package kvstore
 
 import (
+	"bytes"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -53,7 +55,9 @@ type Owner interface {
 // A Store is this broker's replica of a key-value store.
 type Store struct {
 	*multiraft.Group
+	disk    raftlog.Disk
 	storage *raftlog.Storage
+	prefix  []byte
 	owner   Owner
 	// loading is held while the owner's Lead runs, in a goroutine of its own.
 	loading sync.Mutex
@@ -62,6 +66,10 @@ type Store struct {
 	// owner makes one Commit at a time.
 	nextOffset, lastTime int64
 	pendingBytes         atomic.Int64 // proposed, and neither applied nor failed
+
+	purgeKey, purgedKey []byte // of the latest purge that was asked for, and of the latest that is done here
+	purgeAsked          chan struct{}
+	purged              atomic.Pointer[stored.Purge]
 
 	// Used only by Apply.
 	partial     []*stored.Change // of entries whose last part is yet to come
@@ -84,14 +92,15 @@ func Open(host *multiraft.Host, disk raftlog.Disk, spec Spec, identity *stored.I
 		founding.Founders = append(founding.Founders, b.GetRaftId())
 	}
 	folder, _ := stored.SplitLog(spec.Log)
-	storage, err := disk.Open(raftlog.Spec{
-		Folder: partitions.ID{Topic: folder, TopicID: folder}, ID: identity.GetRaftId(), Placement: founding, State: stored.Key(spec.Prefix),
-	})
+	id, prefix := partitions.ID{Topic: folder, TopicID: folder}, stored.Key(spec.Prefix)
+	storage, err := disk.Open(raftlog.Spec{Folder: id, ID: identity.GetRaftId(), Placement: founding, State: prefix})
 	if err != nil {
 		return nil, err
 	}
 	storage.Log().SetRollLimits(segmentBytes, 0)
-	s := &Store{storage: storage, owner: spec.Owner}
+	s := &Store{disk: disk, storage: storage, prefix: prefix, owner: spec.Owner}
+	s.purgeKey, s.purgedKey, s.purgeAsked = stored.Key(spec.Prefix, stored.PurgeName), raftlog.Key(id, "purged"), make(chan struct{}, 1)
+	s.signalPurge()
 	// The group is sticky, which means that it keeps its current leader. The leader of the consumer
 	// groups' store is their coordinator, and moving it interrupts every member of every consumer
 	// group.
@@ -208,6 +217,9 @@ func (m *machine) Apply(entries []partitions.Entry) error {
 	if len(changes) == 0 { // Raft's own entries must not wait for an owner that is loading.
 		return nil
 	}
+	if slices.ContainsFunc(changes, func(c *stored.Change) bool { return bytes.Equal(c.GetKey(), m.purgeKey) }) {
+		(*Store)(m).signalPurge()
+	}
 	m.loading.Lock()
 	defer m.loading.Unlock()
 	return m.owner.Applied(changes)
@@ -256,6 +268,7 @@ func (m *machine) Snapshot() (*raftlog.Capture, error) {
 func (m *machine) Restore() error {
 	m.storage.Log().SetRollLimits(segmentBytes, 0)
 	m.partial = nil
+	(*Store)(m).signalPurge()
 	return m.owner.Restored()
 }
 

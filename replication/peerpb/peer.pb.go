@@ -2190,8 +2190,10 @@ type ReplicaStatus struct {
 	CleaningError *v1.Error `protobuf:"bytes,15,opt,name=cleaning_error,json=cleaningError,proto3" json:"cleaning_error,omitempty"`
 	// The offset before which it has been told to drop tombstones, whether or not it has done so.
 	TombstonesDroppedOffset int64 `protobuf:"varint,16,opt,name=tombstones_dropped_offset,json=tombstonesDroppedOffset,proto3" json:"tombstones_dropped_offset,omitempty"`
-	unknownFields           protoimpl.UnknownFields
-	sizeCache               protoimpl.SizeCache
+	// In a key-value store, the latest purge that it has done.
+	Purged        *stored.Purge `protobuf:"bytes,18,opt,name=purged,proto3" json:"purged,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ReplicaStatus) Reset() {
@@ -2334,6 +2336,13 @@ func (x *ReplicaStatus) GetTombstonesDroppedOffset() int64 {
 		return x.TombstonesDroppedOffset
 	}
 	return 0
+}
+
+func (x *ReplicaStatus) GetPurged() *stored.Purge {
+	if x != nil {
+		return x.Purged
+	}
+	return nil
 }
 
 // Logs names some logs.
@@ -4515,7 +4524,7 @@ const file_peer_proto_rawDesc = "" +
 	"\n" +
 	"free_bytes\x18\x03 \x01(\x03R\tfreeBytes\x12*\n" +
 	"\atraffic\x18\x04 \x01(\v2\x10.arus.v1.TrafficR\atraffic\x12#\n" +
-	"\rkafka_address\x18\x05 \x01(\tR\fkafkaAddress\"\xac\x04\n" +
+	"\rkafka_address\x18\x05 \x01(\tR\fkafkaAddress\"\xd8\x04\n" +
 	"\rReplicaStatus\x12\x10\n" +
 	"\x03log\x18\x01 \x01(\tR\x03log\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\x04R\x02id\x12$\n" +
@@ -4534,7 +4543,8 @@ const file_peer_proto_rawDesc = "" +
 	"\x11uncompacted_bytes\x18\r \x01(\x03R\x10uncompactedBytes\x12*\n" +
 	"\x06erased\x18\x0e \x01(\v2\x12.arus.stored.PointR\x06erased\x125\n" +
 	"\x0ecleaning_error\x18\x0f \x01(\v2\x0e.arus.v1.ErrorR\rcleaningError\x12:\n" +
-	"\x19tombstones_dropped_offset\x18\x10 \x01(\x03R\x17tombstonesDroppedOffset\"\x1a\n" +
+	"\x19tombstones_dropped_offset\x18\x10 \x01(\x03R\x17tombstonesDroppedOffset\x12*\n" +
+	"\x06purged\x18\x12 \x01(\v2\x12.arus.stored.PurgeR\x06purged\"\x1a\n" +
 	"\x04Logs\x12\x12\n" +
 	"\x04logs\x18\x01 \x03(\tR\x04logs\"[\n" +
 	"\bCommands\x121\n" +
@@ -4823,16 +4833,17 @@ var file_peer_proto_goTypes = []any{
 	(*v1.ReplaceBrokerRequest)(nil), // 72: arus.v1.ReplaceBrokerRequest
 	(*stored.Broker)(nil),           // 73: arus.stored.Broker
 	(*v1.Traffic)(nil),              // 74: arus.v1.Traffic
-	(*v1.ControlRequest)(nil),       // 75: arus.v1.ControlRequest
-	(*v1.Offsets)(nil),              // 76: arus.v1.Offsets
-	(v1.GroupMode)(0),               // 77: arus.v1.GroupMode
-	(*v1.Position)(nil),             // 78: arus.v1.Position
-	(*v1.Holding)(nil),              // 79: arus.v1.Holding
-	(*v1.Gap)(nil),                  // 80: arus.v1.Gap
-	(*v1.Stalled)(nil),              // 81: arus.v1.Stalled
-	(*v1.TopicHold)(nil),            // 82: arus.v1.TopicHold
-	(*stored.Membership)(nil),       // 83: arus.stored.Membership
-	(*v1.ControlResponse)(nil),      // 84: arus.v1.ControlResponse
+	(*stored.Purge)(nil),            // 75: arus.stored.Purge
+	(*v1.ControlRequest)(nil),       // 76: arus.v1.ControlRequest
+	(*v1.Offsets)(nil),              // 77: arus.v1.Offsets
+	(v1.GroupMode)(0),               // 78: arus.v1.GroupMode
+	(*v1.Position)(nil),             // 79: arus.v1.Position
+	(*v1.Holding)(nil),              // 80: arus.v1.Holding
+	(*v1.Gap)(nil),                  // 81: arus.v1.Gap
+	(*v1.Stalled)(nil),              // 82: arus.v1.Stalled
+	(*v1.TopicHold)(nil),            // 83: arus.v1.TopicHold
+	(*stored.Membership)(nil),       // 84: arus.stored.Membership
+	(*v1.ControlResponse)(nil),      // 85: arus.v1.ControlResponse
 }
 var file_peer_proto_depIdxs = []int32{
 	3,   // 0: arus.peer.Packet.envelopes:type_name -> arus.peer.Envelope
@@ -4877,116 +4888,117 @@ var file_peer_proto_depIdxs = []int32{
 	65,  // 39: arus.peer.ReplicaStatus.bounds:type_name -> arus.stored.Range
 	61,  // 40: arus.peer.ReplicaStatus.erased:type_name -> arus.stored.Point
 	66,  // 41: arus.peer.ReplicaStatus.cleaning_error:type_name -> arus.v1.Error
-	75,  // 42: arus.peer.Commands.request:type_name -> arus.v1.ControlRequest
-	66,  // 43: arus.peer.KafkaResponse.error:type_name -> arus.v1.Error
-	55,  // 44: arus.peer.RecoveredEnds.offsets:type_name -> arus.peer.RecoveredEnds.OffsetsEntry
-	64,  // 45: arus.peer.Filters.filters:type_name -> arus.v1.Filter
-	37,  // 46: arus.peer.MemberCommand.join:type_name -> arus.peer.Join
-	38,  // 47: arus.peer.MemberCommand.commit:type_name -> arus.peer.Settle
-	38,  // 48: arus.peer.MemberCommand.fail:type_name -> arus.peer.Settle
-	39,  // 49: arus.peer.MemberCommand.seek:type_name -> arus.peer.Seek
-	0,   // 50: arus.peer.MemberCommand.leave:type_name -> arus.peer.Empty
-	76,  // 51: arus.peer.MemberCommand.ack:type_name -> arus.v1.Offsets
-	76,  // 52: arus.peer.MemberCommand.extend:type_name -> arus.v1.Offsets
-	76,  // 53: arus.peer.MemberCommand.return:type_name -> arus.v1.Offsets
-	76,  // 54: arus.peer.MemberCommand.unreadable:type_name -> arus.v1.Offsets
-	0,   // 55: arus.peer.MemberCommand.retire:type_name -> arus.peer.Empty
-	0,   // 56: arus.peer.MemberCommand.client_lost:type_name -> arus.peer.Empty
-	35,  // 57: arus.peer.MemberCommand.fails:type_name -> arus.peer.Fails
-	36,  // 58: arus.peer.MemberCommand.uncommitted:type_name -> arus.peer.Uncommitted
-	38,  // 59: arus.peer.Fails.fails:type_name -> arus.peer.Settle
-	77,  // 60: arus.peer.Join.mode:type_name -> arus.v1.GroupMode
-	78,  // 61: arus.peer.Join.start:type_name -> arus.v1.Position
-	56,  // 62: arus.peer.Join.resume:type_name -> arus.peer.Join.ResumeEntry
-	79,  // 63: arus.peer.Join.holding:type_name -> arus.v1.Holding
-	41,  // 64: arus.peer.MemberEvent.assigned:type_name -> arus.peer.Assigned
-	0,   // 65: arus.peer.MemberEvent.dismissed:type_name -> arus.peer.Empty
-	42,  // 66: arus.peer.MemberEvent.joined:type_name -> arus.peer.Joined
-	43,  // 67: arus.peer.MemberEvent.granted:type_name -> arus.peer.Granted
-	80,  // 68: arus.peer.MemberEvent.gap:type_name -> arus.v1.Gap
-	81,  // 69: arus.peer.MemberEvent.stalled:type_name -> arus.v1.Stalled
-	0,   // 70: arus.peer.MemberEvent.retired:type_name -> arus.peer.Empty
-	66,  // 71: arus.peer.MemberEvent.error:type_name -> arus.v1.Error
-	57,  // 72: arus.peer.MemberEvent.refusals:type_name -> arus.peer.MemberEvent.RefusalsEntry
-	44,  // 73: arus.peer.Assigned.assignments:type_name -> arus.peer.Assignment
-	58,  // 74: arus.peer.Assigned.filters:type_name -> arus.peer.Assigned.FiltersEntry
-	76,  // 75: arus.peer.Joined.held:type_name -> arus.v1.Offsets
-	46,  // 76: arus.peer.ExpireRequest.partitions:type_name -> arus.peer.Expired
-	59,  // 77: arus.peer.LogOffsets.offsets:type_name -> arus.peer.LogOffsets.OffsetsEntry
-	65,  // 78: arus.peer.HoldsRequest.bounds:type_name -> arus.stored.Range
-	82,  // 79: arus.peer.HoldsResponse.holds:type_name -> arus.v1.TopicHold
-	61,  // 80: arus.peer.Erased.PointsEntry.value:type_name -> arus.stored.Point
-	83,  // 81: arus.peer.Report.MembersEntry.value:type_name -> arus.stored.Membership
-	22,  // 82: arus.peer.Report.DamagedEntry.value:type_name -> arus.peer.Damage
-	66,  // 83: arus.peer.MemberEvent.RefusalsEntry.value:type_name -> arus.v1.Error
-	33,  // 84: arus.peer.Assigned.FiltersEntry.value:type_name -> arus.peer.Filters
-	1,   // 85: arus.peer.LinkService.Send:input_type -> arus.peer.Packet
-	4,   // 86: arus.peer.LinkService.SendSnapshot:input_type -> arus.peer.Piece
-	9,   // 87: arus.peer.ReplicaService.Append:input_type -> arus.peer.AppendRequest
-	13,  // 88: arus.peer.ReplicaService.CloseProducers:input_type -> arus.peer.CloseProducersRequest
-	8,   // 89: arus.peer.ReplicaService.Trim:input_type -> arus.peer.LogPosition
-	8,   // 90: arus.peer.ReplicaService.Bounds:input_type -> arus.peer.LogPosition
-	8,   // 91: arus.peer.ReplicaService.Await:input_type -> arus.peer.LogPosition
-	14,  // 92: arus.peer.ReplicaService.Read:input_type -> arus.peer.ReadRequest
-	8,   // 93: arus.peer.ReplicaService.OffsetAt:input_type -> arus.peer.LogPosition
-	8,   // 94: arus.peer.ReplicaService.TimeAt:input_type -> arus.peer.LogPosition
-	6,   // 95: arus.peer.ReplicaService.Lookup:input_type -> arus.peer.LookupRequest
-	8,   // 96: arus.peer.ReplicaService.Compact:input_type -> arus.peer.LogPosition
-	5,   // 97: arus.peer.ReplicaService.Erase:input_type -> arus.peer.EraseRequest
-	0,   // 98: arus.peer.DoorService.Greet:input_type -> arus.peer.Empty
-	73,  // 99: arus.peer.DoorService.Join:input_type -> arus.stored.Broker
-	17,  // 100: arus.peer.NodeService.Decide:input_type -> arus.peer.Decision
-	24,  // 101: arus.peer.NodeService.Follow:input_type -> arus.peer.Decided
-	25,  // 102: arus.peer.NodeService.Survey:input_type -> arus.peer.SurveyRequest
-	28,  // 103: arus.peer.NodeService.Usurp:input_type -> arus.peer.Logs
-	0,   // 104: arus.peer.NodeService.Stop:input_type -> arus.peer.Empty
-	29,  // 105: arus.peer.SessionService.Control:input_type -> arus.peer.Commands
-	34,  // 106: arus.peer.GroupService.Attend:input_type -> arus.peer.MemberCommand
-	0,   // 107: arus.peer.GroupService.FollowTopics:input_type -> arus.peer.Empty
-	0,   // 108: arus.peer.GroupService.Mend:input_type -> arus.peer.Empty
-	32,  // 109: arus.peer.GroupService.MendAhead:input_type -> arus.peer.RecoveredEnds
-	69,  // 110: arus.peer.GroupService.Bindings:input_type -> arus.v1.Topic
-	0,   // 111: arus.peer.GroupService.ForgetBindings:input_type -> arus.peer.Empty
-	45,  // 112: arus.peer.GroupService.Expire:input_type -> arus.peer.ExpireRequest
-	48,  // 113: arus.peer.GroupService.Compactable:input_type -> arus.peer.LogOffsets
-	49,  // 114: arus.peer.GroupService.Holds:input_type -> arus.peer.HoldsRequest
-	30,  // 115: arus.peer.GroupService.Kafka:input_type -> arus.peer.KafkaRequest
-	0,   // 116: arus.peer.LinkService.Send:output_type -> arus.peer.Empty
-	0,   // 117: arus.peer.LinkService.SendSnapshot:output_type -> arus.peer.Empty
-	11,  // 118: arus.peer.ReplicaService.Append:output_type -> arus.peer.AppendResponse
-	0,   // 119: arus.peer.ReplicaService.CloseProducers:output_type -> arus.peer.Empty
-	0,   // 120: arus.peer.ReplicaService.Trim:output_type -> arus.peer.Empty
-	65,  // 121: arus.peer.ReplicaService.Bounds:output_type -> arus.stored.Range
-	65,  // 122: arus.peer.ReplicaService.Await:output_type -> arus.stored.Range
-	15,  // 123: arus.peer.ReplicaService.Read:output_type -> arus.peer.ReadResponse
-	8,   // 124: arus.peer.ReplicaService.OffsetAt:output_type -> arus.peer.LogPosition
-	8,   // 125: arus.peer.ReplicaService.TimeAt:output_type -> arus.peer.LogPosition
-	7,   // 126: arus.peer.ReplicaService.Lookup:output_type -> arus.peer.LookupResponse
-	8,   // 127: arus.peer.ReplicaService.Compact:output_type -> arus.peer.LogPosition
-	61,  // 128: arus.peer.ReplicaService.Erase:output_type -> arus.stored.Point
-	16,  // 129: arus.peer.DoorService.Greet:output_type -> arus.peer.Greeting
-	68,  // 130: arus.peer.DoorService.Join:output_type -> arus.stored.Identity
-	24,  // 131: arus.peer.NodeService.Decide:output_type -> arus.peer.Decided
-	0,   // 132: arus.peer.NodeService.Follow:output_type -> arus.peer.Empty
-	26,  // 133: arus.peer.NodeService.Survey:output_type -> arus.peer.SurveyResponse
-	0,   // 134: arus.peer.NodeService.Usurp:output_type -> arus.peer.Empty
-	0,   // 135: arus.peer.NodeService.Stop:output_type -> arus.peer.Empty
-	84,  // 136: arus.peer.SessionService.Control:output_type -> arus.v1.ControlResponse
-	40,  // 137: arus.peer.GroupService.Attend:output_type -> arus.peer.MemberEvent
-	0,   // 138: arus.peer.GroupService.FollowTopics:output_type -> arus.peer.Empty
-	0,   // 139: arus.peer.GroupService.Mend:output_type -> arus.peer.Empty
-	0,   // 140: arus.peer.GroupService.MendAhead:output_type -> arus.peer.Empty
-	33,  // 141: arus.peer.GroupService.Bindings:output_type -> arus.peer.Filters
-	0,   // 142: arus.peer.GroupService.ForgetBindings:output_type -> arus.peer.Empty
-	47,  // 143: arus.peer.GroupService.Expire:output_type -> arus.peer.ExpireResponse
-	48,  // 144: arus.peer.GroupService.Compactable:output_type -> arus.peer.LogOffsets
-	50,  // 145: arus.peer.GroupService.Holds:output_type -> arus.peer.HoldsResponse
-	31,  // 146: arus.peer.GroupService.Kafka:output_type -> arus.peer.KafkaResponse
-	116, // [116:147] is the sub-list for method output_type
-	85,  // [85:116] is the sub-list for method input_type
-	85,  // [85:85] is the sub-list for extension type_name
-	85,  // [85:85] is the sub-list for extension extendee
-	0,   // [0:85] is the sub-list for field type_name
+	75,  // 42: arus.peer.ReplicaStatus.purged:type_name -> arus.stored.Purge
+	76,  // 43: arus.peer.Commands.request:type_name -> arus.v1.ControlRequest
+	66,  // 44: arus.peer.KafkaResponse.error:type_name -> arus.v1.Error
+	55,  // 45: arus.peer.RecoveredEnds.offsets:type_name -> arus.peer.RecoveredEnds.OffsetsEntry
+	64,  // 46: arus.peer.Filters.filters:type_name -> arus.v1.Filter
+	37,  // 47: arus.peer.MemberCommand.join:type_name -> arus.peer.Join
+	38,  // 48: arus.peer.MemberCommand.commit:type_name -> arus.peer.Settle
+	38,  // 49: arus.peer.MemberCommand.fail:type_name -> arus.peer.Settle
+	39,  // 50: arus.peer.MemberCommand.seek:type_name -> arus.peer.Seek
+	0,   // 51: arus.peer.MemberCommand.leave:type_name -> arus.peer.Empty
+	77,  // 52: arus.peer.MemberCommand.ack:type_name -> arus.v1.Offsets
+	77,  // 53: arus.peer.MemberCommand.extend:type_name -> arus.v1.Offsets
+	77,  // 54: arus.peer.MemberCommand.return:type_name -> arus.v1.Offsets
+	77,  // 55: arus.peer.MemberCommand.unreadable:type_name -> arus.v1.Offsets
+	0,   // 56: arus.peer.MemberCommand.retire:type_name -> arus.peer.Empty
+	0,   // 57: arus.peer.MemberCommand.client_lost:type_name -> arus.peer.Empty
+	35,  // 58: arus.peer.MemberCommand.fails:type_name -> arus.peer.Fails
+	36,  // 59: arus.peer.MemberCommand.uncommitted:type_name -> arus.peer.Uncommitted
+	38,  // 60: arus.peer.Fails.fails:type_name -> arus.peer.Settle
+	78,  // 61: arus.peer.Join.mode:type_name -> arus.v1.GroupMode
+	79,  // 62: arus.peer.Join.start:type_name -> arus.v1.Position
+	56,  // 63: arus.peer.Join.resume:type_name -> arus.peer.Join.ResumeEntry
+	80,  // 64: arus.peer.Join.holding:type_name -> arus.v1.Holding
+	41,  // 65: arus.peer.MemberEvent.assigned:type_name -> arus.peer.Assigned
+	0,   // 66: arus.peer.MemberEvent.dismissed:type_name -> arus.peer.Empty
+	42,  // 67: arus.peer.MemberEvent.joined:type_name -> arus.peer.Joined
+	43,  // 68: arus.peer.MemberEvent.granted:type_name -> arus.peer.Granted
+	81,  // 69: arus.peer.MemberEvent.gap:type_name -> arus.v1.Gap
+	82,  // 70: arus.peer.MemberEvent.stalled:type_name -> arus.v1.Stalled
+	0,   // 71: arus.peer.MemberEvent.retired:type_name -> arus.peer.Empty
+	66,  // 72: arus.peer.MemberEvent.error:type_name -> arus.v1.Error
+	57,  // 73: arus.peer.MemberEvent.refusals:type_name -> arus.peer.MemberEvent.RefusalsEntry
+	44,  // 74: arus.peer.Assigned.assignments:type_name -> arus.peer.Assignment
+	58,  // 75: arus.peer.Assigned.filters:type_name -> arus.peer.Assigned.FiltersEntry
+	77,  // 76: arus.peer.Joined.held:type_name -> arus.v1.Offsets
+	46,  // 77: arus.peer.ExpireRequest.partitions:type_name -> arus.peer.Expired
+	59,  // 78: arus.peer.LogOffsets.offsets:type_name -> arus.peer.LogOffsets.OffsetsEntry
+	65,  // 79: arus.peer.HoldsRequest.bounds:type_name -> arus.stored.Range
+	83,  // 80: arus.peer.HoldsResponse.holds:type_name -> arus.v1.TopicHold
+	61,  // 81: arus.peer.Erased.PointsEntry.value:type_name -> arus.stored.Point
+	84,  // 82: arus.peer.Report.MembersEntry.value:type_name -> arus.stored.Membership
+	22,  // 83: arus.peer.Report.DamagedEntry.value:type_name -> arus.peer.Damage
+	66,  // 84: arus.peer.MemberEvent.RefusalsEntry.value:type_name -> arus.v1.Error
+	33,  // 85: arus.peer.Assigned.FiltersEntry.value:type_name -> arus.peer.Filters
+	1,   // 86: arus.peer.LinkService.Send:input_type -> arus.peer.Packet
+	4,   // 87: arus.peer.LinkService.SendSnapshot:input_type -> arus.peer.Piece
+	9,   // 88: arus.peer.ReplicaService.Append:input_type -> arus.peer.AppendRequest
+	13,  // 89: arus.peer.ReplicaService.CloseProducers:input_type -> arus.peer.CloseProducersRequest
+	8,   // 90: arus.peer.ReplicaService.Trim:input_type -> arus.peer.LogPosition
+	8,   // 91: arus.peer.ReplicaService.Bounds:input_type -> arus.peer.LogPosition
+	8,   // 92: arus.peer.ReplicaService.Await:input_type -> arus.peer.LogPosition
+	14,  // 93: arus.peer.ReplicaService.Read:input_type -> arus.peer.ReadRequest
+	8,   // 94: arus.peer.ReplicaService.OffsetAt:input_type -> arus.peer.LogPosition
+	8,   // 95: arus.peer.ReplicaService.TimeAt:input_type -> arus.peer.LogPosition
+	6,   // 96: arus.peer.ReplicaService.Lookup:input_type -> arus.peer.LookupRequest
+	8,   // 97: arus.peer.ReplicaService.Compact:input_type -> arus.peer.LogPosition
+	5,   // 98: arus.peer.ReplicaService.Erase:input_type -> arus.peer.EraseRequest
+	0,   // 99: arus.peer.DoorService.Greet:input_type -> arus.peer.Empty
+	73,  // 100: arus.peer.DoorService.Join:input_type -> arus.stored.Broker
+	17,  // 101: arus.peer.NodeService.Decide:input_type -> arus.peer.Decision
+	24,  // 102: arus.peer.NodeService.Follow:input_type -> arus.peer.Decided
+	25,  // 103: arus.peer.NodeService.Survey:input_type -> arus.peer.SurveyRequest
+	28,  // 104: arus.peer.NodeService.Usurp:input_type -> arus.peer.Logs
+	0,   // 105: arus.peer.NodeService.Stop:input_type -> arus.peer.Empty
+	29,  // 106: arus.peer.SessionService.Control:input_type -> arus.peer.Commands
+	34,  // 107: arus.peer.GroupService.Attend:input_type -> arus.peer.MemberCommand
+	0,   // 108: arus.peer.GroupService.FollowTopics:input_type -> arus.peer.Empty
+	0,   // 109: arus.peer.GroupService.Mend:input_type -> arus.peer.Empty
+	32,  // 110: arus.peer.GroupService.MendAhead:input_type -> arus.peer.RecoveredEnds
+	69,  // 111: arus.peer.GroupService.Bindings:input_type -> arus.v1.Topic
+	0,   // 112: arus.peer.GroupService.ForgetBindings:input_type -> arus.peer.Empty
+	45,  // 113: arus.peer.GroupService.Expire:input_type -> arus.peer.ExpireRequest
+	48,  // 114: arus.peer.GroupService.Compactable:input_type -> arus.peer.LogOffsets
+	49,  // 115: arus.peer.GroupService.Holds:input_type -> arus.peer.HoldsRequest
+	30,  // 116: arus.peer.GroupService.Kafka:input_type -> arus.peer.KafkaRequest
+	0,   // 117: arus.peer.LinkService.Send:output_type -> arus.peer.Empty
+	0,   // 118: arus.peer.LinkService.SendSnapshot:output_type -> arus.peer.Empty
+	11,  // 119: arus.peer.ReplicaService.Append:output_type -> arus.peer.AppendResponse
+	0,   // 120: arus.peer.ReplicaService.CloseProducers:output_type -> arus.peer.Empty
+	0,   // 121: arus.peer.ReplicaService.Trim:output_type -> arus.peer.Empty
+	65,  // 122: arus.peer.ReplicaService.Bounds:output_type -> arus.stored.Range
+	65,  // 123: arus.peer.ReplicaService.Await:output_type -> arus.stored.Range
+	15,  // 124: arus.peer.ReplicaService.Read:output_type -> arus.peer.ReadResponse
+	8,   // 125: arus.peer.ReplicaService.OffsetAt:output_type -> arus.peer.LogPosition
+	8,   // 126: arus.peer.ReplicaService.TimeAt:output_type -> arus.peer.LogPosition
+	7,   // 127: arus.peer.ReplicaService.Lookup:output_type -> arus.peer.LookupResponse
+	8,   // 128: arus.peer.ReplicaService.Compact:output_type -> arus.peer.LogPosition
+	61,  // 129: arus.peer.ReplicaService.Erase:output_type -> arus.stored.Point
+	16,  // 130: arus.peer.DoorService.Greet:output_type -> arus.peer.Greeting
+	68,  // 131: arus.peer.DoorService.Join:output_type -> arus.stored.Identity
+	24,  // 132: arus.peer.NodeService.Decide:output_type -> arus.peer.Decided
+	0,   // 133: arus.peer.NodeService.Follow:output_type -> arus.peer.Empty
+	26,  // 134: arus.peer.NodeService.Survey:output_type -> arus.peer.SurveyResponse
+	0,   // 135: arus.peer.NodeService.Usurp:output_type -> arus.peer.Empty
+	0,   // 136: arus.peer.NodeService.Stop:output_type -> arus.peer.Empty
+	85,  // 137: arus.peer.SessionService.Control:output_type -> arus.v1.ControlResponse
+	40,  // 138: arus.peer.GroupService.Attend:output_type -> arus.peer.MemberEvent
+	0,   // 139: arus.peer.GroupService.FollowTopics:output_type -> arus.peer.Empty
+	0,   // 140: arus.peer.GroupService.Mend:output_type -> arus.peer.Empty
+	0,   // 141: arus.peer.GroupService.MendAhead:output_type -> arus.peer.Empty
+	33,  // 142: arus.peer.GroupService.Bindings:output_type -> arus.peer.Filters
+	0,   // 143: arus.peer.GroupService.ForgetBindings:output_type -> arus.peer.Empty
+	47,  // 144: arus.peer.GroupService.Expire:output_type -> arus.peer.ExpireResponse
+	48,  // 145: arus.peer.GroupService.Compactable:output_type -> arus.peer.LogOffsets
+	50,  // 146: arus.peer.GroupService.Holds:output_type -> arus.peer.HoldsResponse
+	31,  // 147: arus.peer.GroupService.Kafka:output_type -> arus.peer.KafkaResponse
+	117, // [117:148] is the sub-list for method output_type
+	86,  // [86:117] is the sub-list for method input_type
+	86,  // [86:86] is the sub-list for extension type_name
+	86,  // [86:86] is the sub-list for extension extendee
+	0,   // [0:86] is the sub-list for field type_name
 }
 
 func init() { file_peer_proto_init() }

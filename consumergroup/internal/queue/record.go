@@ -131,6 +131,12 @@ func (r *Record) FailUnsaved(failure *stored.FailureState) {
 	r.Return()
 }
 
+// ReplaceFailure saves another failure state, which must differ only in its error.
+func (r *Record) ReplaceFailure(failure *stored.FailureState) {
+	r.failure = failure
+	r.saveFailure()
+}
+
 func (r *Record) saveFailure() {
 	r.hasSavedFailure = true
 	r.window.noteFailure(r.offset, r.failure)

@@ -101,7 +101,7 @@ func (a *app) produce(ctx context.Context, client *arus.Client, topic string, in
 	}
 	f.input.MaxRecordBytes = int(metadata.GetTopic().GetConfig().GetMaxRecordBytes())
 	checked := a.working("Checking the input")
-	err = checkFile(in, file, f.input)
+	err = checkFile(in, file, f.input, metadata.GetTopic().GetConfig().GetCompact())
 	checked()
 	if err != nil {
 		return err

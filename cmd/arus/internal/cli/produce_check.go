@@ -13,7 +13,7 @@ import (
 
 // checkFile reads a regular file to its end and rewinds it, so that a bad line is found before
 // any record is stored. It leaves other input alone, since that can be read only once.
-func checkFile(in *os.File, name string, options recordio.Options) error {
+func checkFile(in *os.File, name string, options recordio.Options, needsKeys bool) error {
 	info, err := in.Stat()
 	if err != nil || !info.Mode().IsRegular() {
 		return err
@@ -29,6 +29,9 @@ func checkFile(in *os.File, name string, options recordio.Options) error {
 		}
 		if err == nil {
 			err = checkLimits(&record, options.MaxRecordBytes)
+		}
+		if err == nil && needsKeys && record.Key == nil {
+			err = errors.New("the record has no key, which a compacted topic needs")
 		}
 		if err != nil {
 			return fmt.Errorf("%w; nothing was stored", atLine(name, reader.Line(), err))

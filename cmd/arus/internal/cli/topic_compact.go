@@ -58,6 +58,9 @@ func (a *app) reportCompaction(name string, partitions []*arusv1.PartitionCompac
 	if held > 0 {
 		a.console.Say("Left %s uncompacted: a group still needs them, or they are newer than min.compaction.lag.ms.", ui.Count(held, "record"))
 	}
+	if after >= before {
+		a.console.Say("There was too little to remove for the topic to shrink. Its size includes the entry that asked for this compaction.")
+	}
 	return a.report(object, "Compacted topic %s from %s to %s.", name, ui.Bytes(before), ui.Bytes(after))
 }
 

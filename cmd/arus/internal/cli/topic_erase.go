@@ -52,7 +52,7 @@ type erasureObject struct {
 
 func (a *app) erase(ctx context.Context, admin *arus.Admin, req *arusv1.EraseKeyRequest) error {
 	name := req.GetName()
-	err := a.confirm("Erase the key from topic "+name+"?", func(w io.Writer) error {
+	err := a.confirm(fmt.Sprintf("Erase the key %.200q from topic %s?", req.GetKeyBase64(), name), func(w io.Writer) error {
 		done := a.working("Reading " + name)
 		preview, err := admin.EraseKey(ctx, &arusv1.EraseKeyRequest{Name: name, KeyForm: req.KeyForm, DryRun: true})
 		done()
@@ -75,6 +75,9 @@ func (a *app) erase(ctx context.Context, admin *arus.Admin, req *arusv1.EraseKey
 	}
 	for _, node := range reply.GetBrokersDown() {
 		a.console.Say("Broker %d is down, so its disk still has its copies. It erases them when it is back, and serves none.", node)
+	}
+	if reply.GetRecords()+reply.GetCopies() == 0 {
+		a.console.Say("No record had the key %.200q. If you expected some, check how it is spelled.", req.GetKeyBase64())
 	}
 	object := erasureObject{name, reply.GetRecords(), reply.GetCopies(), idArray(reply.GetBrokersDown())}
 	return a.report(object, "Erased %s from topic %s.", erasedText(reply), name)
