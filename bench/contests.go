@@ -34,6 +34,14 @@ var compactors = []entry{
 	{"kafka-in", kafka1, usual, inOnly},
 }
 
+func transactors(producers int) []entry {
+	return []entry{
+		{"arus", arus1, usual, inTransactions(producers)},
+		{"arus-as-kafka", arusAsKafka, usual, inTransactions(producers)},
+		{"kafka", kafka1, usual, inTransactions(producers)},
+	}
+}
+
 var contests = []contest{
 	{"small", load.Plan{Size: 100}, []entry{
 		{"arus", arus1, usual, inAndOut(1)},
@@ -87,6 +95,13 @@ var contests = []contest{
 		{"arus", arus1, queue, inAndOut(1)},
 		{"rabbitmq", rabbit, queue, inAndOut(1)},
 	}},
+	{"transactions", load.Plan{Size: kib, Keys: 100_000}, transactors(1)},
+	{"transactions-16", load.Plan{Size: kib, Keys: 100_000}, transactors(16)},
+	{"worker", load.Plan{Size: kib}, []entry{
+		{"arus", arus1, usual, worker(broker.ExactlyOnce)},
+		{"arus-waiting", arus1, usual, worker(broker.AtLeastOnce)},
+		{"arus-unwaiting", arus1, usual, worker(broker.AtMostOnce)},
+	}},
 	{"compact-small", load.Plan{Size: 100}, compactors},
 	{"compact-large", load.Plan{Size: kib}, compactors},
 	{"start", load.Plan{}, []entry{
@@ -125,6 +140,14 @@ var targets = []target{
 	{"Kafka's client in, zstd", "zstd", produced, "arus-as-kafka", "kafka", 0.7},
 	{"Kafka's client out, zstd", "zstd", consumed, "arus-as-kafka", "kafka", 0.7},
 	{"Queue, Arus merging acks", "queue", consumed, "arus", "rabbitmq", 5},
+	{"Transactions, 1 producer", "transactions", committed, "arus", "kafka", 1},
+	{"Transactions, 16 producers", "transactions-16", committed, "arus", "kafka", 1},
+	{"Commit p50, 1 producer", "transactions", p50, "arus", "kafka", 1},
+	{"Commit p99, 16 producers", "transactions-16", p99, "arus", "kafka", 1},
+	{"Kafka's client, 1 transactional", "transactions", committed, "arus-as-kafka", "kafka", 1},
+	{"Kafka's client, 16 transactional", "transactions-16", committed, "arus-as-kafka", "kafka", 1},
+	{"Exactly-once worker", "worker", consumed, "arus", "arus-waiting", 0.7},
+	{"Exactly-once worker", "worker", consumed, "arus", "arus-unwaiting", 0.7},
 	{"Compact, 100 B", "compact-small", compacted, "arus", "kafka", 1},
 	{"Compact, 1 KiB", "compact-large", compacted, "arus", "kafka", 1},
 	{"Compact under load, 100 B", "compact-small", compacted, "arus-busy", "kafka-busy", 1},
@@ -142,14 +165,16 @@ var yardsticks = []target{
 }
 
 var rivals = map[string]string{
-	"kafka":       "Kafka",
-	"kafka-flush": "Kafka with fsync",
-	"nats":        "NATS",
-	"nats-always": "NATS with fsync",
-	"rabbitmq":    "RabbitMQ",
-	"disk":        "The bare disk",
-	"arus-16":     "Arus, 16 partitions",
-	"arus-in":     "Arus, not compacting",
-	"kafka-busy":  "Kafka under load",
-	"kafka-in":    "Kafka, not compacting",
+	"kafka":          "Kafka",
+	"kafka-flush":    "Kafka with fsync",
+	"nats":           "NATS",
+	"nats-always":    "NATS with fsync",
+	"rabbitmq":       "RabbitMQ",
+	"disk":           "The bare disk",
+	"arus-16":        "Arus, 16 partitions",
+	"arus-waiting":   "Arus, at least once",
+	"arus-unwaiting": "Arus, at most once",
+	"arus-in":        "Arus, not compacting",
+	"kafka-busy":     "Kafka under load",
+	"kafka-in":       "Kafka, not compacting",
 }

@@ -36,8 +36,10 @@ listeners=PLAINTEXT://%s,CONTROLLER://%s
 controller.listener.names=CONTROLLER
 controller.quorum.voters=%s
 log.dirs=%s
-offsets.topic.replication.factor=%d
-min.insync.replicas=%d
+offsets.topic.replication.factor=%[6]d
+transaction.state.log.replication.factor=%[6]d
+min.insync.replicas=%[7]d
+transaction.state.log.min.isr=%[7]d
 socket.send.buffer.bytes=-1
 socket.receive.buffer.bytes=-1
 replica.socket.receive.buffer.bytes=-1
@@ -153,14 +155,17 @@ type kafkaProducer struct {
 
 // Producer has franz-go's defaults of idempotence, acks from all replicas, batches of 1 MB and a linger of 10 ms.
 func (b kafkaBroker) Producer(ctx context.Context, t Topic, eager bool) (Producer, error) {
-	options := []kgo.Opt{
+	if eager {
+		return b.producer(ctx, t, kgo.ProducerLinger(0))
+	}
+	return b.producer(ctx, t)
+}
+
+func (b kafkaBroker) producer(ctx context.Context, t Topic, options ...kgo.Opt) (*kafkaProducer, error) {
+	client, err := b.client(append(options,
 		kgo.DefaultProduceTopic(t.Name), kgo.ProducerBatchCompression(t.Codec),
 		kgo.MaxBufferedBytes(bufferBytes), kgo.MaxBufferedRecords(bufferBytes),
-	}
-	if eager {
-		options = append(options, kgo.ProducerLinger(0))
-	}
-	client, err := b.client(options...)
+	)...)
 	if err != nil {
 		return nil, err
 	}

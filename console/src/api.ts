@@ -46,12 +46,6 @@ export class Api extends Client {
     return this.#connection.call(signal, (rpc, call) => rpc.metadata({ withGrants: true }, { ...call, onHeader }));
   }
 
-  /** Returns whether the broker knew the name. */
-  async deleteProducerName(name: string, signal: AbortSignal): Promise<boolean> {
-    const { found } = await this.#connection.call(signal, (rpc, call) => rpc.deleteProducer({ name }, call));
-    return found;
-  }
-
   /** Reads a partition with no group and no stream. The broker does not count it as traffic. */
   async fetch({ from, filters, ...rest }: FetchOptions, signal: AbortSignal): Promise<FetchResponse> {
     const request = { ...rest, start: toPosition(from), filters: toFilters(filters), inspect: true };

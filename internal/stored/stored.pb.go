@@ -76,7 +76,7 @@ func (x KafkaGroup_Phase) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use KafkaGroup_Phase.Descriptor instead.
 func (KafkaGroup_Phase) EnumDescriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{30, 0}
+	return file_stored_proto_rawDescGZIP(), []int{31, 0}
 }
 
 // Changes is an entry in the Raft log of a replicated key-value store: writes to make to Pebble, all or none.
@@ -189,6 +189,62 @@ func (x *Change) GetValue() []byte {
 	return nil
 }
 
+// A Purge asks every replica of a key-value store to remove the old values of earlier entries from its files. It
+// needs feature level 2.
+type Purge struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The term in which it was asked for.
+	Term uint64 `protobuf:"varint,1,opt,name=term,proto3" json:"term,omitempty"`
+	// The offset after all earlier entries.
+	Offset        int64 `protobuf:"varint,2,opt,name=offset,proto3" json:"offset,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Purge) Reset() {
+	*x = Purge{}
+	mi := &file_stored_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Purge) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Purge) ProtoMessage() {}
+
+func (x *Purge) ProtoReflect() protoreflect.Message {
+	mi := &file_stored_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Purge.ProtoReflect.Descriptor instead.
+func (*Purge) Descriptor() ([]byte, []int) {
+	return file_stored_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Purge) GetTerm() uint64 {
+	if x != nil {
+		return x.Term
+	}
+	return 0
+}
+
+func (x *Purge) GetOffset() int64 {
+	if x != nil {
+		return x.Offset
+	}
+	return 0
+}
+
 // Control is an entry of a partition's Raft log that is an instruction, not records.
 type Control struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -214,7 +270,7 @@ type Control struct {
 
 func (x *Control) Reset() {
 	*x = Control{}
-	mi := &file_stored_proto_msgTypes[2]
+	mi := &file_stored_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -226,7 +282,7 @@ func (x *Control) String() string {
 func (*Control) ProtoMessage() {}
 
 func (x *Control) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[2]
+	mi := &file_stored_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -239,7 +295,7 @@ func (x *Control) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Control.ProtoReflect.Descriptor instead.
 func (*Control) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{2}
+	return file_stored_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Control) GetTrimOffset() int64 {
@@ -315,7 +371,7 @@ type OpenTransaction struct {
 
 func (x *OpenTransaction) Reset() {
 	*x = OpenTransaction{}
-	mi := &file_stored_proto_msgTypes[3]
+	mi := &file_stored_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -327,7 +383,7 @@ func (x *OpenTransaction) String() string {
 func (*OpenTransaction) ProtoMessage() {}
 
 func (x *OpenTransaction) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[3]
+	mi := &file_stored_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -340,7 +396,7 @@ func (x *OpenTransaction) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OpenTransaction.ProtoReflect.Descriptor instead.
 func (*OpenTransaction) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{3}
+	return file_stored_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *OpenTransaction) GetTransaction() *v1.Transaction {
@@ -386,7 +442,7 @@ type Marker struct {
 
 func (x *Marker) Reset() {
 	*x = Marker{}
-	mi := &file_stored_proto_msgTypes[4]
+	mi := &file_stored_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -398,7 +454,7 @@ func (x *Marker) String() string {
 func (*Marker) ProtoMessage() {}
 
 func (x *Marker) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[4]
+	mi := &file_stored_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -411,7 +467,7 @@ func (x *Marker) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Marker.ProtoReflect.Descriptor instead.
 func (*Marker) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{4}
+	return file_stored_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Marker) GetTransaction() *v1.Transaction {
@@ -454,7 +510,7 @@ type AbortedRange struct {
 
 func (x *AbortedRange) Reset() {
 	*x = AbortedRange{}
-	mi := &file_stored_proto_msgTypes[5]
+	mi := &file_stored_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -466,7 +522,7 @@ func (x *AbortedRange) String() string {
 func (*AbortedRange) ProtoMessage() {}
 
 func (x *AbortedRange) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[5]
+	mi := &file_stored_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -479,7 +535,7 @@ func (x *AbortedRange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AbortedRange.ProtoReflect.Descriptor instead.
 func (*AbortedRange) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{5}
+	return file_stored_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *AbortedRange) GetStart() int64 {
@@ -544,7 +600,7 @@ type NamedProducer struct {
 
 func (x *NamedProducer) Reset() {
 	*x = NamedProducer{}
-	mi := &file_stored_proto_msgTypes[6]
+	mi := &file_stored_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -556,7 +612,7 @@ func (x *NamedProducer) String() string {
 func (*NamedProducer) ProtoMessage() {}
 
 func (x *NamedProducer) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[6]
+	mi := &file_stored_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -569,7 +625,7 @@ func (x *NamedProducer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NamedProducer.ProtoReflect.Descriptor instead.
 func (*NamedProducer) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{6}
+	return file_stored_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *NamedProducer) GetCurrent() *v1.Transaction {
@@ -646,7 +702,7 @@ type ProducerCheckpoint struct {
 
 func (x *ProducerCheckpoint) Reset() {
 	*x = ProducerCheckpoint{}
-	mi := &file_stored_proto_msgTypes[7]
+	mi := &file_stored_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -658,7 +714,7 @@ func (x *ProducerCheckpoint) String() string {
 func (*ProducerCheckpoint) ProtoMessage() {}
 
 func (x *ProducerCheckpoint) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[7]
+	mi := &file_stored_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -671,7 +727,7 @@ func (x *ProducerCheckpoint) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProducerCheckpoint.ProtoReflect.Descriptor instead.
 func (*ProducerCheckpoint) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{7}
+	return file_stored_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *ProducerCheckpoint) GetValue() []byte {
@@ -696,7 +752,7 @@ type PendingCommit struct {
 
 func (x *PendingCommit) Reset() {
 	*x = PendingCommit{}
-	mi := &file_stored_proto_msgTypes[8]
+	mi := &file_stored_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -708,7 +764,7 @@ func (x *PendingCommit) String() string {
 func (*PendingCommit) ProtoMessage() {}
 
 func (x *PendingCommit) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[8]
+	mi := &file_stored_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -721,7 +777,7 @@ func (x *PendingCommit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PendingCommit.ProtoReflect.Descriptor instead.
 func (*PendingCommit) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{8}
+	return file_stored_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *PendingCommit) GetTransaction() *v1.Transaction {
@@ -762,7 +818,7 @@ type PendingOffset struct {
 
 func (x *PendingOffset) Reset() {
 	*x = PendingOffset{}
-	mi := &file_stored_proto_msgTypes[9]
+	mi := &file_stored_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -774,7 +830,7 @@ func (x *PendingOffset) String() string {
 func (*PendingOffset) ProtoMessage() {}
 
 func (x *PendingOffset) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[9]
+	mi := &file_stored_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -787,7 +843,7 @@ func (x *PendingOffset) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PendingOffset.ProtoReflect.Descriptor instead.
 func (*PendingOffset) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{9}
+	return file_stored_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *PendingOffset) GetTopicId() string {
@@ -836,7 +892,7 @@ type Compaction struct {
 
 func (x *Compaction) Reset() {
 	*x = Compaction{}
-	mi := &file_stored_proto_msgTypes[10]
+	mi := &file_stored_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -848,7 +904,7 @@ func (x *Compaction) String() string {
 func (*Compaction) ProtoMessage() {}
 
 func (x *Compaction) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[10]
+	mi := &file_stored_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -861,7 +917,7 @@ func (x *Compaction) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Compaction.ProtoReflect.Descriptor instead.
 func (*Compaction) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{10}
+	return file_stored_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Compaction) GetBelow() int64 {
@@ -909,7 +965,7 @@ type Erasure struct {
 
 func (x *Erasure) Reset() {
 	*x = Erasure{}
-	mi := &file_stored_proto_msgTypes[11]
+	mi := &file_stored_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -921,7 +977,7 @@ func (x *Erasure) String() string {
 func (*Erasure) ProtoMessage() {}
 
 func (x *Erasure) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[11]
+	mi := &file_stored_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -934,7 +990,7 @@ func (x *Erasure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Erasure.ProtoReflect.Descriptor instead.
 func (*Erasure) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{11}
+	return file_stored_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Erasure) GetKeyHash() []byte {
@@ -980,7 +1036,7 @@ type TimeRange struct {
 
 func (x *TimeRange) Reset() {
 	*x = TimeRange{}
-	mi := &file_stored_proto_msgTypes[12]
+	mi := &file_stored_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -992,7 +1048,7 @@ func (x *TimeRange) String() string {
 func (*TimeRange) ProtoMessage() {}
 
 func (x *TimeRange) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[12]
+	mi := &file_stored_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1005,7 +1061,7 @@ func (x *TimeRange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TimeRange.ProtoReflect.Descriptor instead.
 func (*TimeRange) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{12}
+	return file_stored_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *TimeRange) GetStart() int64 {
@@ -1042,7 +1098,7 @@ type ClosedProducer struct {
 
 func (x *ClosedProducer) Reset() {
 	*x = ClosedProducer{}
-	mi := &file_stored_proto_msgTypes[13]
+	mi := &file_stored_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1054,7 +1110,7 @@ func (x *ClosedProducer) String() string {
 func (*ClosedProducer) ProtoMessage() {}
 
 func (x *ClosedProducer) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[13]
+	mi := &file_stored_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1067,7 +1123,7 @@ func (x *ClosedProducer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ClosedProducer.ProtoReflect.Descriptor instead.
 func (*ClosedProducer) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{13}
+	return file_stored_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *ClosedProducer) GetId() uint64 {
@@ -1105,7 +1161,7 @@ type Identity struct {
 
 func (x *Identity) Reset() {
 	*x = Identity{}
-	mi := &file_stored_proto_msgTypes[14]
+	mi := &file_stored_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1117,7 +1173,7 @@ func (x *Identity) String() string {
 func (*Identity) ProtoMessage() {}
 
 func (x *Identity) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[14]
+	mi := &file_stored_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1130,7 +1186,7 @@ func (x *Identity) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Identity.ProtoReflect.Descriptor instead.
 func (*Identity) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{14}
+	return file_stored_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Identity) GetNodeId() uint64 {
@@ -1182,7 +1238,7 @@ type BootChain struct {
 
 func (x *BootChain) Reset() {
 	*x = BootChain{}
-	mi := &file_stored_proto_msgTypes[15]
+	mi := &file_stored_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1194,7 +1250,7 @@ func (x *BootChain) String() string {
 func (*BootChain) ProtoMessage() {}
 
 func (x *BootChain) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[15]
+	mi := &file_stored_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1207,7 +1263,7 @@ func (x *BootChain) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BootChain.ProtoReflect.Descriptor instead.
 func (*BootChain) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{15}
+	return file_stored_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *BootChain) GetToken() string {
@@ -1239,7 +1295,7 @@ type Boot struct {
 
 func (x *Boot) Reset() {
 	*x = Boot{}
-	mi := &file_stored_proto_msgTypes[16]
+	mi := &file_stored_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1251,7 +1307,7 @@ func (x *Boot) String() string {
 func (*Boot) ProtoMessage() {}
 
 func (x *Boot) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[16]
+	mi := &file_stored_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1264,7 +1320,7 @@ func (x *Boot) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Boot.ProtoReflect.Descriptor instead.
 func (*Boot) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{16}
+	return file_stored_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Boot) GetNumber() uint64 {
@@ -1317,7 +1373,7 @@ type Broker struct {
 
 func (x *Broker) Reset() {
 	*x = Broker{}
-	mi := &file_stored_proto_msgTypes[17]
+	mi := &file_stored_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1329,7 +1385,7 @@ func (x *Broker) String() string {
 func (*Broker) ProtoMessage() {}
 
 func (x *Broker) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[17]
+	mi := &file_stored_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1342,7 +1398,7 @@ func (x *Broker) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Broker.ProtoReflect.Descriptor instead.
 func (*Broker) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{17}
+	return file_stored_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Broker) GetNodeId() uint64 {
@@ -1419,7 +1475,7 @@ type FeatureLevel struct {
 
 func (x *FeatureLevel) Reset() {
 	*x = FeatureLevel{}
-	mi := &file_stored_proto_msgTypes[18]
+	mi := &file_stored_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1431,7 +1487,7 @@ func (x *FeatureLevel) String() string {
 func (*FeatureLevel) ProtoMessage() {}
 
 func (x *FeatureLevel) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[18]
+	mi := &file_stored_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1444,7 +1500,7 @@ func (x *FeatureLevel) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FeatureLevel.ProtoReflect.Descriptor instead.
 func (*FeatureLevel) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{18}
+	return file_stored_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *FeatureLevel) GetLevel() uint32 {
@@ -1477,7 +1533,7 @@ type Placement struct {
 
 func (x *Placement) Reset() {
 	*x = Placement{}
-	mi := &file_stored_proto_msgTypes[19]
+	mi := &file_stored_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1489,7 +1545,7 @@ func (x *Placement) String() string {
 func (*Placement) ProtoMessage() {}
 
 func (x *Placement) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[19]
+	mi := &file_stored_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1502,7 +1558,7 @@ func (x *Placement) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Placement.ProtoReflect.Descriptor instead.
 func (*Placement) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{19}
+	return file_stored_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Placement) GetReplicas() []uint64 {
@@ -1565,7 +1621,7 @@ type Membership struct {
 
 func (x *Membership) Reset() {
 	*x = Membership{}
-	mi := &file_stored_proto_msgTypes[20]
+	mi := &file_stored_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1577,7 +1633,7 @@ func (x *Membership) String() string {
 func (*Membership) ProtoMessage() {}
 
 func (x *Membership) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[20]
+	mi := &file_stored_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1590,7 +1646,7 @@ func (x *Membership) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Membership.ProtoReflect.Descriptor instead.
 func (*Membership) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{20}
+	return file_stored_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Membership) GetVoters() []uint64 {
@@ -1638,7 +1694,7 @@ type Replica struct {
 
 func (x *Replica) Reset() {
 	*x = Replica{}
-	mi := &file_stored_proto_msgTypes[21]
+	mi := &file_stored_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1650,7 +1706,7 @@ func (x *Replica) String() string {
 func (*Replica) ProtoMessage() {}
 
 func (x *Replica) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[21]
+	mi := &file_stored_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1663,7 +1719,7 @@ func (x *Replica) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Replica.ProtoReflect.Descriptor instead.
 func (*Replica) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{21}
+	return file_stored_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Replica) GetId() uint64 {
@@ -1711,7 +1767,7 @@ type Point struct {
 
 func (x *Point) Reset() {
 	*x = Point{}
-	mi := &file_stored_proto_msgTypes[22]
+	mi := &file_stored_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1723,7 +1779,7 @@ func (x *Point) String() string {
 func (*Point) ProtoMessage() {}
 
 func (x *Point) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[22]
+	mi := &file_stored_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1736,7 +1792,7 @@ func (x *Point) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Point.ProtoReflect.Descriptor instead.
 func (*Point) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{22}
+	return file_stored_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Point) GetIndex() uint64 {
@@ -1788,7 +1844,7 @@ type Snapshot struct {
 
 func (x *Snapshot) Reset() {
 	*x = Snapshot{}
-	mi := &file_stored_proto_msgTypes[23]
+	mi := &file_stored_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1800,7 +1856,7 @@ func (x *Snapshot) String() string {
 func (*Snapshot) ProtoMessage() {}
 
 func (x *Snapshot) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[23]
+	mi := &file_stored_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1813,7 +1869,7 @@ func (x *Snapshot) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Snapshot.ProtoReflect.Descriptor instead.
 func (*Snapshot) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{23}
+	return file_stored_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Snapshot) GetStart() *Point {
@@ -1881,7 +1937,7 @@ type StatePage struct {
 
 func (x *StatePage) Reset() {
 	*x = StatePage{}
-	mi := &file_stored_proto_msgTypes[24]
+	mi := &file_stored_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1893,7 +1949,7 @@ func (x *StatePage) String() string {
 func (*StatePage) ProtoMessage() {}
 
 func (x *StatePage) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[24]
+	mi := &file_stored_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1906,7 +1962,7 @@ func (x *StatePage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatePage.ProtoReflect.Descriptor instead.
 func (*StatePage) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{24}
+	return file_stored_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *StatePage) GetTransfer() uint64 {
@@ -1976,7 +2032,7 @@ type Topic struct {
 
 func (x *Topic) Reset() {
 	*x = Topic{}
-	mi := &file_stored_proto_msgTypes[25]
+	mi := &file_stored_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1988,7 +2044,7 @@ func (x *Topic) String() string {
 func (*Topic) ProtoMessage() {}
 
 func (x *Topic) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[25]
+	mi := &file_stored_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2001,7 +2057,7 @@ func (x *Topic) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Topic.ProtoReflect.Descriptor instead.
 func (*Topic) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{25}
+	return file_stored_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Topic) GetTopic() *v1.Topic {
@@ -2064,7 +2120,7 @@ type Checkpoint struct {
 
 func (x *Checkpoint) Reset() {
 	*x = Checkpoint{}
-	mi := &file_stored_proto_msgTypes[26]
+	mi := &file_stored_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2076,7 +2132,7 @@ func (x *Checkpoint) String() string {
 func (*Checkpoint) ProtoMessage() {}
 
 func (x *Checkpoint) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[26]
+	mi := &file_stored_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2089,7 +2145,7 @@ func (x *Checkpoint) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Checkpoint.ProtoReflect.Descriptor instead.
 func (*Checkpoint) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{26}
+	return file_stored_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Checkpoint) GetIndex() uint64 {
@@ -2191,7 +2247,7 @@ type Producer struct {
 
 func (x *Producer) Reset() {
 	*x = Producer{}
-	mi := &file_stored_proto_msgTypes[27]
+	mi := &file_stored_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2203,7 +2259,7 @@ func (x *Producer) String() string {
 func (*Producer) ProtoMessage() {}
 
 func (x *Producer) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[27]
+	mi := &file_stored_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2216,7 +2272,7 @@ func (x *Producer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Producer.ProtoReflect.Descriptor instead.
 func (*Producer) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{27}
+	return file_stored_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Producer) GetNextSequence() uint64 {
@@ -2276,7 +2332,7 @@ type Range struct {
 
 func (x *Range) Reset() {
 	*x = Range{}
-	mi := &file_stored_proto_msgTypes[28]
+	mi := &file_stored_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2288,7 +2344,7 @@ func (x *Range) String() string {
 func (*Range) ProtoMessage() {}
 
 func (x *Range) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[28]
+	mi := &file_stored_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2301,7 +2357,7 @@ func (x *Range) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Range.ProtoReflect.Descriptor instead.
 func (*Range) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{28}
+	return file_stored_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Range) GetStart() int64 {
@@ -2365,7 +2421,7 @@ type Group struct {
 
 func (x *Group) Reset() {
 	*x = Group{}
-	mi := &file_stored_proto_msgTypes[29]
+	mi := &file_stored_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2377,7 +2433,7 @@ func (x *Group) String() string {
 func (*Group) ProtoMessage() {}
 
 func (x *Group) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[29]
+	mi := &file_stored_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2390,7 +2446,7 @@ func (x *Group) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Group.ProtoReflect.Descriptor instead.
 func (*Group) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{29}
+	return file_stored_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *Group) GetMode() v1.GroupMode {
@@ -2512,7 +2568,7 @@ type KafkaGroup struct {
 
 func (x *KafkaGroup) Reset() {
 	*x = KafkaGroup{}
-	mi := &file_stored_proto_msgTypes[30]
+	mi := &file_stored_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2524,7 +2580,7 @@ func (x *KafkaGroup) String() string {
 func (*KafkaGroup) ProtoMessage() {}
 
 func (x *KafkaGroup) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[30]
+	mi := &file_stored_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2537,7 +2593,7 @@ func (x *KafkaGroup) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KafkaGroup.ProtoReflect.Descriptor instead.
 func (*KafkaGroup) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{30}
+	return file_stored_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *KafkaGroup) GetProtocol() string {
@@ -2623,7 +2679,7 @@ type KafkaMember struct {
 
 func (x *KafkaMember) Reset() {
 	*x = KafkaMember{}
-	mi := &file_stored_proto_msgTypes[31]
+	mi := &file_stored_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2635,7 +2691,7 @@ func (x *KafkaMember) String() string {
 func (*KafkaMember) ProtoMessage() {}
 
 func (x *KafkaMember) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[31]
+	mi := &file_stored_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2648,7 +2704,7 @@ func (x *KafkaMember) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KafkaMember.ProtoReflect.Descriptor instead.
 func (*KafkaMember) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{31}
+	return file_stored_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *KafkaMember) GetInstanceId() string {
@@ -2776,7 +2832,7 @@ type KafkaProtocol struct {
 
 func (x *KafkaProtocol) Reset() {
 	*x = KafkaProtocol{}
-	mi := &file_stored_proto_msgTypes[32]
+	mi := &file_stored_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2788,7 +2844,7 @@ func (x *KafkaProtocol) String() string {
 func (*KafkaProtocol) ProtoMessage() {}
 
 func (x *KafkaProtocol) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[32]
+	mi := &file_stored_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2801,7 +2857,7 @@ func (x *KafkaProtocol) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KafkaProtocol.ProtoReflect.Descriptor instead.
 func (*KafkaProtocol) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{32}
+	return file_stored_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *KafkaProtocol) GetName() string {
@@ -2833,7 +2889,7 @@ type KafkaPartitions struct {
 
 func (x *KafkaPartitions) Reset() {
 	*x = KafkaPartitions{}
-	mi := &file_stored_proto_msgTypes[33]
+	mi := &file_stored_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2845,7 +2901,7 @@ func (x *KafkaPartitions) String() string {
 func (*KafkaPartitions) ProtoMessage() {}
 
 func (x *KafkaPartitions) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[33]
+	mi := &file_stored_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2858,7 +2914,7 @@ func (x *KafkaPartitions) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KafkaPartitions.ProtoReflect.Descriptor instead.
 func (*KafkaPartitions) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{33}
+	return file_stored_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *KafkaPartitions) GetTopicUuid() []byte {
@@ -2897,7 +2953,7 @@ type KafkaCommit struct {
 
 func (x *KafkaCommit) Reset() {
 	*x = KafkaCommit{}
-	mi := &file_stored_proto_msgTypes[34]
+	mi := &file_stored_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2909,7 +2965,7 @@ func (x *KafkaCommit) String() string {
 func (*KafkaCommit) ProtoMessage() {}
 
 func (x *KafkaCommit) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[34]
+	mi := &file_stored_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2922,7 +2978,7 @@ func (x *KafkaCommit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KafkaCommit.ProtoReflect.Descriptor instead.
 func (*KafkaCommit) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{34}
+	return file_stored_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *KafkaCommit) GetOffset() int64 {
@@ -2966,7 +3022,7 @@ type Binding struct {
 
 func (x *Binding) Reset() {
 	*x = Binding{}
-	mi := &file_stored_proto_msgTypes[35]
+	mi := &file_stored_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2978,7 +3034,7 @@ func (x *Binding) String() string {
 func (*Binding) ProtoMessage() {}
 
 func (x *Binding) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[35]
+	mi := &file_stored_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2991,7 +3047,7 @@ func (x *Binding) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Binding.ProtoReflect.Descriptor instead.
 func (*Binding) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{35}
+	return file_stored_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *Binding) GetTopicId() string {
@@ -3047,7 +3103,7 @@ type Member struct {
 
 func (x *Member) Reset() {
 	*x = Member{}
-	mi := &file_stored_proto_msgTypes[36]
+	mi := &file_stored_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3059,7 +3115,7 @@ func (x *Member) String() string {
 func (*Member) ProtoMessage() {}
 
 func (x *Member) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[36]
+	mi := &file_stored_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3072,7 +3128,7 @@ func (x *Member) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Member.ProtoReflect.Descriptor instead.
 func (*Member) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{36}
+	return file_stored_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *Member) GetTopics() []string {
@@ -3129,7 +3185,7 @@ type Progress struct {
 
 func (x *Progress) Reset() {
 	*x = Progress{}
-	mi := &file_stored_proto_msgTypes[37]
+	mi := &file_stored_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3141,7 +3197,7 @@ func (x *Progress) String() string {
 func (*Progress) ProtoMessage() {}
 
 func (x *Progress) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[37]
+	mi := &file_stored_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3154,7 +3210,7 @@ func (x *Progress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Progress.ProtoReflect.Descriptor instead.
 func (*Progress) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{37}
+	return file_stored_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *Progress) GetCommitted() int64 {
@@ -3231,7 +3287,7 @@ type Losses struct {
 
 func (x *Losses) Reset() {
 	*x = Losses{}
-	mi := &file_stored_proto_msgTypes[38]
+	mi := &file_stored_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3243,7 +3299,7 @@ func (x *Losses) String() string {
 func (*Losses) ProtoMessage() {}
 
 func (x *Losses) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[38]
+	mi := &file_stored_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3256,7 +3312,7 @@ func (x *Losses) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Losses.ProtoReflect.Descriptor instead.
 func (*Losses) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{38}
+	return file_stored_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *Losses) GetCount() int32 {
@@ -3299,7 +3355,7 @@ type Page struct {
 
 func (x *Page) Reset() {
 	*x = Page{}
-	mi := &file_stored_proto_msgTypes[39]
+	mi := &file_stored_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3311,7 +3367,7 @@ func (x *Page) String() string {
 func (*Page) ProtoMessage() {}
 
 func (x *Page) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[39]
+	mi := &file_stored_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3324,7 +3380,7 @@ func (x *Page) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Page.ProtoReflect.Descriptor instead.
 func (*Page) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{39}
+	return file_stored_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *Page) GetUnsettled() []byte {
@@ -3358,7 +3414,7 @@ type FailureState struct {
 
 func (x *FailureState) Reset() {
 	*x = FailureState{}
-	mi := &file_stored_proto_msgTypes[40]
+	mi := &file_stored_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3370,7 +3426,7 @@ func (x *FailureState) String() string {
 func (*FailureState) ProtoMessage() {}
 
 func (x *FailureState) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[40]
+	mi := &file_stored_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3383,7 +3439,7 @@ func (x *FailureState) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FailureState.ProtoReflect.Descriptor instead.
 func (*FailureState) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{40}
+	return file_stored_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *FailureState) GetFailures() int32 {
@@ -3446,7 +3502,7 @@ type Floor struct {
 
 func (x *Floor) Reset() {
 	*x = Floor{}
-	mi := &file_stored_proto_msgTypes[41]
+	mi := &file_stored_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3458,7 +3514,7 @@ func (x *Floor) String() string {
 func (*Floor) ProtoMessage() {}
 
 func (x *Floor) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[41]
+	mi := &file_stored_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3471,7 +3527,7 @@ func (x *Floor) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Floor.ProtoReflect.Descriptor instead.
 func (*Floor) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{41}
+	return file_stored_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *Floor) GetOffset() int64 {
@@ -3505,7 +3561,7 @@ type Intent struct {
 
 func (x *Intent) Reset() {
 	*x = Intent{}
-	mi := &file_stored_proto_msgTypes[42]
+	mi := &file_stored_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3517,7 +3573,7 @@ func (x *Intent) String() string {
 func (*Intent) ProtoMessage() {}
 
 func (x *Intent) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[42]
+	mi := &file_stored_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3530,7 +3586,7 @@ func (x *Intent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Intent.ProtoReflect.Descriptor instead.
 func (*Intent) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{42}
+	return file_stored_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *Intent) GetId() uint64 {
@@ -3644,7 +3700,7 @@ type DeadLetter struct {
 
 func (x *DeadLetter) Reset() {
 	*x = DeadLetter{}
-	mi := &file_stored_proto_msgTypes[43]
+	mi := &file_stored_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3656,7 +3712,7 @@ func (x *DeadLetter) String() string {
 func (*DeadLetter) ProtoMessage() {}
 
 func (x *DeadLetter) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[43]
+	mi := &file_stored_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3669,7 +3725,7 @@ func (x *DeadLetter) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeadLetter.ProtoReflect.Descriptor instead.
 func (*DeadLetter) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{43}
+	return file_stored_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *DeadLetter) GetTopicId() string {
@@ -3726,7 +3782,7 @@ type DeadLetters struct {
 
 func (x *DeadLetters) Reset() {
 	*x = DeadLetters{}
-	mi := &file_stored_proto_msgTypes[44]
+	mi := &file_stored_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3738,7 +3794,7 @@ func (x *DeadLetters) String() string {
 func (*DeadLetters) ProtoMessage() {}
 
 func (x *DeadLetters) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[44]
+	mi := &file_stored_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3751,7 +3807,7 @@ func (x *DeadLetters) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeadLetters.ProtoReflect.Descriptor instead.
 func (*DeadLetters) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{44}
+	return file_stored_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *DeadLetters) GetLetters() []*DeadLetter {
@@ -3772,7 +3828,7 @@ type Redrive struct {
 
 func (x *Redrive) Reset() {
 	*x = Redrive{}
-	mi := &file_stored_proto_msgTypes[45]
+	mi := &file_stored_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3784,7 +3840,7 @@ func (x *Redrive) String() string {
 func (*Redrive) ProtoMessage() {}
 
 func (x *Redrive) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[45]
+	mi := &file_stored_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3797,7 +3853,7 @@ func (x *Redrive) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Redrive.ProtoReflect.Descriptor instead.
 func (*Redrive) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{45}
+	return file_stored_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *Redrive) GetRanges() []*Range {
@@ -3818,7 +3874,10 @@ const file_stored_proto_rawDesc = "" +
 	"\x06Change\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\fR\x03key\x12\x19\n" +
 	"\x05value\x18\x02 \x01(\fH\x00R\x05value\x88\x01\x01B\b\n" +
-	"\x06_value\"\x94\x03\n" +
+	"\x06_value\"3\n" +
+	"\x05Purge\x12\x12\n" +
+	"\x04term\x18\x01 \x01(\x04R\x04term\x12\x16\n" +
+	"\x06offset\x18\x02 \x01(\x03R\x06offset\"\x94\x03\n" +
 	"\aControl\x12\x1f\n" +
 	"\vtrim_offset\x18\x01 \x01(\x03R\n" +
 	"trimOffset\x12\x1f\n" +
@@ -4141,114 +4200,115 @@ func file_stored_proto_rawDescGZIP() []byte {
 }
 
 var file_stored_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_stored_proto_msgTypes = make([]protoimpl.MessageInfo, 46)
+var file_stored_proto_msgTypes = make([]protoimpl.MessageInfo, 47)
 var file_stored_proto_goTypes = []any{
 	(KafkaGroup_Phase)(0),      // 0: arus.stored.KafkaGroup.Phase
 	(*Changes)(nil),            // 1: arus.stored.Changes
 	(*Change)(nil),             // 2: arus.stored.Change
-	(*Control)(nil),            // 3: arus.stored.Control
-	(*OpenTransaction)(nil),    // 4: arus.stored.OpenTransaction
-	(*Marker)(nil),             // 5: arus.stored.Marker
-	(*AbortedRange)(nil),       // 6: arus.stored.AbortedRange
-	(*NamedProducer)(nil),      // 7: arus.stored.NamedProducer
-	(*ProducerCheckpoint)(nil), // 8: arus.stored.ProducerCheckpoint
-	(*PendingCommit)(nil),      // 9: arus.stored.PendingCommit
-	(*PendingOffset)(nil),      // 10: arus.stored.PendingOffset
-	(*Compaction)(nil),         // 11: arus.stored.Compaction
-	(*Erasure)(nil),            // 12: arus.stored.Erasure
-	(*TimeRange)(nil),          // 13: arus.stored.TimeRange
-	(*ClosedProducer)(nil),     // 14: arus.stored.ClosedProducer
-	(*Identity)(nil),           // 15: arus.stored.Identity
-	(*BootChain)(nil),          // 16: arus.stored.BootChain
-	(*Boot)(nil),               // 17: arus.stored.Boot
-	(*Broker)(nil),             // 18: arus.stored.Broker
-	(*FeatureLevel)(nil),       // 19: arus.stored.FeatureLevel
-	(*Placement)(nil),          // 20: arus.stored.Placement
-	(*Membership)(nil),         // 21: arus.stored.Membership
-	(*Replica)(nil),            // 22: arus.stored.Replica
-	(*Point)(nil),              // 23: arus.stored.Point
-	(*Snapshot)(nil),           // 24: arus.stored.Snapshot
-	(*StatePage)(nil),          // 25: arus.stored.StatePage
-	(*Topic)(nil),              // 26: arus.stored.Topic
-	(*Checkpoint)(nil),         // 27: arus.stored.Checkpoint
-	(*Producer)(nil),           // 28: arus.stored.Producer
-	(*Range)(nil),              // 29: arus.stored.Range
-	(*Group)(nil),              // 30: arus.stored.Group
-	(*KafkaGroup)(nil),         // 31: arus.stored.KafkaGroup
-	(*KafkaMember)(nil),        // 32: arus.stored.KafkaMember
-	(*KafkaProtocol)(nil),      // 33: arus.stored.KafkaProtocol
-	(*KafkaPartitions)(nil),    // 34: arus.stored.KafkaPartitions
-	(*KafkaCommit)(nil),        // 35: arus.stored.KafkaCommit
-	(*Binding)(nil),            // 36: arus.stored.Binding
-	(*Member)(nil),             // 37: arus.stored.Member
-	(*Progress)(nil),           // 38: arus.stored.Progress
-	(*Losses)(nil),             // 39: arus.stored.Losses
-	(*Page)(nil),               // 40: arus.stored.Page
-	(*FailureState)(nil),       // 41: arus.stored.FailureState
-	(*Floor)(nil),              // 42: arus.stored.Floor
-	(*Intent)(nil),             // 43: arus.stored.Intent
-	(*DeadLetter)(nil),         // 44: arus.stored.DeadLetter
-	(*DeadLetters)(nil),        // 45: arus.stored.DeadLetters
-	(*Redrive)(nil),            // 46: arus.stored.Redrive
-	(*v1.Transaction)(nil),     // 47: arus.v1.Transaction
-	(*v1.Offsets)(nil),         // 48: arus.v1.Offsets
-	(*v1.Topic)(nil),           // 49: arus.v1.Topic
-	(v1.GroupMode)(0),          // 50: arus.v1.GroupMode
-	(*v1.GroupConfig)(nil),     // 51: arus.v1.GroupConfig
-	(*v1.Filter)(nil),          // 52: arus.v1.Filter
+	(*Purge)(nil),              // 3: arus.stored.Purge
+	(*Control)(nil),            // 4: arus.stored.Control
+	(*OpenTransaction)(nil),    // 5: arus.stored.OpenTransaction
+	(*Marker)(nil),             // 6: arus.stored.Marker
+	(*AbortedRange)(nil),       // 7: arus.stored.AbortedRange
+	(*NamedProducer)(nil),      // 8: arus.stored.NamedProducer
+	(*ProducerCheckpoint)(nil), // 9: arus.stored.ProducerCheckpoint
+	(*PendingCommit)(nil),      // 10: arus.stored.PendingCommit
+	(*PendingOffset)(nil),      // 11: arus.stored.PendingOffset
+	(*Compaction)(nil),         // 12: arus.stored.Compaction
+	(*Erasure)(nil),            // 13: arus.stored.Erasure
+	(*TimeRange)(nil),          // 14: arus.stored.TimeRange
+	(*ClosedProducer)(nil),     // 15: arus.stored.ClosedProducer
+	(*Identity)(nil),           // 16: arus.stored.Identity
+	(*BootChain)(nil),          // 17: arus.stored.BootChain
+	(*Boot)(nil),               // 18: arus.stored.Boot
+	(*Broker)(nil),             // 19: arus.stored.Broker
+	(*FeatureLevel)(nil),       // 20: arus.stored.FeatureLevel
+	(*Placement)(nil),          // 21: arus.stored.Placement
+	(*Membership)(nil),         // 22: arus.stored.Membership
+	(*Replica)(nil),            // 23: arus.stored.Replica
+	(*Point)(nil),              // 24: arus.stored.Point
+	(*Snapshot)(nil),           // 25: arus.stored.Snapshot
+	(*StatePage)(nil),          // 26: arus.stored.StatePage
+	(*Topic)(nil),              // 27: arus.stored.Topic
+	(*Checkpoint)(nil),         // 28: arus.stored.Checkpoint
+	(*Producer)(nil),           // 29: arus.stored.Producer
+	(*Range)(nil),              // 30: arus.stored.Range
+	(*Group)(nil),              // 31: arus.stored.Group
+	(*KafkaGroup)(nil),         // 32: arus.stored.KafkaGroup
+	(*KafkaMember)(nil),        // 33: arus.stored.KafkaMember
+	(*KafkaProtocol)(nil),      // 34: arus.stored.KafkaProtocol
+	(*KafkaPartitions)(nil),    // 35: arus.stored.KafkaPartitions
+	(*KafkaCommit)(nil),        // 36: arus.stored.KafkaCommit
+	(*Binding)(nil),            // 37: arus.stored.Binding
+	(*Member)(nil),             // 38: arus.stored.Member
+	(*Progress)(nil),           // 39: arus.stored.Progress
+	(*Losses)(nil),             // 40: arus.stored.Losses
+	(*Page)(nil),               // 41: arus.stored.Page
+	(*FailureState)(nil),       // 42: arus.stored.FailureState
+	(*Floor)(nil),              // 43: arus.stored.Floor
+	(*Intent)(nil),             // 44: arus.stored.Intent
+	(*DeadLetter)(nil),         // 45: arus.stored.DeadLetter
+	(*DeadLetters)(nil),        // 46: arus.stored.DeadLetters
+	(*Redrive)(nil),            // 47: arus.stored.Redrive
+	(*v1.Transaction)(nil),     // 48: arus.v1.Transaction
+	(*v1.Offsets)(nil),         // 49: arus.v1.Offsets
+	(*v1.Topic)(nil),           // 50: arus.v1.Topic
+	(v1.GroupMode)(0),          // 51: arus.v1.GroupMode
+	(*v1.GroupConfig)(nil),     // 52: arus.v1.GroupConfig
+	(*v1.Filter)(nil),          // 53: arus.v1.Filter
 }
 var file_stored_proto_depIdxs = []int32{
 	2,  // 0: arus.stored.Changes.changes:type_name -> arus.stored.Change
-	14, // 1: arus.stored.Control.closed_producers:type_name -> arus.stored.ClosedProducer
-	13, // 2: arus.stored.Control.time_range:type_name -> arus.stored.TimeRange
-	11, // 3: arus.stored.Control.compaction:type_name -> arus.stored.Compaction
-	12, // 4: arus.stored.Control.erasure:type_name -> arus.stored.Erasure
-	4,  // 5: arus.stored.Control.begin:type_name -> arus.stored.OpenTransaction
-	5,  // 6: arus.stored.Control.marker:type_name -> arus.stored.Marker
-	47, // 7: arus.stored.OpenTransaction.transaction:type_name -> arus.v1.Transaction
-	47, // 8: arus.stored.Marker.transaction:type_name -> arus.v1.Transaction
-	47, // 9: arus.stored.NamedProducer.current:type_name -> arus.v1.Transaction
-	5,  // 10: arus.stored.NamedProducer.ending:type_name -> arus.stored.Marker
-	47, // 11: arus.stored.NamedProducer.committed:type_name -> arus.v1.Transaction
-	47, // 12: arus.stored.PendingCommit.transaction:type_name -> arus.v1.Transaction
-	10, // 13: arus.stored.PendingCommit.offsets:type_name -> arus.stored.PendingOffset
-	48, // 14: arus.stored.PendingCommit.acks:type_name -> arus.v1.Offsets
-	23, // 15: arus.stored.Erasure.at:type_name -> arus.stored.Point
-	18, // 16: arus.stored.Identity.founders:type_name -> arus.stored.Broker
-	17, // 17: arus.stored.BootChain.boots:type_name -> arus.stored.Boot
-	23, // 18: arus.stored.Replica.restarting:type_name -> arus.stored.Point
-	23, // 19: arus.stored.Snapshot.start:type_name -> arus.stored.Point
-	21, // 20: arus.stored.Snapshot.members:type_name -> arus.stored.Membership
-	27, // 21: arus.stored.Snapshot.checkpoint:type_name -> arus.stored.Checkpoint
+	15, // 1: arus.stored.Control.closed_producers:type_name -> arus.stored.ClosedProducer
+	14, // 2: arus.stored.Control.time_range:type_name -> arus.stored.TimeRange
+	12, // 3: arus.stored.Control.compaction:type_name -> arus.stored.Compaction
+	13, // 4: arus.stored.Control.erasure:type_name -> arus.stored.Erasure
+	5,  // 5: arus.stored.Control.begin:type_name -> arus.stored.OpenTransaction
+	6,  // 6: arus.stored.Control.marker:type_name -> arus.stored.Marker
+	48, // 7: arus.stored.OpenTransaction.transaction:type_name -> arus.v1.Transaction
+	48, // 8: arus.stored.Marker.transaction:type_name -> arus.v1.Transaction
+	48, // 9: arus.stored.NamedProducer.current:type_name -> arus.v1.Transaction
+	6,  // 10: arus.stored.NamedProducer.ending:type_name -> arus.stored.Marker
+	48, // 11: arus.stored.NamedProducer.committed:type_name -> arus.v1.Transaction
+	48, // 12: arus.stored.PendingCommit.transaction:type_name -> arus.v1.Transaction
+	11, // 13: arus.stored.PendingCommit.offsets:type_name -> arus.stored.PendingOffset
+	49, // 14: arus.stored.PendingCommit.acks:type_name -> arus.v1.Offsets
+	24, // 15: arus.stored.Erasure.at:type_name -> arus.stored.Point
+	19, // 16: arus.stored.Identity.founders:type_name -> arus.stored.Broker
+	18, // 17: arus.stored.BootChain.boots:type_name -> arus.stored.Boot
+	24, // 18: arus.stored.Replica.restarting:type_name -> arus.stored.Point
+	24, // 19: arus.stored.Snapshot.start:type_name -> arus.stored.Point
+	22, // 20: arus.stored.Snapshot.members:type_name -> arus.stored.Membership
+	28, // 21: arus.stored.Snapshot.checkpoint:type_name -> arus.stored.Checkpoint
 	2,  // 22: arus.stored.Snapshot.state:type_name -> arus.stored.Change
 	2,  // 23: arus.stored.StatePage.state:type_name -> arus.stored.Change
-	23, // 24: arus.stored.StatePage.segment_start:type_name -> arus.stored.Point
-	49, // 25: arus.stored.Topic.topic:type_name -> arus.v1.Topic
-	23, // 26: arus.stored.Topic.erased:type_name -> arus.stored.Point
-	11, // 27: arus.stored.Checkpoint.compaction_wanted:type_name -> arus.stored.Compaction
-	11, // 28: arus.stored.Checkpoint.compaction_done:type_name -> arus.stored.Compaction
-	12, // 29: arus.stored.Checkpoint.erasures:type_name -> arus.stored.Erasure
-	23, // 30: arus.stored.Checkpoint.last_erasure:type_name -> arus.stored.Point
-	4,  // 31: arus.stored.Checkpoint.open_transactions:type_name -> arus.stored.OpenTransaction
-	29, // 32: arus.stored.Producer.recent:type_name -> arus.stored.Range
-	50, // 33: arus.stored.Group.mode:type_name -> arus.v1.GroupMode
-	51, // 34: arus.stored.Group.config:type_name -> arus.v1.GroupConfig
-	36, // 35: arus.stored.Group.bindings:type_name -> arus.stored.Binding
-	29, // 36: arus.stored.Group.dead_letters:type_name -> arus.stored.Range
-	31, // 37: arus.stored.Group.kafka:type_name -> arus.stored.KafkaGroup
+	24, // 24: arus.stored.StatePage.segment_start:type_name -> arus.stored.Point
+	50, // 25: arus.stored.Topic.topic:type_name -> arus.v1.Topic
+	24, // 26: arus.stored.Topic.erased:type_name -> arus.stored.Point
+	12, // 27: arus.stored.Checkpoint.compaction_wanted:type_name -> arus.stored.Compaction
+	12, // 28: arus.stored.Checkpoint.compaction_done:type_name -> arus.stored.Compaction
+	13, // 29: arus.stored.Checkpoint.erasures:type_name -> arus.stored.Erasure
+	24, // 30: arus.stored.Checkpoint.last_erasure:type_name -> arus.stored.Point
+	5,  // 31: arus.stored.Checkpoint.open_transactions:type_name -> arus.stored.OpenTransaction
+	30, // 32: arus.stored.Producer.recent:type_name -> arus.stored.Range
+	51, // 33: arus.stored.Group.mode:type_name -> arus.v1.GroupMode
+	52, // 34: arus.stored.Group.config:type_name -> arus.v1.GroupConfig
+	37, // 35: arus.stored.Group.bindings:type_name -> arus.stored.Binding
+	30, // 36: arus.stored.Group.dead_letters:type_name -> arus.stored.Range
+	32, // 37: arus.stored.Group.kafka:type_name -> arus.stored.KafkaGroup
 	0,  // 38: arus.stored.KafkaGroup.phase:type_name -> arus.stored.KafkaGroup.Phase
-	33, // 39: arus.stored.KafkaMember.protocols:type_name -> arus.stored.KafkaProtocol
-	34, // 40: arus.stored.KafkaMember.assigned:type_name -> arus.stored.KafkaPartitions
-	34, // 41: arus.stored.KafkaMember.revoking:type_name -> arus.stored.KafkaPartitions
-	52, // 42: arus.stored.Binding.filters:type_name -> arus.v1.Filter
-	41, // 43: arus.stored.Progress.failure:type_name -> arus.stored.FailureState
-	39, // 44: arus.stored.Progress.losses:type_name -> arus.stored.Losses
-	35, // 45: arus.stored.Progress.kafka_commit:type_name -> arus.stored.KafkaCommit
-	44, // 46: arus.stored.Intent.dead_letter:type_name -> arus.stored.DeadLetter
-	46, // 47: arus.stored.Intent.redrive:type_name -> arus.stored.Redrive
-	45, // 48: arus.stored.Intent.dead_letters:type_name -> arus.stored.DeadLetters
-	44, // 49: arus.stored.DeadLetters.letters:type_name -> arus.stored.DeadLetter
-	29, // 50: arus.stored.Redrive.ranges:type_name -> arus.stored.Range
+	34, // 39: arus.stored.KafkaMember.protocols:type_name -> arus.stored.KafkaProtocol
+	35, // 40: arus.stored.KafkaMember.assigned:type_name -> arus.stored.KafkaPartitions
+	35, // 41: arus.stored.KafkaMember.revoking:type_name -> arus.stored.KafkaPartitions
+	53, // 42: arus.stored.Binding.filters:type_name -> arus.v1.Filter
+	42, // 43: arus.stored.Progress.failure:type_name -> arus.stored.FailureState
+	40, // 44: arus.stored.Progress.losses:type_name -> arus.stored.Losses
+	36, // 45: arus.stored.Progress.kafka_commit:type_name -> arus.stored.KafkaCommit
+	45, // 46: arus.stored.Intent.dead_letter:type_name -> arus.stored.DeadLetter
+	47, // 47: arus.stored.Intent.redrive:type_name -> arus.stored.Redrive
+	46, // 48: arus.stored.Intent.dead_letters:type_name -> arus.stored.DeadLetters
+	45, // 49: arus.stored.DeadLetters.letters:type_name -> arus.stored.DeadLetter
+	30, // 50: arus.stored.Redrive.ranges:type_name -> arus.stored.Range
 	51, // [51:51] is the sub-list for method output_type
 	51, // [51:51] is the sub-list for method input_type
 	51, // [51:51] is the sub-list for extension type_name
@@ -4262,7 +4322,7 @@ func file_stored_proto_init() {
 		return
 	}
 	file_stored_proto_msgTypes[1].OneofWrappers = []any{}
-	file_stored_proto_msgTypes[42].OneofWrappers = []any{
+	file_stored_proto_msgTypes[43].OneofWrappers = []any{
 		(*Intent_DeadLetter)(nil),
 		(*Intent_Redrive)(nil),
 		(*Intent_Delete)(nil),
@@ -4274,7 +4334,7 @@ func file_stored_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_stored_proto_rawDesc), len(file_stored_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   46,
+			NumMessages:   47,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -2291,8 +2291,10 @@ type ReplicaStatus struct {
 	TombstonesDroppedOffset int64 `protobuf:"varint,16,opt,name=tombstones_dropped_offset,json=tombstonesDroppedOffset,proto3" json:"tombstones_dropped_offset,omitempty"`
 	// Its oldest open transaction, if it has any.
 	OldestTransaction *stored.OpenTransaction `protobuf:"bytes,17,opt,name=oldest_transaction,json=oldestTransaction,proto3" json:"oldest_transaction,omitempty"`
-	unknownFields     protoimpl.UnknownFields
-	sizeCache         protoimpl.SizeCache
+	// In a key-value store, the latest purge that it has done.
+	Purged        *stored.Purge `protobuf:"bytes,18,opt,name=purged,proto3" json:"purged,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ReplicaStatus) Reset() {
@@ -2440,6 +2442,13 @@ func (x *ReplicaStatus) GetTombstonesDroppedOffset() int64 {
 func (x *ReplicaStatus) GetOldestTransaction() *stored.OpenTransaction {
 	if x != nil {
 		return x.OldestTransaction
+	}
+	return nil
+}
+
+func (x *ReplicaStatus) GetPurged() *stored.Purge {
+	if x != nil {
+		return x.Purged
 	}
 	return nil
 }
@@ -4994,7 +5003,7 @@ const file_peer_proto_rawDesc = "" +
 	"\n" +
 	"free_bytes\x18\x03 \x01(\x03R\tfreeBytes\x12*\n" +
 	"\atraffic\x18\x04 \x01(\v2\x10.arus.v1.TrafficR\atraffic\x12#\n" +
-	"\rkafka_address\x18\x05 \x01(\tR\fkafkaAddress\"\xf9\x04\n" +
+	"\rkafka_address\x18\x05 \x01(\tR\fkafkaAddress\"\xa5\x05\n" +
 	"\rReplicaStatus\x12\x10\n" +
 	"\x03log\x18\x01 \x01(\tR\x03log\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\x04R\x02id\x12$\n" +
@@ -5014,7 +5023,8 @@ const file_peer_proto_rawDesc = "" +
 	"\x06erased\x18\x0e \x01(\v2\x12.arus.stored.PointR\x06erased\x125\n" +
 	"\x0ecleaning_error\x18\x0f \x01(\v2\x0e.arus.v1.ErrorR\rcleaningError\x12:\n" +
 	"\x19tombstones_dropped_offset\x18\x10 \x01(\x03R\x17tombstonesDroppedOffset\x12K\n" +
-	"\x12oldest_transaction\x18\x11 \x01(\v2\x1c.arus.stored.OpenTransactionR\x11oldestTransaction\"\x1a\n" +
+	"\x12oldest_transaction\x18\x11 \x01(\v2\x1c.arus.stored.OpenTransactionR\x11oldestTransaction\x12*\n" +
+	"\x06purged\x18\x12 \x01(\v2\x12.arus.stored.PurgeR\x06purged\"\x1a\n" +
 	"\x04Logs\x12\x12\n" +
 	"\x04logs\x18\x01 \x03(\tR\x04logs\"k\n" +
 	"\x0ePrepareRequest\x12;\n" +
@@ -5349,26 +5359,27 @@ var file_peer_proto_goTypes = []any{
 	(*stored.Broker)(nil),                    // 82: arus.stored.Broker
 	(*v1.Traffic)(nil),                       // 83: arus.v1.Traffic
 	(*stored.OpenTransaction)(nil),           // 84: arus.stored.OpenTransaction
-	(*v1.CommitTransactionRequest)(nil),      // 85: arus.v1.CommitTransactionRequest
-	(*v1.ControlRequest)(nil),                // 86: arus.v1.ControlRequest
-	(*v1.Offsets)(nil),                       // 87: arus.v1.Offsets
-	(v1.GroupMode)(0),                        // 88: arus.v1.GroupMode
-	(*v1.Position)(nil),                      // 89: arus.v1.Position
-	(*v1.Holding)(nil),                       // 90: arus.v1.Holding
-	(*v1.Gap)(nil),                           // 91: arus.v1.Gap
-	(*v1.Stalled)(nil),                       // 92: arus.v1.Stalled
-	(*v1.Commit)(nil),                        // 93: arus.v1.Commit
-	(*v1.TopicHold)(nil),                     // 94: arus.v1.TopicHold
-	(*stored.Membership)(nil),                // 95: arus.stored.Membership
-	(*v1.OpenProducerRequest)(nil),           // 96: arus.v1.OpenProducerRequest
-	(*v1.DeleteProducerRequest)(nil),         // 97: arus.v1.DeleteProducerRequest
-	(*v1.ForceAbortTransactionRequest)(nil),  // 98: arus.v1.ForceAbortTransactionRequest
-	(*v1.ListTransactionsRequest)(nil),       // 99: arus.v1.ListTransactionsRequest
-	(*v1.ControlResponse)(nil),               // 100: arus.v1.ControlResponse
-	(*v1.OpenProducerResponse)(nil),          // 101: arus.v1.OpenProducerResponse
-	(*v1.DeleteProducerResponse)(nil),        // 102: arus.v1.DeleteProducerResponse
-	(*v1.ForceAbortTransactionResponse)(nil), // 103: arus.v1.ForceAbortTransactionResponse
-	(*v1.ListTransactionsResponse)(nil),      // 104: arus.v1.ListTransactionsResponse
+	(*stored.Purge)(nil),                     // 85: arus.stored.Purge
+	(*v1.CommitTransactionRequest)(nil),      // 86: arus.v1.CommitTransactionRequest
+	(*v1.ControlRequest)(nil),                // 87: arus.v1.ControlRequest
+	(*v1.Offsets)(nil),                       // 88: arus.v1.Offsets
+	(v1.GroupMode)(0),                        // 89: arus.v1.GroupMode
+	(*v1.Position)(nil),                      // 90: arus.v1.Position
+	(*v1.Holding)(nil),                       // 91: arus.v1.Holding
+	(*v1.Gap)(nil),                           // 92: arus.v1.Gap
+	(*v1.Stalled)(nil),                       // 93: arus.v1.Stalled
+	(*v1.Commit)(nil),                        // 94: arus.v1.Commit
+	(*v1.TopicHold)(nil),                     // 95: arus.v1.TopicHold
+	(*stored.Membership)(nil),                // 96: arus.stored.Membership
+	(*v1.OpenProducerRequest)(nil),           // 97: arus.v1.OpenProducerRequest
+	(*v1.DeleteProducerRequest)(nil),         // 98: arus.v1.DeleteProducerRequest
+	(*v1.ForceAbortTransactionRequest)(nil),  // 99: arus.v1.ForceAbortTransactionRequest
+	(*v1.ListTransactionsRequest)(nil),       // 100: arus.v1.ListTransactionsRequest
+	(*v1.ControlResponse)(nil),               // 101: arus.v1.ControlResponse
+	(*v1.OpenProducerResponse)(nil),          // 102: arus.v1.OpenProducerResponse
+	(*v1.DeleteProducerResponse)(nil),        // 103: arus.v1.DeleteProducerResponse
+	(*v1.ForceAbortTransactionResponse)(nil), // 104: arus.v1.ForceAbortTransactionResponse
+	(*v1.ListTransactionsResponse)(nil),      // 105: arus.v1.ListTransactionsResponse
 }
 var file_peer_proto_depIdxs = []int32{
 	3,   // 0: arus.peer.Packet.envelopes:type_name -> arus.peer.Envelope
@@ -5416,141 +5427,142 @@ var file_peer_proto_depIdxs = []int32{
 	68,  // 42: arus.peer.ReplicaStatus.erased:type_name -> arus.stored.Point
 	74,  // 43: arus.peer.ReplicaStatus.cleaning_error:type_name -> arus.v1.Error
 	84,  // 44: arus.peer.ReplicaStatus.oldest_transaction:type_name -> arus.stored.OpenTransaction
-	85,  // 45: arus.peer.PrepareRequest.request:type_name -> arus.v1.CommitTransactionRequest
-	86,  // 46: arus.peer.Commands.request:type_name -> arus.v1.ControlRequest
-	74,  // 47: arus.peer.KafkaResponse.error:type_name -> arus.v1.Error
-	62,  // 48: arus.peer.RecoveredEnds.offsets:type_name -> arus.peer.RecoveredEnds.OffsetsEntry
-	72,  // 49: arus.peer.Filters.filters:type_name -> arus.v1.Filter
-	39,  // 50: arus.peer.MemberCommand.join:type_name -> arus.peer.Join
-	40,  // 51: arus.peer.MemberCommand.commit:type_name -> arus.peer.Settle
-	40,  // 52: arus.peer.MemberCommand.fail:type_name -> arus.peer.Settle
-	41,  // 53: arus.peer.MemberCommand.seek:type_name -> arus.peer.Seek
-	0,   // 54: arus.peer.MemberCommand.leave:type_name -> arus.peer.Empty
-	87,  // 55: arus.peer.MemberCommand.ack:type_name -> arus.v1.Offsets
-	87,  // 56: arus.peer.MemberCommand.extend:type_name -> arus.v1.Offsets
-	87,  // 57: arus.peer.MemberCommand.return:type_name -> arus.v1.Offsets
-	87,  // 58: arus.peer.MemberCommand.unreadable:type_name -> arus.v1.Offsets
-	0,   // 59: arus.peer.MemberCommand.retire:type_name -> arus.peer.Empty
-	0,   // 60: arus.peer.MemberCommand.client_lost:type_name -> arus.peer.Empty
-	37,  // 61: arus.peer.MemberCommand.fails:type_name -> arus.peer.Fails
-	85,  // 62: arus.peer.MemberCommand.prepare:type_name -> arus.v1.CommitTransactionRequest
-	38,  // 63: arus.peer.MemberCommand.uncommitted:type_name -> arus.peer.Uncommitted
-	40,  // 64: arus.peer.Fails.fails:type_name -> arus.peer.Settle
-	88,  // 65: arus.peer.Join.mode:type_name -> arus.v1.GroupMode
-	89,  // 66: arus.peer.Join.start:type_name -> arus.v1.Position
-	63,  // 67: arus.peer.Join.resume:type_name -> arus.peer.Join.ResumeEntry
-	90,  // 68: arus.peer.Join.holding:type_name -> arus.v1.Holding
-	43,  // 69: arus.peer.MemberEvent.assigned:type_name -> arus.peer.Assigned
-	0,   // 70: arus.peer.MemberEvent.dismissed:type_name -> arus.peer.Empty
-	44,  // 71: arus.peer.MemberEvent.joined:type_name -> arus.peer.Joined
-	45,  // 72: arus.peer.MemberEvent.granted:type_name -> arus.peer.Granted
-	91,  // 73: arus.peer.MemberEvent.gap:type_name -> arus.v1.Gap
-	92,  // 74: arus.peer.MemberEvent.stalled:type_name -> arus.v1.Stalled
-	0,   // 75: arus.peer.MemberEvent.retired:type_name -> arus.peer.Empty
-	93,  // 76: arus.peer.MemberEvent.committed:type_name -> arus.v1.Commit
-	74,  // 77: arus.peer.MemberEvent.error:type_name -> arus.v1.Error
-	64,  // 78: arus.peer.MemberEvent.refusals:type_name -> arus.peer.MemberEvent.RefusalsEntry
-	46,  // 79: arus.peer.Assigned.assignments:type_name -> arus.peer.Assignment
-	65,  // 80: arus.peer.Assigned.filters:type_name -> arus.peer.Assigned.FiltersEntry
-	87,  // 81: arus.peer.Joined.held:type_name -> arus.v1.Offsets
-	48,  // 82: arus.peer.ExpireRequest.partitions:type_name -> arus.peer.Expired
-	66,  // 83: arus.peer.LogOffsets.offsets:type_name -> arus.peer.LogOffsets.OffsetsEntry
-	73,  // 84: arus.peer.HoldsRequest.bounds:type_name -> arus.stored.Range
-	94,  // 85: arus.peer.HoldsResponse.holds:type_name -> arus.v1.TopicHold
-	75,  // 86: arus.peer.AddPartitionRequest.transaction:type_name -> arus.v1.Transaction
-	75,  // 87: arus.peer.EndRequest.transaction:type_name -> arus.v1.Transaction
-	75,  // 88: arus.peer.Transactions.transactions:type_name -> arus.v1.Transaction
-	70,  // 89: arus.peer.Markers.markers:type_name -> arus.stored.Marker
-	68,  // 90: arus.peer.Erased.PointsEntry.value:type_name -> arus.stored.Point
-	95,  // 91: arus.peer.Report.MembersEntry.value:type_name -> arus.stored.Membership
-	23,  // 92: arus.peer.Report.DamagedEntry.value:type_name -> arus.peer.Damage
-	74,  // 93: arus.peer.MemberEvent.RefusalsEntry.value:type_name -> arus.v1.Error
-	35,  // 94: arus.peer.Assigned.FiltersEntry.value:type_name -> arus.peer.Filters
-	1,   // 95: arus.peer.LinkService.Send:input_type -> arus.peer.Packet
-	4,   // 96: arus.peer.LinkService.SendSnapshot:input_type -> arus.peer.Piece
-	10,  // 97: arus.peer.ReplicaService.Append:input_type -> arus.peer.AppendRequest
-	14,  // 98: arus.peer.ReplicaService.CloseProducers:input_type -> arus.peer.CloseProducersRequest
-	9,   // 99: arus.peer.ReplicaService.Trim:input_type -> arus.peer.LogPosition
-	9,   // 100: arus.peer.ReplicaService.Bounds:input_type -> arus.peer.LogPosition
-	9,   // 101: arus.peer.ReplicaService.Await:input_type -> arus.peer.LogPosition
-	15,  // 102: arus.peer.ReplicaService.Read:input_type -> arus.peer.ReadRequest
-	9,   // 103: arus.peer.ReplicaService.OffsetAt:input_type -> arus.peer.LogPosition
-	9,   // 104: arus.peer.ReplicaService.TimeAt:input_type -> arus.peer.LogPosition
-	7,   // 105: arus.peer.ReplicaService.Lookup:input_type -> arus.peer.LookupRequest
-	9,   // 106: arus.peer.ReplicaService.Compact:input_type -> arus.peer.LogPosition
-	6,   // 107: arus.peer.ReplicaService.Erase:input_type -> arus.peer.EraseRequest
-	5,   // 108: arus.peer.ReplicaService.WriteMarker:input_type -> arus.peer.MarkerRequest
-	0,   // 109: arus.peer.DoorService.Greet:input_type -> arus.peer.Empty
-	82,  // 110: arus.peer.DoorService.Join:input_type -> arus.stored.Broker
-	18,  // 111: arus.peer.NodeService.Decide:input_type -> arus.peer.Decision
-	25,  // 112: arus.peer.NodeService.Follow:input_type -> arus.peer.Decided
-	26,  // 113: arus.peer.NodeService.Survey:input_type -> arus.peer.SurveyRequest
-	29,  // 114: arus.peer.NodeService.Usurp:input_type -> arus.peer.Logs
-	0,   // 115: arus.peer.NodeService.Stop:input_type -> arus.peer.Empty
-	31,  // 116: arus.peer.SessionService.Control:input_type -> arus.peer.Commands
-	30,  // 117: arus.peer.SessionService.Prepare:input_type -> arus.peer.PrepareRequest
-	36,  // 118: arus.peer.GroupService.Attend:input_type -> arus.peer.MemberCommand
-	0,   // 119: arus.peer.GroupService.FollowTopics:input_type -> arus.peer.Empty
-	0,   // 120: arus.peer.GroupService.Mend:input_type -> arus.peer.Empty
-	34,  // 121: arus.peer.GroupService.MendAhead:input_type -> arus.peer.RecoveredEnds
-	78,  // 122: arus.peer.GroupService.Bindings:input_type -> arus.v1.Topic
-	0,   // 123: arus.peer.GroupService.ForgetBindings:input_type -> arus.peer.Empty
-	47,  // 124: arus.peer.GroupService.Expire:input_type -> arus.peer.ExpireRequest
-	50,  // 125: arus.peer.GroupService.Compactable:input_type -> arus.peer.LogOffsets
-	51,  // 126: arus.peer.GroupService.Holds:input_type -> arus.peer.HoldsRequest
-	32,  // 127: arus.peer.GroupService.Kafka:input_type -> arus.peer.KafkaRequest
-	96,  // 128: arus.peer.TransactionService.Open:input_type -> arus.v1.OpenProducerRequest
-	53,  // 129: arus.peer.TransactionService.AddPartition:input_type -> arus.peer.AddPartitionRequest
-	54,  // 130: arus.peer.TransactionService.End:input_type -> arus.peer.EndRequest
-	97,  // 131: arus.peer.TransactionService.Delete:input_type -> arus.v1.DeleteProducerRequest
-	98,  // 132: arus.peer.TransactionService.ForceAbort:input_type -> arus.v1.ForceAbortTransactionRequest
-	99,  // 133: arus.peer.TransactionService.List:input_type -> arus.v1.ListTransactionsRequest
-	56,  // 134: arus.peer.TransactionService.Resolve:input_type -> arus.peer.Transactions
-	0,   // 135: arus.peer.LinkService.Send:output_type -> arus.peer.Empty
-	0,   // 136: arus.peer.LinkService.SendSnapshot:output_type -> arus.peer.Empty
-	12,  // 137: arus.peer.ReplicaService.Append:output_type -> arus.peer.AppendResponse
-	0,   // 138: arus.peer.ReplicaService.CloseProducers:output_type -> arus.peer.Empty
-	0,   // 139: arus.peer.ReplicaService.Trim:output_type -> arus.peer.Empty
-	73,  // 140: arus.peer.ReplicaService.Bounds:output_type -> arus.stored.Range
-	73,  // 141: arus.peer.ReplicaService.Await:output_type -> arus.stored.Range
-	16,  // 142: arus.peer.ReplicaService.Read:output_type -> arus.peer.ReadResponse
-	9,   // 143: arus.peer.ReplicaService.OffsetAt:output_type -> arus.peer.LogPosition
-	9,   // 144: arus.peer.ReplicaService.TimeAt:output_type -> arus.peer.LogPosition
-	8,   // 145: arus.peer.ReplicaService.Lookup:output_type -> arus.peer.LookupResponse
-	9,   // 146: arus.peer.ReplicaService.Compact:output_type -> arus.peer.LogPosition
-	68,  // 147: arus.peer.ReplicaService.Erase:output_type -> arus.stored.Point
-	0,   // 148: arus.peer.ReplicaService.WriteMarker:output_type -> arus.peer.Empty
-	17,  // 149: arus.peer.DoorService.Greet:output_type -> arus.peer.Greeting
-	77,  // 150: arus.peer.DoorService.Join:output_type -> arus.stored.Identity
-	25,  // 151: arus.peer.NodeService.Decide:output_type -> arus.peer.Decided
-	0,   // 152: arus.peer.NodeService.Follow:output_type -> arus.peer.Empty
-	27,  // 153: arus.peer.NodeService.Survey:output_type -> arus.peer.SurveyResponse
-	0,   // 154: arus.peer.NodeService.Usurp:output_type -> arus.peer.Empty
-	0,   // 155: arus.peer.NodeService.Stop:output_type -> arus.peer.Empty
-	100, // 156: arus.peer.SessionService.Control:output_type -> arus.v1.ControlResponse
-	0,   // 157: arus.peer.SessionService.Prepare:output_type -> arus.peer.Empty
-	42,  // 158: arus.peer.GroupService.Attend:output_type -> arus.peer.MemberEvent
-	0,   // 159: arus.peer.GroupService.FollowTopics:output_type -> arus.peer.Empty
-	0,   // 160: arus.peer.GroupService.Mend:output_type -> arus.peer.Empty
-	0,   // 161: arus.peer.GroupService.MendAhead:output_type -> arus.peer.Empty
-	35,  // 162: arus.peer.GroupService.Bindings:output_type -> arus.peer.Filters
-	0,   // 163: arus.peer.GroupService.ForgetBindings:output_type -> arus.peer.Empty
-	49,  // 164: arus.peer.GroupService.Expire:output_type -> arus.peer.ExpireResponse
-	50,  // 165: arus.peer.GroupService.Compactable:output_type -> arus.peer.LogOffsets
-	52,  // 166: arus.peer.GroupService.Holds:output_type -> arus.peer.HoldsResponse
-	33,  // 167: arus.peer.GroupService.Kafka:output_type -> arus.peer.KafkaResponse
-	101, // 168: arus.peer.TransactionService.Open:output_type -> arus.v1.OpenProducerResponse
-	75,  // 169: arus.peer.TransactionService.AddPartition:output_type -> arus.v1.Transaction
-	55,  // 170: arus.peer.TransactionService.End:output_type -> arus.peer.EndResponse
-	102, // 171: arus.peer.TransactionService.Delete:output_type -> arus.v1.DeleteProducerResponse
-	103, // 172: arus.peer.TransactionService.ForceAbort:output_type -> arus.v1.ForceAbortTransactionResponse
-	104, // 173: arus.peer.TransactionService.List:output_type -> arus.v1.ListTransactionsResponse
-	57,  // 174: arus.peer.TransactionService.Resolve:output_type -> arus.peer.Markers
-	135, // [135:175] is the sub-list for method output_type
-	95,  // [95:135] is the sub-list for method input_type
-	95,  // [95:95] is the sub-list for extension type_name
-	95,  // [95:95] is the sub-list for extension extendee
-	0,   // [0:95] is the sub-list for field type_name
+	85,  // 45: arus.peer.ReplicaStatus.purged:type_name -> arus.stored.Purge
+	86,  // 46: arus.peer.PrepareRequest.request:type_name -> arus.v1.CommitTransactionRequest
+	87,  // 47: arus.peer.Commands.request:type_name -> arus.v1.ControlRequest
+	74,  // 48: arus.peer.KafkaResponse.error:type_name -> arus.v1.Error
+	62,  // 49: arus.peer.RecoveredEnds.offsets:type_name -> arus.peer.RecoveredEnds.OffsetsEntry
+	72,  // 50: arus.peer.Filters.filters:type_name -> arus.v1.Filter
+	39,  // 51: arus.peer.MemberCommand.join:type_name -> arus.peer.Join
+	40,  // 52: arus.peer.MemberCommand.commit:type_name -> arus.peer.Settle
+	40,  // 53: arus.peer.MemberCommand.fail:type_name -> arus.peer.Settle
+	41,  // 54: arus.peer.MemberCommand.seek:type_name -> arus.peer.Seek
+	0,   // 55: arus.peer.MemberCommand.leave:type_name -> arus.peer.Empty
+	88,  // 56: arus.peer.MemberCommand.ack:type_name -> arus.v1.Offsets
+	88,  // 57: arus.peer.MemberCommand.extend:type_name -> arus.v1.Offsets
+	88,  // 58: arus.peer.MemberCommand.return:type_name -> arus.v1.Offsets
+	88,  // 59: arus.peer.MemberCommand.unreadable:type_name -> arus.v1.Offsets
+	0,   // 60: arus.peer.MemberCommand.retire:type_name -> arus.peer.Empty
+	0,   // 61: arus.peer.MemberCommand.client_lost:type_name -> arus.peer.Empty
+	37,  // 62: arus.peer.MemberCommand.fails:type_name -> arus.peer.Fails
+	86,  // 63: arus.peer.MemberCommand.prepare:type_name -> arus.v1.CommitTransactionRequest
+	38,  // 64: arus.peer.MemberCommand.uncommitted:type_name -> arus.peer.Uncommitted
+	40,  // 65: arus.peer.Fails.fails:type_name -> arus.peer.Settle
+	89,  // 66: arus.peer.Join.mode:type_name -> arus.v1.GroupMode
+	90,  // 67: arus.peer.Join.start:type_name -> arus.v1.Position
+	63,  // 68: arus.peer.Join.resume:type_name -> arus.peer.Join.ResumeEntry
+	91,  // 69: arus.peer.Join.holding:type_name -> arus.v1.Holding
+	43,  // 70: arus.peer.MemberEvent.assigned:type_name -> arus.peer.Assigned
+	0,   // 71: arus.peer.MemberEvent.dismissed:type_name -> arus.peer.Empty
+	44,  // 72: arus.peer.MemberEvent.joined:type_name -> arus.peer.Joined
+	45,  // 73: arus.peer.MemberEvent.granted:type_name -> arus.peer.Granted
+	92,  // 74: arus.peer.MemberEvent.gap:type_name -> arus.v1.Gap
+	93,  // 75: arus.peer.MemberEvent.stalled:type_name -> arus.v1.Stalled
+	0,   // 76: arus.peer.MemberEvent.retired:type_name -> arus.peer.Empty
+	94,  // 77: arus.peer.MemberEvent.committed:type_name -> arus.v1.Commit
+	74,  // 78: arus.peer.MemberEvent.error:type_name -> arus.v1.Error
+	64,  // 79: arus.peer.MemberEvent.refusals:type_name -> arus.peer.MemberEvent.RefusalsEntry
+	46,  // 80: arus.peer.Assigned.assignments:type_name -> arus.peer.Assignment
+	65,  // 81: arus.peer.Assigned.filters:type_name -> arus.peer.Assigned.FiltersEntry
+	88,  // 82: arus.peer.Joined.held:type_name -> arus.v1.Offsets
+	48,  // 83: arus.peer.ExpireRequest.partitions:type_name -> arus.peer.Expired
+	66,  // 84: arus.peer.LogOffsets.offsets:type_name -> arus.peer.LogOffsets.OffsetsEntry
+	73,  // 85: arus.peer.HoldsRequest.bounds:type_name -> arus.stored.Range
+	95,  // 86: arus.peer.HoldsResponse.holds:type_name -> arus.v1.TopicHold
+	75,  // 87: arus.peer.AddPartitionRequest.transaction:type_name -> arus.v1.Transaction
+	75,  // 88: arus.peer.EndRequest.transaction:type_name -> arus.v1.Transaction
+	75,  // 89: arus.peer.Transactions.transactions:type_name -> arus.v1.Transaction
+	70,  // 90: arus.peer.Markers.markers:type_name -> arus.stored.Marker
+	68,  // 91: arus.peer.Erased.PointsEntry.value:type_name -> arus.stored.Point
+	96,  // 92: arus.peer.Report.MembersEntry.value:type_name -> arus.stored.Membership
+	23,  // 93: arus.peer.Report.DamagedEntry.value:type_name -> arus.peer.Damage
+	74,  // 94: arus.peer.MemberEvent.RefusalsEntry.value:type_name -> arus.v1.Error
+	35,  // 95: arus.peer.Assigned.FiltersEntry.value:type_name -> arus.peer.Filters
+	1,   // 96: arus.peer.LinkService.Send:input_type -> arus.peer.Packet
+	4,   // 97: arus.peer.LinkService.SendSnapshot:input_type -> arus.peer.Piece
+	10,  // 98: arus.peer.ReplicaService.Append:input_type -> arus.peer.AppendRequest
+	14,  // 99: arus.peer.ReplicaService.CloseProducers:input_type -> arus.peer.CloseProducersRequest
+	9,   // 100: arus.peer.ReplicaService.Trim:input_type -> arus.peer.LogPosition
+	9,   // 101: arus.peer.ReplicaService.Bounds:input_type -> arus.peer.LogPosition
+	9,   // 102: arus.peer.ReplicaService.Await:input_type -> arus.peer.LogPosition
+	15,  // 103: arus.peer.ReplicaService.Read:input_type -> arus.peer.ReadRequest
+	9,   // 104: arus.peer.ReplicaService.OffsetAt:input_type -> arus.peer.LogPosition
+	9,   // 105: arus.peer.ReplicaService.TimeAt:input_type -> arus.peer.LogPosition
+	7,   // 106: arus.peer.ReplicaService.Lookup:input_type -> arus.peer.LookupRequest
+	9,   // 107: arus.peer.ReplicaService.Compact:input_type -> arus.peer.LogPosition
+	6,   // 108: arus.peer.ReplicaService.Erase:input_type -> arus.peer.EraseRequest
+	5,   // 109: arus.peer.ReplicaService.WriteMarker:input_type -> arus.peer.MarkerRequest
+	0,   // 110: arus.peer.DoorService.Greet:input_type -> arus.peer.Empty
+	82,  // 111: arus.peer.DoorService.Join:input_type -> arus.stored.Broker
+	18,  // 112: arus.peer.NodeService.Decide:input_type -> arus.peer.Decision
+	25,  // 113: arus.peer.NodeService.Follow:input_type -> arus.peer.Decided
+	26,  // 114: arus.peer.NodeService.Survey:input_type -> arus.peer.SurveyRequest
+	29,  // 115: arus.peer.NodeService.Usurp:input_type -> arus.peer.Logs
+	0,   // 116: arus.peer.NodeService.Stop:input_type -> arus.peer.Empty
+	31,  // 117: arus.peer.SessionService.Control:input_type -> arus.peer.Commands
+	30,  // 118: arus.peer.SessionService.Prepare:input_type -> arus.peer.PrepareRequest
+	36,  // 119: arus.peer.GroupService.Attend:input_type -> arus.peer.MemberCommand
+	0,   // 120: arus.peer.GroupService.FollowTopics:input_type -> arus.peer.Empty
+	0,   // 121: arus.peer.GroupService.Mend:input_type -> arus.peer.Empty
+	34,  // 122: arus.peer.GroupService.MendAhead:input_type -> arus.peer.RecoveredEnds
+	78,  // 123: arus.peer.GroupService.Bindings:input_type -> arus.v1.Topic
+	0,   // 124: arus.peer.GroupService.ForgetBindings:input_type -> arus.peer.Empty
+	47,  // 125: arus.peer.GroupService.Expire:input_type -> arus.peer.ExpireRequest
+	50,  // 126: arus.peer.GroupService.Compactable:input_type -> arus.peer.LogOffsets
+	51,  // 127: arus.peer.GroupService.Holds:input_type -> arus.peer.HoldsRequest
+	32,  // 128: arus.peer.GroupService.Kafka:input_type -> arus.peer.KafkaRequest
+	97,  // 129: arus.peer.TransactionService.Open:input_type -> arus.v1.OpenProducerRequest
+	53,  // 130: arus.peer.TransactionService.AddPartition:input_type -> arus.peer.AddPartitionRequest
+	54,  // 131: arus.peer.TransactionService.End:input_type -> arus.peer.EndRequest
+	98,  // 132: arus.peer.TransactionService.Delete:input_type -> arus.v1.DeleteProducerRequest
+	99,  // 133: arus.peer.TransactionService.ForceAbort:input_type -> arus.v1.ForceAbortTransactionRequest
+	100, // 134: arus.peer.TransactionService.List:input_type -> arus.v1.ListTransactionsRequest
+	56,  // 135: arus.peer.TransactionService.Resolve:input_type -> arus.peer.Transactions
+	0,   // 136: arus.peer.LinkService.Send:output_type -> arus.peer.Empty
+	0,   // 137: arus.peer.LinkService.SendSnapshot:output_type -> arus.peer.Empty
+	12,  // 138: arus.peer.ReplicaService.Append:output_type -> arus.peer.AppendResponse
+	0,   // 139: arus.peer.ReplicaService.CloseProducers:output_type -> arus.peer.Empty
+	0,   // 140: arus.peer.ReplicaService.Trim:output_type -> arus.peer.Empty
+	73,  // 141: arus.peer.ReplicaService.Bounds:output_type -> arus.stored.Range
+	73,  // 142: arus.peer.ReplicaService.Await:output_type -> arus.stored.Range
+	16,  // 143: arus.peer.ReplicaService.Read:output_type -> arus.peer.ReadResponse
+	9,   // 144: arus.peer.ReplicaService.OffsetAt:output_type -> arus.peer.LogPosition
+	9,   // 145: arus.peer.ReplicaService.TimeAt:output_type -> arus.peer.LogPosition
+	8,   // 146: arus.peer.ReplicaService.Lookup:output_type -> arus.peer.LookupResponse
+	9,   // 147: arus.peer.ReplicaService.Compact:output_type -> arus.peer.LogPosition
+	68,  // 148: arus.peer.ReplicaService.Erase:output_type -> arus.stored.Point
+	0,   // 149: arus.peer.ReplicaService.WriteMarker:output_type -> arus.peer.Empty
+	17,  // 150: arus.peer.DoorService.Greet:output_type -> arus.peer.Greeting
+	77,  // 151: arus.peer.DoorService.Join:output_type -> arus.stored.Identity
+	25,  // 152: arus.peer.NodeService.Decide:output_type -> arus.peer.Decided
+	0,   // 153: arus.peer.NodeService.Follow:output_type -> arus.peer.Empty
+	27,  // 154: arus.peer.NodeService.Survey:output_type -> arus.peer.SurveyResponse
+	0,   // 155: arus.peer.NodeService.Usurp:output_type -> arus.peer.Empty
+	0,   // 156: arus.peer.NodeService.Stop:output_type -> arus.peer.Empty
+	101, // 157: arus.peer.SessionService.Control:output_type -> arus.v1.ControlResponse
+	0,   // 158: arus.peer.SessionService.Prepare:output_type -> arus.peer.Empty
+	42,  // 159: arus.peer.GroupService.Attend:output_type -> arus.peer.MemberEvent
+	0,   // 160: arus.peer.GroupService.FollowTopics:output_type -> arus.peer.Empty
+	0,   // 161: arus.peer.GroupService.Mend:output_type -> arus.peer.Empty
+	0,   // 162: arus.peer.GroupService.MendAhead:output_type -> arus.peer.Empty
+	35,  // 163: arus.peer.GroupService.Bindings:output_type -> arus.peer.Filters
+	0,   // 164: arus.peer.GroupService.ForgetBindings:output_type -> arus.peer.Empty
+	49,  // 165: arus.peer.GroupService.Expire:output_type -> arus.peer.ExpireResponse
+	50,  // 166: arus.peer.GroupService.Compactable:output_type -> arus.peer.LogOffsets
+	52,  // 167: arus.peer.GroupService.Holds:output_type -> arus.peer.HoldsResponse
+	33,  // 168: arus.peer.GroupService.Kafka:output_type -> arus.peer.KafkaResponse
+	102, // 169: arus.peer.TransactionService.Open:output_type -> arus.v1.OpenProducerResponse
+	75,  // 170: arus.peer.TransactionService.AddPartition:output_type -> arus.v1.Transaction
+	55,  // 171: arus.peer.TransactionService.End:output_type -> arus.peer.EndResponse
+	103, // 172: arus.peer.TransactionService.Delete:output_type -> arus.v1.DeleteProducerResponse
+	104, // 173: arus.peer.TransactionService.ForceAbort:output_type -> arus.v1.ForceAbortTransactionResponse
+	105, // 174: arus.peer.TransactionService.List:output_type -> arus.v1.ListTransactionsResponse
+	57,  // 175: arus.peer.TransactionService.Resolve:output_type -> arus.peer.Markers
+	136, // [136:176] is the sub-list for method output_type
+	96,  // [96:136] is the sub-list for method input_type
+	96,  // [96:96] is the sub-list for extension type_name
+	96,  // [96:96] is the sub-list for extension extendee
+	0,   // [0:96] is the sub-list for field type_name
 }
 
 func init() { file_peer_proto_init() }

@@ -77,7 +77,7 @@ function deletion(visit: Visit, status: wire.TransactionStatus): Confirmation {
     label: "Delete name",
     typed: checkpointBytes > 0 ? producer : undefined,
     async act(signal) {
-      const found = await visit.api.deleteProducerName(producer, signal);
+      const found = await visit.api.deleteProducer({ name: producer, signal });
       return found ? `Deleted the name ${producer}` : `The name ${producer} was already deleted`;
     },
   };

@@ -2468,7 +2468,8 @@ type GroupPartitionStatus struct {
 	// The next offset to process. A queue group may already have settled some later records.
 	// It is -1 if Kafka's clients have yet to commit here, and the lag is then every stored record.
 	CommittedOffset int64 `protobuf:"varint,5,opt,name=committed_offset,json=committedOffset,proto3" json:"committed_offset,omitempty"`
-	// The offset that the partition's next record will get.
+	// The offset that the partition's next record will get, or else the first offset of its oldest open
+	// transaction.
 	EndOffset int64 `protobuf:"varint,6,opt,name=end_offset,json=endOffset,proto3" json:"end_offset,omitempty"`
 	// How many records the group has yet to commit or settle. It counts only records that are still
 	// stored and that match the group's bindings.

@@ -90,8 +90,9 @@ type Topic struct {
 	// changes them. One that stands for a setting, such as "retention.ms", is dropped when that
 	// setting is given another value.
 	KafkaConfigs map[string]string `protobuf:"bytes,4,rep,name=kafka_configs,json=kafkaConfigs,proto3" json:"kafka_configs,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	// The topic is or was compacted, or has had a key erased. Some of its offsets may then have no
-	// record, so a count of its offsets is only an upper bound on its records.
+	// The topic is or was compacted, or has had a key erased, or has had a transaction that was aborted
+	// or was a Kafka client's. Some of its offsets may then have no record, so a count of its offsets is
+	// only an upper bound on its records.
 	MayHaveHoles  bool `protobuf:"varint,5,opt,name=may_have_holes,json=mayHaveHoles,proto3" json:"may_have_holes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
