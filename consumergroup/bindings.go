@@ -210,7 +210,9 @@ func (s *step) unbind(g *group, b *stored.Binding, cause error) {
 
 // dropPartitions forgets a group's progress in the topic of a binding, and takes its partitions from their owners.
 func (s *step) dropPartitions(g *group, b *stored.Binding, cause error) {
+	var pending []*stored.PendingOffset
 	for _, p := range g.topics[b.TopicId] {
+		pending = append(pending, p.pending...)
 		s.cancelScan(p)
 		s.unassign(p, cause)
 		if p.window != nil {
@@ -220,6 +222,7 @@ func (s *step) dropPartitions(g *group, b *stored.Binding, cause error) {
 		p.gone = true
 		s.save(p)
 	}
+	s.supersede(g, pending)
 	delete(g.topics, b.TopicId)
 	s.save(g)
 	s.rebalanceLater(g)

@@ -156,7 +156,7 @@ func (w *kafkaWorld) offsets(partitions ...int32) (offsets []int64) {
 	w.t.Helper()
 	topics, err := w.m.KafkaOffsets(kmsg.OffsetFetchRequestGroup{
 		Group: "g", MemberEpoch: -1, Topics: []kmsg.OffsetFetchRequestGroupTopic{{Topic: "t", Partitions: partitions}},
-	}, func(string) bool { return w.untilAcked })
+	}, false, func(string) bool { return w.untilAcked })
 	if err != nil {
 		w.t.Fatalf("%v", err)
 	}

@@ -255,7 +255,8 @@ func (s *step) tidy(g *group) {
 }
 
 func (s *step) unbindIfUnused(g *group, b *stored.Binding) {
-	if !g.subscribesTo(b.Topic) && !slices.ContainsFunc(g.topics[b.TopicId], (*partition).hasOffset) {
+	inUse := func(p *partition) bool { return p.hasOffset() || p.mayGetOffset() }
+	if !g.subscribesTo(b.Topic) && !slices.ContainsFunc(g.topics[b.TopicId], inUse) {
 		s.unbind(g, b, nil)
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/arusmq/arus/consumergroup/internal/kafkagroup"
+	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/errs"
 	"github.com/arusmq/arus/internal/names"
 	"github.com/arusmq/arus/internal/stored"
@@ -44,6 +45,8 @@ type KafkaCommit struct {
 	Request *kmsg.OffsetCommitRequest
 	Offsets []KafkaOffset
 	Use     KafkaUse
+	// Transaction is set for TxnOffsetCommit. The offsets then wait for its marker, and the caller has made the group its participant.
+	Transaction *arusv1.Transaction
 }
 
 func (c KafkaCommit) run(s *step) error {
@@ -62,19 +65,29 @@ func (c KafkaCommit) run(s *step) error {
 	if err := c.check(s, g); err != nil {
 		return err
 	}
-	if err := c.checkRoom(s, g); err != nil {
+	if c.Transaction != nil {
+		return c.prepare(s, g)
+	}
+	if err := s.checkMetadataRoom(g, c.metadataGrowth(g)); err != nil {
 		return err
 	}
 	s.useForKafka(g, c.Use)
+	var earlier []*stored.PendingOffset
 	for _, o := range c.Offsets {
 		p := g.partition(o.TopicID, o.Partition)
-		if o.InLog {
-			s.moveTo(p, o.Commit.Offset)
-		}
-		s.setKafkaCommit(p, o.Commit)
-		s.save(p)
+		s.commitForKafka(p, o.Commit, o.InLog)
+		earlier = append(earlier, p.pending...)
 	}
+	s.supersede(g, earlier)
 	return nil
+}
+
+func (s *step) commitForKafka(p *partition, commit *stored.KafkaCommit, inLog bool) {
+	if inLog {
+		s.moveTo(p, commit.Offset)
+	}
+	s.setKafkaCommit(p, commit)
+	s.save(p)
 }
 
 func (c KafkaCommit) check(s *step, g *group) error {
@@ -90,6 +103,9 @@ func (c KafkaCommit) check(s *step, g *group) error {
 			return errs.Unavailable.New("topic %q was deleted during the call; try again", t.Name)
 		}
 	}
+	if g.kafka != nil && c.Transaction != nil {
+		return c.checkTransactionalMember(s, g)
+	}
 	if g.kafka != nil {
 		return g.kafka.CheckCommit(s.now, c.Request, c.partitions)
 	}
@@ -99,9 +115,8 @@ func (c KafkaCommit) check(s *step, g *group) error {
 	return nil
 }
 
-// checkRoom fails if the commit's metadata would pass a bound. A commit that makes no metadata longer always fits.
-func (c KafkaCommit) checkRoom(s *step, g *group) error {
-	growth := 0
+// metadataGrowth returns how much the commit adds to the group's metadata. A commit that makes no metadata longer always fits.
+func (c KafkaCommit) metadataGrowth(g *group) (growth int) {
 	for _, o := range c.Offsets {
 		old := 0
 		if p := g.partition(o.TopicID, o.Partition); p != nil {
@@ -109,7 +124,11 @@ func (c KafkaCommit) checkRoom(s *step, g *group) error {
 		}
 		growth += max(0, len(o.Commit.Metadata)-old)
 	}
-	if g.metadataBytes+growth > maxGroupMetadataBytes || s.metadataBytes+growth > maxTotalMetadataBytes {
+	return growth
+}
+
+func (m *Machine) checkMetadataRoom(g *group, growth int) error {
+	if g.metadataBytes+growth > maxGroupMetadataBytes || m.metadataBytes+growth > maxTotalMetadataBytes {
 		cause := errs.LimitExceeded.New("the metadata of commits may have %d MiB in a group, and %d MiB in all groups",
 			maxGroupMetadataBytes>>20, maxTotalMetadataBytes>>20)
 		return errors.Join(cause, kerr.OffsetMetadataTooLarge)
@@ -182,9 +201,10 @@ func (m *Machine) kafkaStart(p *partition, index int32, untilAcked func(topicID 
 	return found
 }
 
-// KafkaOffsets serves OffsetFetch for one group. A request that names no topics gets every committed offset.
+// KafkaOffsets serves OffsetFetch for one group. A request that names no topics gets every committed offset. With
+// requireStable, a partition whose offset a transaction may yet change gets an error that clients retry.
 func (m *Machine) KafkaOffsets(
-	req kmsg.OffsetFetchRequestGroup, untilAcked func(topicID string) bool,
+	req kmsg.OffsetFetchRequestGroup, requireStable bool, untilAcked func(topicID string) bool,
 ) (topics []kmsg.OffsetFetchResponseGroupTopic, err error) {
 	g, err := m.group(req.Group)
 	if errors.Is(err, errs.GroupNotFound) {
@@ -197,7 +217,7 @@ func (m *Machine) KafkaOffsets(
 		return nil, err
 	}
 	if req.Topics == nil {
-		return g.allKafkaOffsets(), nil
+		topics = g.allKafkaOffsets()
 	}
 	for _, asked := range req.Topics {
 		t := kmsg.OffsetFetchResponseGroupTopic{Topic: asked.Topic}
@@ -207,6 +227,9 @@ func (m *Machine) KafkaOffsets(
 			t.Partitions = append(t.Partitions, m.kafkaStart(g.partition(topicID, index), index, untilAcked))
 		}
 		topics = append(topics, t)
+	}
+	if requireStable && len(g.pending) > 0 {
+		g.withholdUnstable(topics)
 	}
 	return topics, nil
 }
@@ -274,6 +297,7 @@ func (s *step) deleteOffset(p *partition) {
 	if p != nil {
 		s.moveTo(p, s.floorOf(p.partitionID()))
 		p.Unset = true
+		s.supersede(p.group, p.pending)
 	}
 }
 

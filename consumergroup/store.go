@@ -148,7 +148,7 @@ func (s *step) load(key []string, value []byte) error {
 	case kind == kindIntent:
 		return g.loadIntent(value)
 	case kind == kindPendingCommit:
-		return g.loadPendingCommit(value)
+		return s.loadPendingCommit(g, value)
 	case kind == kindKafkaMember:
 		return g.loadKafkaMember(rest[0], value)
 	case kind == kindMember:
@@ -208,7 +208,7 @@ func (g *group) loadKafkaMember(escapedID string, value []byte) error {
 	return nil
 }
 
-func (g *group) loadPendingCommit(value []byte) error {
+func (s *step) loadPendingCommit(g *group, value []byte) error {
 	pending := &pendingCommit{PendingCommit: new(stored.PendingCommit), group: g}
 	if err := proto.Unmarshal(value, pending.PendingCommit); err != nil {
 		return err
@@ -216,7 +216,7 @@ func (g *group) loadPendingCommit(value []byte) error {
 	if len(pending.Acks) > 0 && g.queue == nil {
 		return fmt.Errorf("group %q has no place for it", g.name)
 	}
-	pending.attach()
+	s.attach(pending)
 	return nil
 }
 

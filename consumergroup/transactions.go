@@ -61,7 +61,7 @@ func (c Prepare) run(s *step) error {
 	if err := cmp.Or(pending.checkOffsets(), c.checkAcks(s)); err != nil {
 		return err
 	}
-	pending.attach()
+	s.attach(pending)
 	s.save(pending)
 	return nil
 }
@@ -123,7 +123,8 @@ func (pending *pendingCommit) records(yield func(*queue.Record) bool) {
 }
 
 // attach makes a pending commit known to its group, its partitions and its records.
-func (pending *pendingCommit) attach() {
+func (s *step) attach(pending *pendingCommit) {
+	s.countMetadata(pending.group, kafkaCost(pending.Offsets))
 	pending.group.pending[pending.Transaction.GetEpoch()] = pending
 	for p, o := range pending.partitions {
 		p.pending = append(p.pending, o)
@@ -135,6 +136,7 @@ func (pending *pendingCommit) attach() {
 
 // detach undoes attach, and deletes the pending commit. It leaves the records locked.
 func (s *step) detach(pending *pendingCommit) {
+	s.countMetadata(pending.group, -kafkaCost(pending.Offsets))
 	delete(pending.group.pending, pending.Transaction.GetEpoch())
 	for p, o := range pending.partitions {
 		p.pending = slices.DeleteFunc(p.pending, func(other *stored.PendingOffset) bool { return other == o })
@@ -182,6 +184,10 @@ func (c EndTransaction) run(s *step) error {
 		return nil
 	}
 	s.detach(pending)
+	if c.Marker.GetCommit() {
+		s.commitKafkaOffsets(pending)
+	}
+	pending.group.untidySince = s.now // An abort may leave a group that Kafka's clients created with nothing.
 	for p, o := range pending.partitions {
 		s.endPendingOffset(p, o, c.Marker.GetCommit())
 	}
@@ -204,7 +210,7 @@ func (m *Machine) pendingIn(group string, t *arusv1.Transaction) *pendingCommit 
 }
 
 func (s *step) endPendingOffset(p *partition, o *stored.PendingOffset, commit bool) {
-	if commit && o.GetOffset() > p.Committed {
+	if commit && o.GetKafka() == nil && o.GetOffset() > p.Committed {
 		s.cancelScan(p)
 		s.moveTo(p, o.GetOffset())
 	}

@@ -89,7 +89,7 @@ func (p *producer) hasCommitted(t *arusv1.Transaction) (committed, known bool) {
 func (s *step) decide(p *producer, commit bool) {
 	ended := p.Current
 	if p.isOpen() {
-		p.Ending = &stored.Marker{Transaction: ended, Commit: commit}
+		p.Ending = &stored.Marker{Transaction: ended, Commit: commit, TakesOffset: p.Kafka != nil, KafkaProducer: p.Kafka.GetCurrent()}
 		delete(s.deadlines, p)
 		s.Endings = append(s.Endings, p.ending())
 	}
@@ -163,6 +163,9 @@ func (c ForceAbort) run(s *step) error {
 func (s *step) abort(p *producer, cause string) {
 	s.decide(p, false)
 	p.AbortCause = cause
+	if p.Kafka != nil { // Its requests do not name their transaction, so the rest of this one would begin the next.
+		p.bumpKafkaEpoch()
+	}
 	s.save(p)
 }
 

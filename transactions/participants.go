@@ -24,7 +24,7 @@ func (c AddPartition) run(s *step) error {
 	if err != nil {
 		return err
 	}
-	return s.add(p, participant{kindLog, c.Log})
+	return s.add(p, nil, participant{kindLog, c.Log})
 }
 
 // AddGroup is AddPartition for a group whose offsets or acks the transaction is to commit.
@@ -38,14 +38,13 @@ func (c AddGroup) run(s *step) error {
 	if err != nil {
 		return err
 	}
-	return s.add(p, participant{kindGroup, c.Group})
+	return s.add(p, nil, participant{kindGroup, c.Group})
 }
 
-// add adds all of the participants to a producer's current transaction, or none.
-func (s *step) add(p *producer, wanted ...participant) error {
+// add adds all of the participants to a producer's current transaction, or none. Only Kafka's requests have a sender.
+func (s *step) add(p *producer, sender *stored.KafkaSender, wanted ...participant) error {
 	if p.Ending != nil {
-		cause := errs.Unavailable.New("the last transaction of producer %q has yet to reach all of its partitions; try again", p.name())
-		return endingError{cause}
+		return StillEnding(p.name())
 	}
 	var added []participant
 	for _, one := range wanted {
@@ -63,6 +62,9 @@ func (s *step) add(p *producer, wanted ...participant) error {
 	}
 	if !p.isOpen() {
 		p.StartedMs, s.deadlines[p] = s.now.UnixMilli(), s.now.Add(p.timeout())
+		if p.Kafka != nil {
+			p.Kafka = &stored.KafkaHolder{Current: p.Kafka.Current, BegunBy: sender}
+		}
 		s.use(p)
 	}
 	for _, one := range added {
@@ -77,6 +79,11 @@ func (m *Machine) addParticipant(p *producer, one participant) {
 		p.participants[one] = true
 		m.participants++
 	}
+}
+
+// StillEnding returns the error for a name whose last transaction has markers that are yet to be written.
+func StillEnding(name string) error {
+	return endingError{errs.Unavailable.New("the last transaction of producer %q has yet to reach all of its partitions; try again", name)}
 }
 
 // An endingError reads as its cause, and also matches ErrEnding.

@@ -38,6 +38,7 @@ func (c Open) run(s *step) error {
 	if err != nil {
 		return err
 	}
+	p.Kafka = nil
 	s.use(p)
 	c.Opened.Transaction, c.Opened.Checkpoint = p.Current, p.checkpoint
 	if n := len(p.Committed); n > 0 {

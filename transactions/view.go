@@ -8,6 +8,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
+	"github.com/arusmq/arus/internal/stored"
 )
 
 // A Status is a producer and its current transaction.
@@ -16,6 +17,9 @@ type Status struct {
 	*arusv1.TransactionStatus
 	// Logs are those of the transaction's partitions.
 	Logs []string
+	// KafkaProducer is nil unless one of Kafka's clients holds the name. KafkaState is Kafka's name for the state.
+	KafkaProducer *stored.KafkaProducerID
+	KafkaState    string
 }
 
 func (p *producer) status() Status {
@@ -29,7 +33,7 @@ func (p *producer) status() Status {
 	if len(p.participants) > 0 {
 		status.StartTime = timestamppb.New(time.UnixMilli(p.StartedMs))
 	}
-	return Status{status, p.participantsOf(kindLog)}
+	return Status{status, p.participantsOf(kindLog), p.Kafka.GetCurrent(), p.kafkaState()}
 }
 
 func (p *producer) state() arusv1.TransactionState {

@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/arusmq/arus/cluster"
+	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/errs"
 	"github.com/arusmq/arus/replication/peerpb"
 	"github.com/arusmq/arus/replication/peerpb/peerpbconnect"
@@ -20,6 +21,8 @@ type KafkaClient struct{ ID, Host string }
 // A KafkaCall is a Kafka client's request about groups. One that could name many groups must name just one.
 type KafkaCall struct {
 	Request kmsg.Request
+	// Transaction, with an OffsetCommit, is the one that is to commit its offsets.
+	Transaction *arusv1.Transaction
 	// The rest is needed only for JoinGroup and ConsumerGroupHeartbeat.
 	Client KafkaClient
 	Reader Reader
@@ -73,7 +76,7 @@ func newRemoteKafka(c *connect.Client) kafkaAPI {
 func (k remoteKafka) serve(ctx context.Context, call KafkaCall) (kmsg.Response, error) {
 	req := &peerpb.KafkaRequest{
 		Key: int32(call.Request.Key()), Version: int32(call.Request.GetVersion()), Body: call.Request.AppendTo(nil),
-		ClientId: call.Client.ID, ClientHost: call.Client.Host,
+		ClientId: call.Client.ID, ClientHost: call.Client.Host, Transaction: call.Transaction,
 	}
 	if call.Reader != nil {
 		req.Reader = call.Reader.Encode()
@@ -110,7 +113,10 @@ func (s forwardedService) Kafka(ctx context.Context, req *peerpb.KafkaRequest) (
 	if err := request.ReadFrom(req.GetBody()); err != nil {
 		return nil, errs.InvalidRequest.New("a forwarded Kafka request cannot be decoded: %v", err)
 	}
-	call := KafkaCall{Request: request, Client: KafkaClient{req.GetClientId(), req.GetClientHost()}, Reader: s.decodeReader(req.GetReader())}
+	call := KafkaCall{
+		Request: request, Transaction: req.GetTransaction(),
+		Client: KafkaClient{req.GetClientId(), req.GetClientHost()}, Reader: s.decodeReader(req.GetReader()),
+	}
 	res, err := localKafka{s.coordinator}.serve(ctx, call)
 	if refusal, ok := errors.AsType[*kerr.Error](err); ok {
 		reply := &peerpb.KafkaResponse{ErrorCode: int32(refusal.Code)}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/arusmq/arus/cluster"
 	"github.com/arusmq/arus/consumergroup"
+	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/stored"
 )
 
@@ -56,7 +57,8 @@ type pendingOffset struct {
 	code  *int16
 }
 
-func (k *kafkaServer) commit(ctx context.Context, req *kmsg.OffsetCommitRequest, res *kmsg.OffsetCommitResponse) error {
+// commit stores offsets, or adds them to a transaction if that is not nil.
+func (k *kafkaServer) commit(ctx context.Context, transaction *arusv1.Transaction, req *kmsg.OffsetCommitRequest, res *kmsg.OffsetCommitResponse) error {
 	highest := map[string]int32{}
 	for _, t := range req.Topics {
 		for _, p := range t.Partitions {
@@ -70,7 +72,7 @@ func (k *kafkaServer) commit(ctx context.Context, req *kmsg.OffsetCommitRequest,
 	pending := acceptOffsets(req, res, topics)
 	k.checkEnds(ctx, req.Group, pending)
 
-	commit := consumergroup.KafkaCommit{Request: req, Use: useOf(nil)}
+	commit := consumergroup.KafkaCommit{Request: req, Use: useOf(nil), Transaction: transaction}
 	pending = slices.DeleteFunc(pending, func(o pendingOffset) bool { return *o.code != 0 })
 	for _, o := range pending {
 		commit.Offsets = append(commit.Offsets, o.KafkaOffset)
@@ -82,7 +84,13 @@ func (k *kafkaServer) commit(ctx context.Context, req *kmsg.OffsetCommitRequest,
 	if len(pending) == 0 {
 		return nil
 	}
-	return k.lead.run(commit)
+	if transaction == nil {
+		return k.lead.run(commit)
+	}
+	if err := k.lead.admit(commit); err != nil {
+		return err
+	}
+	return k.lead.await(k.lead.joining(transaction, req.Group, commit))
 }
 
 // acceptOffsets gives the response an entry for each partition, and returns the offsets that are well formed.
@@ -170,7 +178,7 @@ func (k *kafkaServer) fetchOffsets(req *kmsg.OffsetFetchRequest, res *kmsg.Offse
 		}
 	}
 	return k.lead.read(func(m *consumergroup.Machine) error {
-		topics, err := m.KafkaOffsets(asked, c.isUntilAcked)
+		topics, err := m.KafkaOffsets(asked, req.RequireStable, c.isUntilAcked)
 		res.Groups = []kmsg.OffsetFetchResponseGroup{{Group: asked.Group, Topics: topics}}
 		return err
 	})

@@ -47,7 +47,7 @@ func (k *kafkaServer) serve(ctx context.Context, call KafkaCall, res kmsg.Respon
 	case *kmsg.ConsumerGroupHeartbeatRequest:
 		return k.consumerHeartbeat(ctx, call, req, res.(*kmsg.ConsumerGroupHeartbeatResponse))
 	case *kmsg.OffsetCommitRequest:
-		return k.commit(ctx, req, res.(*kmsg.OffsetCommitResponse))
+		return k.commit(ctx, call.Transaction, req, res.(*kmsg.OffsetCommitResponse))
 	case *kmsg.OffsetDeleteRequest:
 		return k.deleteOffsets(ctx, req, res.(*kmsg.OffsetDeleteResponse))
 	case *kmsg.OffsetFetchRequest:

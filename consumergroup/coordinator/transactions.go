@@ -23,12 +23,17 @@ func (m *localConn) prepare(command consumergroup.Prepare, done func(error)) {
 		done(err)
 		return
 	}
-	lead.decide(func(machine *consumergroup.Machine) (consumergroup.Result, error) {
-		if err := lead.coordinator.joinTransaction(command.Transaction, m.group); err != nil {
+	lead.decide(lead.joining(command.Transaction, m.group, command.From(m.session)), done)
+}
+
+// joining returns the decision that makes a group a participant of a transaction, and then steps the machine.
+func (lead *leadership) joining(t *arusv1.Transaction, group string, command consumergroup.Command) decision {
+	return func(machine *consumergroup.Machine) (consumergroup.Result, error) {
+		if err := lead.coordinator.joinTransaction(t, group); err != nil {
 			return consumergroup.Result{}, err
 		}
-		return machine.Step(lead.now(), command.From(m.session))
-	}, done)
+		return machine.Step(lead.now(), command)
+	}
 }
 
 // EndTransaction gives a group a transaction's marker. This broker must coordinate the groups, in this term.

@@ -6,6 +6,7 @@ import "math"
 // sequence, whose top bit no other batch has:
 //
 //	bit 63      1
+//	bit 52      Transactional
 //	bit 51      AppendTime
 //	bits 48-50  Codec
 //	bits 32-46  Epoch
@@ -19,14 +20,17 @@ type KafkaOrigin struct {
 	Codec uint8
 	// AppendTime means that the topic gave the records the time of their append, in place of the producer's.
 	AppendTime bool
+	// Transactional means that the batch was part of a transaction.
+	Transactional bool
 }
 
 const (
-	kafkaBit      = 1 << 63
-	appendTimeBit = 1 << 51
-	codecShift    = 48
-	codecMask     = 0b111
-	epochShift    = 32
+	kafkaBit         = 1 << 63
+	transactionalBit = 1 << 52
+	appendTimeBit    = 1 << 51
+	codecShift       = 48
+	codecMask        = 0b111
+	epochShift       = 32
 )
 
 // Pack returns o as a header's sequence.
@@ -34,6 +38,9 @@ func (o KafkaOrigin) Pack() uint64 {
 	packed := kafkaBit | uint64(o.Codec)<<codecShift | uint64(o.Epoch)<<epochShift | uint64(o.Sequence)
 	if o.AppendTime {
 		packed |= appendTimeBit
+	}
+	if o.Transactional {
+		packed |= transactionalBit
 	}
 	return packed
 }
@@ -44,10 +51,11 @@ func UnpackKafka(sequence uint64) (_ KafkaOrigin, fromKafka bool) {
 		return KafkaOrigin{}, false
 	}
 	return KafkaOrigin{
-		Epoch:      int16(sequence >> epochShift & math.MaxInt16),
-		Sequence:   int32(sequence & math.MaxInt32),
-		Codec:      uint8(sequence >> codecShift & codecMask),
-		AppendTime: sequence&appendTimeBit != 0,
+		Epoch:         int16(sequence >> epochShift & math.MaxInt16),
+		Sequence:      int32(sequence & math.MaxInt32),
+		Codec:         uint8(sequence >> codecShift & codecMask),
+		AppendTime:    sequence&appendTimeBit != 0,
+		Transactional: sequence&transactionalBit != 0,
 	}, true
 }
 

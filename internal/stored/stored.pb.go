@@ -76,7 +76,7 @@ func (x KafkaGroup_Phase) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use KafkaGroup_Phase.Descriptor instead.
 func (KafkaGroup_Phase) EnumDescriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{30, 0}
+	return file_stored_proto_rawDescGZIP(), []int{33, 0}
 }
 
 // Changes is an entry in the Raft log of a replicated key-value store: writes to make to Pebble, all or none.
@@ -379,7 +379,9 @@ type Marker struct {
 	// It has committed. Otherwise it is aborted.
 	Commit bool `protobuf:"varint,2,opt,name=commit,proto3" json:"commit,omitempty"`
 	// In a partition the marker takes an offset, as Kafka's clients expect.
-	TakesOffset   bool `protobuf:"varint,3,opt,name=takes_offset,json=takesOffset,proto3" json:"takes_offset,omitempty"`
+	TakesOffset bool `protobuf:"varint,3,opt,name=takes_offset,json=takesOffset,proto3" json:"takes_offset,omitempty"`
+	// With takes_offset, the producer as Kafka's consumers are told of it.
+	KafkaProducer *KafkaProducerID `protobuf:"bytes,4,opt,name=kafka_producer,json=kafkaProducer,proto3" json:"kafka_producer,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -433,6 +435,13 @@ func (x *Marker) GetTakesOffset() bool {
 		return x.TakesOffset
 	}
 	return false
+}
+
+func (x *Marker) GetKafkaProducer() *KafkaProducerID {
+	if x != nil {
+		return x.KafkaProducer
+	}
+	return nil
 }
 
 // An AbortedRange is where an aborted transaction's batches are: those with its slot, from start up to end.
@@ -537,7 +546,9 @@ type NamedProducer struct {
 	// The name is forgotten once its transaction's markers are written.
 	Deleted bool `protobuf:"varint,8,opt,name=deleted,proto3" json:"deleted,omitempty"`
 	// Why the broker aborted the transaction before current, or empty if it did not.
-	AbortCause    string `protobuf:"bytes,9,opt,name=abort_cause,json=abortCause,proto3" json:"abort_cause,omitempty"`
+	AbortCause string `protobuf:"bytes,9,opt,name=abort_cause,json=abortCause,proto3" json:"abort_cause,omitempty"`
+	// Set while the holder is one of Kafka's clients.
+	Kafka         *KafkaHolder `protobuf:"bytes,10,opt,name=kafka,proto3" json:"kafka,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -635,6 +646,205 @@ func (x *NamedProducer) GetAbortCause() string {
 	return ""
 }
 
+func (x *NamedProducer) GetKafka() *KafkaHolder {
+	if x != nil {
+		return x.Kafka
+	}
+	return nil
+}
+
+// A KafkaProducerID is how one of Kafka's clients shows that it holds a name.
+type KafkaProducerID struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Kafka's producer id.
+	Id int64 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	// Kafka's producer epoch, which has 16 bits.
+	Epoch         int32 `protobuf:"varint,2,opt,name=epoch,proto3" json:"epoch,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *KafkaProducerID) Reset() {
+	*x = KafkaProducerID{}
+	mi := &file_stored_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *KafkaProducerID) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*KafkaProducerID) ProtoMessage() {}
+
+func (x *KafkaProducerID) ProtoReflect() protoreflect.Message {
+	mi := &file_stored_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use KafkaProducerID.ProtoReflect.Descriptor instead.
+func (*KafkaProducerID) Descriptor() ([]byte, []int) {
+	return file_stored_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *KafkaProducerID) GetId() int64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *KafkaProducerID) GetEpoch() int32 {
+	if x != nil {
+		return x.Epoch
+	}
+	return 0
+}
+
+// A KafkaHolder is the client of Kafka's that holds a name.
+type KafkaHolder struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// What its requests must have.
+	Current *KafkaProducerID `protobuf:"bytes,1,opt,name=current,proto3" json:"current,omitempty"`
+	// What it had before, if it may not have learned of the change. It is unset once another transaction begins.
+	Previous *KafkaProducerID `protobuf:"bytes,2,opt,name=previous,proto3" json:"previous,omitempty"`
+	// The request that began the open transaction, if that was AddPartitionsToTxn or AddOffsetsToTxn.
+	BegunBy       *KafkaSender `protobuf:"bytes,3,opt,name=begun_by,json=begunBy,proto3" json:"begun_by,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *KafkaHolder) Reset() {
+	*x = KafkaHolder{}
+	mi := &file_stored_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *KafkaHolder) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*KafkaHolder) ProtoMessage() {}
+
+func (x *KafkaHolder) ProtoReflect() protoreflect.Message {
+	mi := &file_stored_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use KafkaHolder.ProtoReflect.Descriptor instead.
+func (*KafkaHolder) Descriptor() ([]byte, []int) {
+	return file_stored_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *KafkaHolder) GetCurrent() *KafkaProducerID {
+	if x != nil {
+		return x.Current
+	}
+	return nil
+}
+
+func (x *KafkaHolder) GetPrevious() *KafkaProducerID {
+	if x != nil {
+		return x.Previous
+	}
+	return nil
+}
+
+func (x *KafkaHolder) GetBegunBy() *KafkaSender {
+	if x != nil {
+		return x.BegunBy
+	}
+	return nil
+}
+
+// A KafkaSender says where and when a broker read a request. The times are that broker's, in Unix microseconds.
+type KafkaSender struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A random id of the connection.
+	Connection uint64 `protobuf:"fixed64,1,opt,name=connection,proto3" json:"connection,omitempty"`
+	// A number that rises with each request of the connection.
+	Request uint64 `protobuf:"varint,2,opt,name=request,proto3" json:"request,omitempty"`
+	// When the connection was accepted.
+	ConnectedUs int64 `protobuf:"varint,3,opt,name=connected_us,json=connectedUs,proto3" json:"connected_us,omitempty"`
+	// When the request was served.
+	TimeUs        int64 `protobuf:"varint,4,opt,name=time_us,json=timeUs,proto3" json:"time_us,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *KafkaSender) Reset() {
+	*x = KafkaSender{}
+	mi := &file_stored_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *KafkaSender) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*KafkaSender) ProtoMessage() {}
+
+func (x *KafkaSender) ProtoReflect() protoreflect.Message {
+	mi := &file_stored_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use KafkaSender.ProtoReflect.Descriptor instead.
+func (*KafkaSender) Descriptor() ([]byte, []int) {
+	return file_stored_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *KafkaSender) GetConnection() uint64 {
+	if x != nil {
+		return x.Connection
+	}
+	return 0
+}
+
+func (x *KafkaSender) GetRequest() uint64 {
+	if x != nil {
+		return x.Request
+	}
+	return 0
+}
+
+func (x *KafkaSender) GetConnectedUs() int64 {
+	if x != nil {
+		return x.ConnectedUs
+	}
+	return 0
+}
+
+func (x *KafkaSender) GetTimeUs() int64 {
+	if x != nil {
+		return x.TimeUs
+	}
+	return 0
+}
+
 // A ProducerCheckpoint is what a named producer last stored with a commit.
 type ProducerCheckpoint struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -646,7 +856,7 @@ type ProducerCheckpoint struct {
 
 func (x *ProducerCheckpoint) Reset() {
 	*x = ProducerCheckpoint{}
-	mi := &file_stored_proto_msgTypes[7]
+	mi := &file_stored_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -658,7 +868,7 @@ func (x *ProducerCheckpoint) String() string {
 func (*ProducerCheckpoint) ProtoMessage() {}
 
 func (x *ProducerCheckpoint) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[7]
+	mi := &file_stored_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -671,7 +881,7 @@ func (x *ProducerCheckpoint) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProducerCheckpoint.ProtoReflect.Descriptor instead.
 func (*ProducerCheckpoint) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{7}
+	return file_stored_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *ProducerCheckpoint) GetValue() []byte {
@@ -696,7 +906,7 @@ type PendingCommit struct {
 
 func (x *PendingCommit) Reset() {
 	*x = PendingCommit{}
-	mi := &file_stored_proto_msgTypes[8]
+	mi := &file_stored_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -708,7 +918,7 @@ func (x *PendingCommit) String() string {
 func (*PendingCommit) ProtoMessage() {}
 
 func (x *PendingCommit) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[8]
+	mi := &file_stored_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -721,7 +931,7 @@ func (x *PendingCommit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PendingCommit.ProtoReflect.Descriptor instead.
 func (*PendingCommit) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{8}
+	return file_stored_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *PendingCommit) GetTransaction() *v1.Transaction {
@@ -755,14 +965,22 @@ type PendingOffset struct {
 	// The epoch in which its records were delivered.
 	Epoch uint64 `protobuf:"varint,3,opt,name=epoch,proto3" json:"epoch,omitempty"`
 	// The next offset to process.
-	Offset        int64 `protobuf:"varint,4,opt,name=offset,proto3" json:"offset,omitempty"`
+	Offset int64 `protobuf:"varint,4,opt,name=offset,proto3" json:"offset,omitempty"`
+	// Set, in place of epoch and offset, for a client of Kafka's. The other fields below go with it.
+	Kafka *KafkaCommit `protobuf:"bytes,5,opt,name=kafka,proto3" json:"kafka,omitempty"`
+	// Kafka's offset is known to be within the log.
+	InLog bool `protobuf:"varint,6,opt,name=in_log,json=inLog,proto3" json:"in_log,omitempty"`
+	// It is higher than that of the partition's pending offsets that were stored earlier.
+	Order uint64 `protobuf:"varint,7,opt,name=order,proto3" json:"order,omitempty"`
+	// A later commit or a deletion has taken effect, so this offset never will.
+	Superseded    bool `protobuf:"varint,8,opt,name=superseded,proto3" json:"superseded,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *PendingOffset) Reset() {
 	*x = PendingOffset{}
-	mi := &file_stored_proto_msgTypes[9]
+	mi := &file_stored_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -774,7 +992,7 @@ func (x *PendingOffset) String() string {
 func (*PendingOffset) ProtoMessage() {}
 
 func (x *PendingOffset) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[9]
+	mi := &file_stored_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -787,7 +1005,7 @@ func (x *PendingOffset) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PendingOffset.ProtoReflect.Descriptor instead.
 func (*PendingOffset) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{9}
+	return file_stored_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *PendingOffset) GetTopicId() string {
@@ -818,6 +1036,34 @@ func (x *PendingOffset) GetOffset() int64 {
 	return 0
 }
 
+func (x *PendingOffset) GetKafka() *KafkaCommit {
+	if x != nil {
+		return x.Kafka
+	}
+	return nil
+}
+
+func (x *PendingOffset) GetInLog() bool {
+	if x != nil {
+		return x.InLog
+	}
+	return false
+}
+
+func (x *PendingOffset) GetOrder() uint64 {
+	if x != nil {
+		return x.Order
+	}
+	return 0
+}
+
+func (x *PendingOffset) GetSuperseded() bool {
+	if x != nil {
+		return x.Superseded
+	}
+	return false
+}
+
 // A Compaction says how far a log is to be compacted, or has been. Its offsets only rise.
 type Compaction struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -836,7 +1082,7 @@ type Compaction struct {
 
 func (x *Compaction) Reset() {
 	*x = Compaction{}
-	mi := &file_stored_proto_msgTypes[10]
+	mi := &file_stored_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -848,7 +1094,7 @@ func (x *Compaction) String() string {
 func (*Compaction) ProtoMessage() {}
 
 func (x *Compaction) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[10]
+	mi := &file_stored_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -861,7 +1107,7 @@ func (x *Compaction) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Compaction.ProtoReflect.Descriptor instead.
 func (*Compaction) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{10}
+	return file_stored_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Compaction) GetBelow() int64 {
@@ -909,7 +1155,7 @@ type Erasure struct {
 
 func (x *Erasure) Reset() {
 	*x = Erasure{}
-	mi := &file_stored_proto_msgTypes[11]
+	mi := &file_stored_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -921,7 +1167,7 @@ func (x *Erasure) String() string {
 func (*Erasure) ProtoMessage() {}
 
 func (x *Erasure) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[11]
+	mi := &file_stored_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -934,7 +1180,7 @@ func (x *Erasure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Erasure.ProtoReflect.Descriptor instead.
 func (*Erasure) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{11}
+	return file_stored_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Erasure) GetKeyHash() []byte {
@@ -980,7 +1226,7 @@ type TimeRange struct {
 
 func (x *TimeRange) Reset() {
 	*x = TimeRange{}
-	mi := &file_stored_proto_msgTypes[12]
+	mi := &file_stored_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -992,7 +1238,7 @@ func (x *TimeRange) String() string {
 func (*TimeRange) ProtoMessage() {}
 
 func (x *TimeRange) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[12]
+	mi := &file_stored_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1005,7 +1251,7 @@ func (x *TimeRange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TimeRange.ProtoReflect.Descriptor instead.
 func (*TimeRange) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{12}
+	return file_stored_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *TimeRange) GetStart() int64 {
@@ -1042,7 +1288,7 @@ type ClosedProducer struct {
 
 func (x *ClosedProducer) Reset() {
 	*x = ClosedProducer{}
-	mi := &file_stored_proto_msgTypes[13]
+	mi := &file_stored_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1054,7 +1300,7 @@ func (x *ClosedProducer) String() string {
 func (*ClosedProducer) ProtoMessage() {}
 
 func (x *ClosedProducer) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[13]
+	mi := &file_stored_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1067,7 +1313,7 @@ func (x *ClosedProducer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ClosedProducer.ProtoReflect.Descriptor instead.
 func (*ClosedProducer) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{13}
+	return file_stored_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *ClosedProducer) GetId() uint64 {
@@ -1105,7 +1351,7 @@ type Identity struct {
 
 func (x *Identity) Reset() {
 	*x = Identity{}
-	mi := &file_stored_proto_msgTypes[14]
+	mi := &file_stored_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1117,7 +1363,7 @@ func (x *Identity) String() string {
 func (*Identity) ProtoMessage() {}
 
 func (x *Identity) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[14]
+	mi := &file_stored_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1130,7 +1376,7 @@ func (x *Identity) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Identity.ProtoReflect.Descriptor instead.
 func (*Identity) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{14}
+	return file_stored_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Identity) GetNodeId() uint64 {
@@ -1182,7 +1428,7 @@ type BootChain struct {
 
 func (x *BootChain) Reset() {
 	*x = BootChain{}
-	mi := &file_stored_proto_msgTypes[15]
+	mi := &file_stored_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1194,7 +1440,7 @@ func (x *BootChain) String() string {
 func (*BootChain) ProtoMessage() {}
 
 func (x *BootChain) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[15]
+	mi := &file_stored_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1207,7 +1453,7 @@ func (x *BootChain) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BootChain.ProtoReflect.Descriptor instead.
 func (*BootChain) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{15}
+	return file_stored_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *BootChain) GetToken() string {
@@ -1239,7 +1485,7 @@ type Boot struct {
 
 func (x *Boot) Reset() {
 	*x = Boot{}
-	mi := &file_stored_proto_msgTypes[16]
+	mi := &file_stored_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1251,7 +1497,7 @@ func (x *Boot) String() string {
 func (*Boot) ProtoMessage() {}
 
 func (x *Boot) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[16]
+	mi := &file_stored_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1264,7 +1510,7 @@ func (x *Boot) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Boot.ProtoReflect.Descriptor instead.
 func (*Boot) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{16}
+	return file_stored_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Boot) GetNumber() uint64 {
@@ -1317,7 +1563,7 @@ type Broker struct {
 
 func (x *Broker) Reset() {
 	*x = Broker{}
-	mi := &file_stored_proto_msgTypes[17]
+	mi := &file_stored_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1329,7 +1575,7 @@ func (x *Broker) String() string {
 func (*Broker) ProtoMessage() {}
 
 func (x *Broker) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[17]
+	mi := &file_stored_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1342,7 +1588,7 @@ func (x *Broker) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Broker.ProtoReflect.Descriptor instead.
 func (*Broker) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{17}
+	return file_stored_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Broker) GetNodeId() uint64 {
@@ -1419,7 +1665,7 @@ type FeatureLevel struct {
 
 func (x *FeatureLevel) Reset() {
 	*x = FeatureLevel{}
-	mi := &file_stored_proto_msgTypes[18]
+	mi := &file_stored_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1431,7 +1677,7 @@ func (x *FeatureLevel) String() string {
 func (*FeatureLevel) ProtoMessage() {}
 
 func (x *FeatureLevel) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[18]
+	mi := &file_stored_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1444,7 +1690,7 @@ func (x *FeatureLevel) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FeatureLevel.ProtoReflect.Descriptor instead.
 func (*FeatureLevel) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{18}
+	return file_stored_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *FeatureLevel) GetLevel() uint32 {
@@ -1477,7 +1723,7 @@ type Placement struct {
 
 func (x *Placement) Reset() {
 	*x = Placement{}
-	mi := &file_stored_proto_msgTypes[19]
+	mi := &file_stored_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1489,7 +1735,7 @@ func (x *Placement) String() string {
 func (*Placement) ProtoMessage() {}
 
 func (x *Placement) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[19]
+	mi := &file_stored_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1502,7 +1748,7 @@ func (x *Placement) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Placement.ProtoReflect.Descriptor instead.
 func (*Placement) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{19}
+	return file_stored_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Placement) GetReplicas() []uint64 {
@@ -1565,7 +1811,7 @@ type Membership struct {
 
 func (x *Membership) Reset() {
 	*x = Membership{}
-	mi := &file_stored_proto_msgTypes[20]
+	mi := &file_stored_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1577,7 +1823,7 @@ func (x *Membership) String() string {
 func (*Membership) ProtoMessage() {}
 
 func (x *Membership) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[20]
+	mi := &file_stored_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1590,7 +1836,7 @@ func (x *Membership) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Membership.ProtoReflect.Descriptor instead.
 func (*Membership) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{20}
+	return file_stored_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Membership) GetVoters() []uint64 {
@@ -1638,7 +1884,7 @@ type Replica struct {
 
 func (x *Replica) Reset() {
 	*x = Replica{}
-	mi := &file_stored_proto_msgTypes[21]
+	mi := &file_stored_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1650,7 +1896,7 @@ func (x *Replica) String() string {
 func (*Replica) ProtoMessage() {}
 
 func (x *Replica) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[21]
+	mi := &file_stored_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1663,7 +1909,7 @@ func (x *Replica) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Replica.ProtoReflect.Descriptor instead.
 func (*Replica) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{21}
+	return file_stored_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Replica) GetId() uint64 {
@@ -1711,7 +1957,7 @@ type Point struct {
 
 func (x *Point) Reset() {
 	*x = Point{}
-	mi := &file_stored_proto_msgTypes[22]
+	mi := &file_stored_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1723,7 +1969,7 @@ func (x *Point) String() string {
 func (*Point) ProtoMessage() {}
 
 func (x *Point) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[22]
+	mi := &file_stored_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1736,7 +1982,7 @@ func (x *Point) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Point.ProtoReflect.Descriptor instead.
 func (*Point) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{22}
+	return file_stored_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Point) GetIndex() uint64 {
@@ -1788,7 +2034,7 @@ type Snapshot struct {
 
 func (x *Snapshot) Reset() {
 	*x = Snapshot{}
-	mi := &file_stored_proto_msgTypes[23]
+	mi := &file_stored_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1800,7 +2046,7 @@ func (x *Snapshot) String() string {
 func (*Snapshot) ProtoMessage() {}
 
 func (x *Snapshot) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[23]
+	mi := &file_stored_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1813,7 +2059,7 @@ func (x *Snapshot) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Snapshot.ProtoReflect.Descriptor instead.
 func (*Snapshot) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{23}
+	return file_stored_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Snapshot) GetStart() *Point {
@@ -1881,7 +2127,7 @@ type StatePage struct {
 
 func (x *StatePage) Reset() {
 	*x = StatePage{}
-	mi := &file_stored_proto_msgTypes[24]
+	mi := &file_stored_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1893,7 +2139,7 @@ func (x *StatePage) String() string {
 func (*StatePage) ProtoMessage() {}
 
 func (x *StatePage) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[24]
+	mi := &file_stored_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1906,7 +2152,7 @@ func (x *StatePage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatePage.ProtoReflect.Descriptor instead.
 func (*StatePage) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{24}
+	return file_stored_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *StatePage) GetTransfer() uint64 {
@@ -1976,7 +2222,7 @@ type Topic struct {
 
 func (x *Topic) Reset() {
 	*x = Topic{}
-	mi := &file_stored_proto_msgTypes[25]
+	mi := &file_stored_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1988,7 +2234,7 @@ func (x *Topic) String() string {
 func (*Topic) ProtoMessage() {}
 
 func (x *Topic) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[25]
+	mi := &file_stored_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2001,7 +2247,7 @@ func (x *Topic) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Topic.ProtoReflect.Descriptor instead.
 func (*Topic) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{25}
+	return file_stored_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Topic) GetTopic() *v1.Topic {
@@ -2064,7 +2310,7 @@ type Checkpoint struct {
 
 func (x *Checkpoint) Reset() {
 	*x = Checkpoint{}
-	mi := &file_stored_proto_msgTypes[26]
+	mi := &file_stored_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2076,7 +2322,7 @@ func (x *Checkpoint) String() string {
 func (*Checkpoint) ProtoMessage() {}
 
 func (x *Checkpoint) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[26]
+	mi := &file_stored_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2089,7 +2335,7 @@ func (x *Checkpoint) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Checkpoint.ProtoReflect.Descriptor instead.
 func (*Checkpoint) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{26}
+	return file_stored_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Checkpoint) GetIndex() uint64 {
@@ -2191,7 +2437,7 @@ type Producer struct {
 
 func (x *Producer) Reset() {
 	*x = Producer{}
-	mi := &file_stored_proto_msgTypes[27]
+	mi := &file_stored_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2203,7 +2449,7 @@ func (x *Producer) String() string {
 func (*Producer) ProtoMessage() {}
 
 func (x *Producer) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[27]
+	mi := &file_stored_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2216,7 +2462,7 @@ func (x *Producer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Producer.ProtoReflect.Descriptor instead.
 func (*Producer) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{27}
+	return file_stored_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *Producer) GetNextSequence() uint64 {
@@ -2276,7 +2522,7 @@ type Range struct {
 
 func (x *Range) Reset() {
 	*x = Range{}
-	mi := &file_stored_proto_msgTypes[28]
+	mi := &file_stored_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2288,7 +2534,7 @@ func (x *Range) String() string {
 func (*Range) ProtoMessage() {}
 
 func (x *Range) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[28]
+	mi := &file_stored_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2301,7 +2547,7 @@ func (x *Range) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Range.ProtoReflect.Descriptor instead.
 func (*Range) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{28}
+	return file_stored_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *Range) GetStart() int64 {
@@ -2365,7 +2611,7 @@ type Group struct {
 
 func (x *Group) Reset() {
 	*x = Group{}
-	mi := &file_stored_proto_msgTypes[29]
+	mi := &file_stored_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2377,7 +2623,7 @@ func (x *Group) String() string {
 func (*Group) ProtoMessage() {}
 
 func (x *Group) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[29]
+	mi := &file_stored_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2390,7 +2636,7 @@ func (x *Group) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Group.ProtoReflect.Descriptor instead.
 func (*Group) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{29}
+	return file_stored_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *Group) GetMode() v1.GroupMode {
@@ -2512,7 +2758,7 @@ type KafkaGroup struct {
 
 func (x *KafkaGroup) Reset() {
 	*x = KafkaGroup{}
-	mi := &file_stored_proto_msgTypes[30]
+	mi := &file_stored_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2524,7 +2770,7 @@ func (x *KafkaGroup) String() string {
 func (*KafkaGroup) ProtoMessage() {}
 
 func (x *KafkaGroup) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[30]
+	mi := &file_stored_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2537,7 +2783,7 @@ func (x *KafkaGroup) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KafkaGroup.ProtoReflect.Descriptor instead.
 func (*KafkaGroup) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{30}
+	return file_stored_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *KafkaGroup) GetProtocol() string {
@@ -2623,7 +2869,7 @@ type KafkaMember struct {
 
 func (x *KafkaMember) Reset() {
 	*x = KafkaMember{}
-	mi := &file_stored_proto_msgTypes[31]
+	mi := &file_stored_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2635,7 +2881,7 @@ func (x *KafkaMember) String() string {
 func (*KafkaMember) ProtoMessage() {}
 
 func (x *KafkaMember) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[31]
+	mi := &file_stored_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2648,7 +2894,7 @@ func (x *KafkaMember) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KafkaMember.ProtoReflect.Descriptor instead.
 func (*KafkaMember) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{31}
+	return file_stored_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *KafkaMember) GetInstanceId() string {
@@ -2776,7 +3022,7 @@ type KafkaProtocol struct {
 
 func (x *KafkaProtocol) Reset() {
 	*x = KafkaProtocol{}
-	mi := &file_stored_proto_msgTypes[32]
+	mi := &file_stored_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2788,7 +3034,7 @@ func (x *KafkaProtocol) String() string {
 func (*KafkaProtocol) ProtoMessage() {}
 
 func (x *KafkaProtocol) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[32]
+	mi := &file_stored_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2801,7 +3047,7 @@ func (x *KafkaProtocol) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KafkaProtocol.ProtoReflect.Descriptor instead.
 func (*KafkaProtocol) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{32}
+	return file_stored_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *KafkaProtocol) GetName() string {
@@ -2833,7 +3079,7 @@ type KafkaPartitions struct {
 
 func (x *KafkaPartitions) Reset() {
 	*x = KafkaPartitions{}
-	mi := &file_stored_proto_msgTypes[33]
+	mi := &file_stored_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2845,7 +3091,7 @@ func (x *KafkaPartitions) String() string {
 func (*KafkaPartitions) ProtoMessage() {}
 
 func (x *KafkaPartitions) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[33]
+	mi := &file_stored_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2858,7 +3104,7 @@ func (x *KafkaPartitions) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KafkaPartitions.ProtoReflect.Descriptor instead.
 func (*KafkaPartitions) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{33}
+	return file_stored_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *KafkaPartitions) GetTopicUuid() []byte {
@@ -2897,7 +3143,7 @@ type KafkaCommit struct {
 
 func (x *KafkaCommit) Reset() {
 	*x = KafkaCommit{}
-	mi := &file_stored_proto_msgTypes[34]
+	mi := &file_stored_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2909,7 +3155,7 @@ func (x *KafkaCommit) String() string {
 func (*KafkaCommit) ProtoMessage() {}
 
 func (x *KafkaCommit) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[34]
+	mi := &file_stored_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2922,7 +3168,7 @@ func (x *KafkaCommit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KafkaCommit.ProtoReflect.Descriptor instead.
 func (*KafkaCommit) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{34}
+	return file_stored_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *KafkaCommit) GetOffset() int64 {
@@ -2966,7 +3212,7 @@ type Binding struct {
 
 func (x *Binding) Reset() {
 	*x = Binding{}
-	mi := &file_stored_proto_msgTypes[35]
+	mi := &file_stored_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2978,7 +3224,7 @@ func (x *Binding) String() string {
 func (*Binding) ProtoMessage() {}
 
 func (x *Binding) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[35]
+	mi := &file_stored_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2991,7 +3237,7 @@ func (x *Binding) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Binding.ProtoReflect.Descriptor instead.
 func (*Binding) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{35}
+	return file_stored_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *Binding) GetTopicId() string {
@@ -3047,7 +3293,7 @@ type Member struct {
 
 func (x *Member) Reset() {
 	*x = Member{}
-	mi := &file_stored_proto_msgTypes[36]
+	mi := &file_stored_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3059,7 +3305,7 @@ func (x *Member) String() string {
 func (*Member) ProtoMessage() {}
 
 func (x *Member) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[36]
+	mi := &file_stored_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3072,7 +3318,7 @@ func (x *Member) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Member.ProtoReflect.Descriptor instead.
 func (*Member) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{36}
+	return file_stored_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *Member) GetTopics() []string {
@@ -3129,7 +3375,7 @@ type Progress struct {
 
 func (x *Progress) Reset() {
 	*x = Progress{}
-	mi := &file_stored_proto_msgTypes[37]
+	mi := &file_stored_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3141,7 +3387,7 @@ func (x *Progress) String() string {
 func (*Progress) ProtoMessage() {}
 
 func (x *Progress) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[37]
+	mi := &file_stored_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3154,7 +3400,7 @@ func (x *Progress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Progress.ProtoReflect.Descriptor instead.
 func (*Progress) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{37}
+	return file_stored_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *Progress) GetCommitted() int64 {
@@ -3231,7 +3477,7 @@ type Losses struct {
 
 func (x *Losses) Reset() {
 	*x = Losses{}
-	mi := &file_stored_proto_msgTypes[38]
+	mi := &file_stored_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3243,7 +3489,7 @@ func (x *Losses) String() string {
 func (*Losses) ProtoMessage() {}
 
 func (x *Losses) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[38]
+	mi := &file_stored_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3256,7 +3502,7 @@ func (x *Losses) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Losses.ProtoReflect.Descriptor instead.
 func (*Losses) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{38}
+	return file_stored_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *Losses) GetCount() int32 {
@@ -3299,7 +3545,7 @@ type Page struct {
 
 func (x *Page) Reset() {
 	*x = Page{}
-	mi := &file_stored_proto_msgTypes[39]
+	mi := &file_stored_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3311,7 +3557,7 @@ func (x *Page) String() string {
 func (*Page) ProtoMessage() {}
 
 func (x *Page) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[39]
+	mi := &file_stored_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3324,7 +3570,7 @@ func (x *Page) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Page.ProtoReflect.Descriptor instead.
 func (*Page) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{39}
+	return file_stored_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *Page) GetUnsettled() []byte {
@@ -3358,7 +3604,7 @@ type FailureState struct {
 
 func (x *FailureState) Reset() {
 	*x = FailureState{}
-	mi := &file_stored_proto_msgTypes[40]
+	mi := &file_stored_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3370,7 +3616,7 @@ func (x *FailureState) String() string {
 func (*FailureState) ProtoMessage() {}
 
 func (x *FailureState) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[40]
+	mi := &file_stored_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3383,7 +3629,7 @@ func (x *FailureState) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FailureState.ProtoReflect.Descriptor instead.
 func (*FailureState) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{40}
+	return file_stored_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *FailureState) GetFailures() int32 {
@@ -3446,7 +3692,7 @@ type Floor struct {
 
 func (x *Floor) Reset() {
 	*x = Floor{}
-	mi := &file_stored_proto_msgTypes[41]
+	mi := &file_stored_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3458,7 +3704,7 @@ func (x *Floor) String() string {
 func (*Floor) ProtoMessage() {}
 
 func (x *Floor) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[41]
+	mi := &file_stored_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3471,7 +3717,7 @@ func (x *Floor) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Floor.ProtoReflect.Descriptor instead.
 func (*Floor) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{41}
+	return file_stored_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *Floor) GetOffset() int64 {
@@ -3505,7 +3751,7 @@ type Intent struct {
 
 func (x *Intent) Reset() {
 	*x = Intent{}
-	mi := &file_stored_proto_msgTypes[42]
+	mi := &file_stored_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3517,7 +3763,7 @@ func (x *Intent) String() string {
 func (*Intent) ProtoMessage() {}
 
 func (x *Intent) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[42]
+	mi := &file_stored_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3530,7 +3776,7 @@ func (x *Intent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Intent.ProtoReflect.Descriptor instead.
 func (*Intent) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{42}
+	return file_stored_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *Intent) GetId() uint64 {
@@ -3644,7 +3890,7 @@ type DeadLetter struct {
 
 func (x *DeadLetter) Reset() {
 	*x = DeadLetter{}
-	mi := &file_stored_proto_msgTypes[43]
+	mi := &file_stored_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3656,7 +3902,7 @@ func (x *DeadLetter) String() string {
 func (*DeadLetter) ProtoMessage() {}
 
 func (x *DeadLetter) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[43]
+	mi := &file_stored_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3669,7 +3915,7 @@ func (x *DeadLetter) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeadLetter.ProtoReflect.Descriptor instead.
 func (*DeadLetter) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{43}
+	return file_stored_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *DeadLetter) GetTopicId() string {
@@ -3726,7 +3972,7 @@ type DeadLetters struct {
 
 func (x *DeadLetters) Reset() {
 	*x = DeadLetters{}
-	mi := &file_stored_proto_msgTypes[44]
+	mi := &file_stored_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3738,7 +3984,7 @@ func (x *DeadLetters) String() string {
 func (*DeadLetters) ProtoMessage() {}
 
 func (x *DeadLetters) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[44]
+	mi := &file_stored_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3751,7 +3997,7 @@ func (x *DeadLetters) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeadLetters.ProtoReflect.Descriptor instead.
 func (*DeadLetters) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{44}
+	return file_stored_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *DeadLetters) GetLetters() []*DeadLetter {
@@ -3772,7 +4018,7 @@ type Redrive struct {
 
 func (x *Redrive) Reset() {
 	*x = Redrive{}
-	mi := &file_stored_proto_msgTypes[45]
+	mi := &file_stored_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3784,7 +4030,7 @@ func (x *Redrive) String() string {
 func (*Redrive) ProtoMessage() {}
 
 func (x *Redrive) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[45]
+	mi := &file_stored_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3797,7 +4043,7 @@ func (x *Redrive) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Redrive.ProtoReflect.Descriptor instead.
 func (*Redrive) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{45}
+	return file_stored_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *Redrive) GetRanges() []*Range {
@@ -3837,18 +4083,19 @@ const file_stored_proto_rawDesc = "" +
 	"\vtransaction\x18\x01 \x01(\v2\x14.arus.v1.TransactionR\vtransaction\x12\x12\n" +
 	"\x04slot\x18\x02 \x01(\rR\x04slot\x12!\n" +
 	"\ffirst_offset\x18\x03 \x01(\x03R\vfirstOffset\x12\x17\n" +
-	"\atime_ms\x18\x04 \x01(\x03R\x06timeMs\"{\n" +
+	"\atime_ms\x18\x04 \x01(\x03R\x06timeMs\"\xc0\x01\n" +
 	"\x06Marker\x126\n" +
 	"\vtransaction\x18\x01 \x01(\v2\x14.arus.v1.TransactionR\vtransaction\x12\x16\n" +
 	"\x06commit\x18\x02 \x01(\bR\x06commit\x12!\n" +
-	"\ftakes_offset\x18\x03 \x01(\bR\vtakesOffset\"\x7f\n" +
+	"\ftakes_offset\x18\x03 \x01(\bR\vtakesOffset\x12C\n" +
+	"\x0ekafka_producer\x18\x04 \x01(\v2\x1c.arus.stored.KafkaProducerIDR\rkafkaProducer\"\x7f\n" +
 	"\fAbortedRange\x12\x14\n" +
 	"\x05start\x18\x01 \x01(\x03R\x05start\x12\x10\n" +
 	"\x03end\x18\x02 \x01(\x03R\x03end\x12\x12\n" +
 	"\x04slot\x18\x03 \x01(\rR\x04slot\x12\x1d\n" +
 	"\n" +
 	"later_from\x18\x04 \x01(\x03R\tlaterFrom\x12\x14\n" +
-	"\x05index\x18\x05 \x01(\x04R\x05index\"\xdc\x02\n" +
+	"\x05index\x18\x05 \x01(\x04R\x05index\"\x8c\x03\n" +
 	"\rNamedProducer\x12.\n" +
 	"\acurrent\x18\x01 \x01(\v2\x14.arus.v1.TransactionR\acurrent\x12\x1f\n" +
 	"\vfirst_epoch\x18\x02 \x01(\x06R\n" +
@@ -3863,18 +4110,40 @@ const file_stored_proto_rawDesc = "" +
 	"lastUsedMs\x12\x18\n" +
 	"\adeleted\x18\b \x01(\bR\adeleted\x12\x1f\n" +
 	"\vabort_cause\x18\t \x01(\tR\n" +
-	"abortCause\"*\n" +
+	"abortCause\x12.\n" +
+	"\x05kafka\x18\n" +
+	" \x01(\v2\x18.arus.stored.KafkaHolderR\x05kafka\"7\n" +
+	"\x0fKafkaProducerID\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x03R\x02id\x12\x14\n" +
+	"\x05epoch\x18\x02 \x01(\x05R\x05epoch\"\xb4\x01\n" +
+	"\vKafkaHolder\x126\n" +
+	"\acurrent\x18\x01 \x01(\v2\x1c.arus.stored.KafkaProducerIDR\acurrent\x128\n" +
+	"\bprevious\x18\x02 \x01(\v2\x1c.arus.stored.KafkaProducerIDR\bprevious\x123\n" +
+	"\bbegun_by\x18\x03 \x01(\v2\x18.arus.stored.KafkaSenderR\abegunBy\"\x83\x01\n" +
+	"\vKafkaSender\x12\x1e\n" +
+	"\n" +
+	"connection\x18\x01 \x01(\x06R\n" +
+	"connection\x12\x18\n" +
+	"\arequest\x18\x02 \x01(\x04R\arequest\x12!\n" +
+	"\fconnected_us\x18\x03 \x01(\x03R\vconnectedUs\x12\x17\n" +
+	"\atime_us\x18\x04 \x01(\x03R\x06timeUs\"*\n" +
 	"\x12ProducerCheckpoint\x12\x14\n" +
 	"\x05value\x18\x01 \x01(\fR\x05value\"\xa3\x01\n" +
 	"\rPendingCommit\x126\n" +
 	"\vtransaction\x18\x01 \x01(\v2\x14.arus.v1.TransactionR\vtransaction\x124\n" +
 	"\aoffsets\x18\x02 \x03(\v2\x1a.arus.stored.PendingOffsetR\aoffsets\x12$\n" +
-	"\x04acks\x18\x03 \x03(\v2\x10.arus.v1.OffsetsR\x04acks\"v\n" +
+	"\x04acks\x18\x03 \x03(\v2\x10.arus.v1.OffsetsR\x04acks\"\xf3\x01\n" +
 	"\rPendingOffset\x12\x19\n" +
 	"\btopic_id\x18\x01 \x01(\tR\atopicId\x12\x1c\n" +
 	"\tpartition\x18\x02 \x01(\x05R\tpartition\x12\x14\n" +
 	"\x05epoch\x18\x03 \x01(\x04R\x05epoch\x12\x16\n" +
-	"\x06offset\x18\x04 \x01(\x03R\x06offset\"\xa6\x01\n" +
+	"\x06offset\x18\x04 \x01(\x03R\x06offset\x12.\n" +
+	"\x05kafka\x18\x05 \x01(\v2\x18.arus.stored.KafkaCommitR\x05kafka\x12\x15\n" +
+	"\x06in_log\x18\x06 \x01(\bR\x05inLog\x12\x14\n" +
+	"\x05order\x18\a \x01(\x04R\x05order\x12\x1e\n" +
+	"\n" +
+	"superseded\x18\b \x01(\bR\n" +
+	"superseded\"\xa6\x01\n" +
 	"\n" +
 	"Compaction\x12\x14\n" +
 	"\x05below\x18\x01 \x01(\x03R\x05below\x12)\n" +
@@ -4141,7 +4410,7 @@ func file_stored_proto_rawDescGZIP() []byte {
 }
 
 var file_stored_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_stored_proto_msgTypes = make([]protoimpl.MessageInfo, 46)
+var file_stored_proto_msgTypes = make([]protoimpl.MessageInfo, 49)
 var file_stored_proto_goTypes = []any{
 	(KafkaGroup_Phase)(0),      // 0: arus.stored.KafkaGroup.Phase
 	(*Changes)(nil),            // 1: arus.stored.Changes
@@ -4151,109 +4420,118 @@ var file_stored_proto_goTypes = []any{
 	(*Marker)(nil),             // 5: arus.stored.Marker
 	(*AbortedRange)(nil),       // 6: arus.stored.AbortedRange
 	(*NamedProducer)(nil),      // 7: arus.stored.NamedProducer
-	(*ProducerCheckpoint)(nil), // 8: arus.stored.ProducerCheckpoint
-	(*PendingCommit)(nil),      // 9: arus.stored.PendingCommit
-	(*PendingOffset)(nil),      // 10: arus.stored.PendingOffset
-	(*Compaction)(nil),         // 11: arus.stored.Compaction
-	(*Erasure)(nil),            // 12: arus.stored.Erasure
-	(*TimeRange)(nil),          // 13: arus.stored.TimeRange
-	(*ClosedProducer)(nil),     // 14: arus.stored.ClosedProducer
-	(*Identity)(nil),           // 15: arus.stored.Identity
-	(*BootChain)(nil),          // 16: arus.stored.BootChain
-	(*Boot)(nil),               // 17: arus.stored.Boot
-	(*Broker)(nil),             // 18: arus.stored.Broker
-	(*FeatureLevel)(nil),       // 19: arus.stored.FeatureLevel
-	(*Placement)(nil),          // 20: arus.stored.Placement
-	(*Membership)(nil),         // 21: arus.stored.Membership
-	(*Replica)(nil),            // 22: arus.stored.Replica
-	(*Point)(nil),              // 23: arus.stored.Point
-	(*Snapshot)(nil),           // 24: arus.stored.Snapshot
-	(*StatePage)(nil),          // 25: arus.stored.StatePage
-	(*Topic)(nil),              // 26: arus.stored.Topic
-	(*Checkpoint)(nil),         // 27: arus.stored.Checkpoint
-	(*Producer)(nil),           // 28: arus.stored.Producer
-	(*Range)(nil),              // 29: arus.stored.Range
-	(*Group)(nil),              // 30: arus.stored.Group
-	(*KafkaGroup)(nil),         // 31: arus.stored.KafkaGroup
-	(*KafkaMember)(nil),        // 32: arus.stored.KafkaMember
-	(*KafkaProtocol)(nil),      // 33: arus.stored.KafkaProtocol
-	(*KafkaPartitions)(nil),    // 34: arus.stored.KafkaPartitions
-	(*KafkaCommit)(nil),        // 35: arus.stored.KafkaCommit
-	(*Binding)(nil),            // 36: arus.stored.Binding
-	(*Member)(nil),             // 37: arus.stored.Member
-	(*Progress)(nil),           // 38: arus.stored.Progress
-	(*Losses)(nil),             // 39: arus.stored.Losses
-	(*Page)(nil),               // 40: arus.stored.Page
-	(*FailureState)(nil),       // 41: arus.stored.FailureState
-	(*Floor)(nil),              // 42: arus.stored.Floor
-	(*Intent)(nil),             // 43: arus.stored.Intent
-	(*DeadLetter)(nil),         // 44: arus.stored.DeadLetter
-	(*DeadLetters)(nil),        // 45: arus.stored.DeadLetters
-	(*Redrive)(nil),            // 46: arus.stored.Redrive
-	(*v1.Transaction)(nil),     // 47: arus.v1.Transaction
-	(*v1.Offsets)(nil),         // 48: arus.v1.Offsets
-	(*v1.Topic)(nil),           // 49: arus.v1.Topic
-	(v1.GroupMode)(0),          // 50: arus.v1.GroupMode
-	(*v1.GroupConfig)(nil),     // 51: arus.v1.GroupConfig
-	(*v1.Filter)(nil),          // 52: arus.v1.Filter
+	(*KafkaProducerID)(nil),    // 8: arus.stored.KafkaProducerID
+	(*KafkaHolder)(nil),        // 9: arus.stored.KafkaHolder
+	(*KafkaSender)(nil),        // 10: arus.stored.KafkaSender
+	(*ProducerCheckpoint)(nil), // 11: arus.stored.ProducerCheckpoint
+	(*PendingCommit)(nil),      // 12: arus.stored.PendingCommit
+	(*PendingOffset)(nil),      // 13: arus.stored.PendingOffset
+	(*Compaction)(nil),         // 14: arus.stored.Compaction
+	(*Erasure)(nil),            // 15: arus.stored.Erasure
+	(*TimeRange)(nil),          // 16: arus.stored.TimeRange
+	(*ClosedProducer)(nil),     // 17: arus.stored.ClosedProducer
+	(*Identity)(nil),           // 18: arus.stored.Identity
+	(*BootChain)(nil),          // 19: arus.stored.BootChain
+	(*Boot)(nil),               // 20: arus.stored.Boot
+	(*Broker)(nil),             // 21: arus.stored.Broker
+	(*FeatureLevel)(nil),       // 22: arus.stored.FeatureLevel
+	(*Placement)(nil),          // 23: arus.stored.Placement
+	(*Membership)(nil),         // 24: arus.stored.Membership
+	(*Replica)(nil),            // 25: arus.stored.Replica
+	(*Point)(nil),              // 26: arus.stored.Point
+	(*Snapshot)(nil),           // 27: arus.stored.Snapshot
+	(*StatePage)(nil),          // 28: arus.stored.StatePage
+	(*Topic)(nil),              // 29: arus.stored.Topic
+	(*Checkpoint)(nil),         // 30: arus.stored.Checkpoint
+	(*Producer)(nil),           // 31: arus.stored.Producer
+	(*Range)(nil),              // 32: arus.stored.Range
+	(*Group)(nil),              // 33: arus.stored.Group
+	(*KafkaGroup)(nil),         // 34: arus.stored.KafkaGroup
+	(*KafkaMember)(nil),        // 35: arus.stored.KafkaMember
+	(*KafkaProtocol)(nil),      // 36: arus.stored.KafkaProtocol
+	(*KafkaPartitions)(nil),    // 37: arus.stored.KafkaPartitions
+	(*KafkaCommit)(nil),        // 38: arus.stored.KafkaCommit
+	(*Binding)(nil),            // 39: arus.stored.Binding
+	(*Member)(nil),             // 40: arus.stored.Member
+	(*Progress)(nil),           // 41: arus.stored.Progress
+	(*Losses)(nil),             // 42: arus.stored.Losses
+	(*Page)(nil),               // 43: arus.stored.Page
+	(*FailureState)(nil),       // 44: arus.stored.FailureState
+	(*Floor)(nil),              // 45: arus.stored.Floor
+	(*Intent)(nil),             // 46: arus.stored.Intent
+	(*DeadLetter)(nil),         // 47: arus.stored.DeadLetter
+	(*DeadLetters)(nil),        // 48: arus.stored.DeadLetters
+	(*Redrive)(nil),            // 49: arus.stored.Redrive
+	(*v1.Transaction)(nil),     // 50: arus.v1.Transaction
+	(*v1.Offsets)(nil),         // 51: arus.v1.Offsets
+	(*v1.Topic)(nil),           // 52: arus.v1.Topic
+	(v1.GroupMode)(0),          // 53: arus.v1.GroupMode
+	(*v1.GroupConfig)(nil),     // 54: arus.v1.GroupConfig
+	(*v1.Filter)(nil),          // 55: arus.v1.Filter
 }
 var file_stored_proto_depIdxs = []int32{
 	2,  // 0: arus.stored.Changes.changes:type_name -> arus.stored.Change
-	14, // 1: arus.stored.Control.closed_producers:type_name -> arus.stored.ClosedProducer
-	13, // 2: arus.stored.Control.time_range:type_name -> arus.stored.TimeRange
-	11, // 3: arus.stored.Control.compaction:type_name -> arus.stored.Compaction
-	12, // 4: arus.stored.Control.erasure:type_name -> arus.stored.Erasure
+	17, // 1: arus.stored.Control.closed_producers:type_name -> arus.stored.ClosedProducer
+	16, // 2: arus.stored.Control.time_range:type_name -> arus.stored.TimeRange
+	14, // 3: arus.stored.Control.compaction:type_name -> arus.stored.Compaction
+	15, // 4: arus.stored.Control.erasure:type_name -> arus.stored.Erasure
 	4,  // 5: arus.stored.Control.begin:type_name -> arus.stored.OpenTransaction
 	5,  // 6: arus.stored.Control.marker:type_name -> arus.stored.Marker
-	47, // 7: arus.stored.OpenTransaction.transaction:type_name -> arus.v1.Transaction
-	47, // 8: arus.stored.Marker.transaction:type_name -> arus.v1.Transaction
-	47, // 9: arus.stored.NamedProducer.current:type_name -> arus.v1.Transaction
-	5,  // 10: arus.stored.NamedProducer.ending:type_name -> arus.stored.Marker
-	47, // 11: arus.stored.NamedProducer.committed:type_name -> arus.v1.Transaction
-	47, // 12: arus.stored.PendingCommit.transaction:type_name -> arus.v1.Transaction
-	10, // 13: arus.stored.PendingCommit.offsets:type_name -> arus.stored.PendingOffset
-	48, // 14: arus.stored.PendingCommit.acks:type_name -> arus.v1.Offsets
-	23, // 15: arus.stored.Erasure.at:type_name -> arus.stored.Point
-	18, // 16: arus.stored.Identity.founders:type_name -> arus.stored.Broker
-	17, // 17: arus.stored.BootChain.boots:type_name -> arus.stored.Boot
-	23, // 18: arus.stored.Replica.restarting:type_name -> arus.stored.Point
-	23, // 19: arus.stored.Snapshot.start:type_name -> arus.stored.Point
-	21, // 20: arus.stored.Snapshot.members:type_name -> arus.stored.Membership
-	27, // 21: arus.stored.Snapshot.checkpoint:type_name -> arus.stored.Checkpoint
-	2,  // 22: arus.stored.Snapshot.state:type_name -> arus.stored.Change
-	2,  // 23: arus.stored.StatePage.state:type_name -> arus.stored.Change
-	23, // 24: arus.stored.StatePage.segment_start:type_name -> arus.stored.Point
-	49, // 25: arus.stored.Topic.topic:type_name -> arus.v1.Topic
-	23, // 26: arus.stored.Topic.erased:type_name -> arus.stored.Point
-	11, // 27: arus.stored.Checkpoint.compaction_wanted:type_name -> arus.stored.Compaction
-	11, // 28: arus.stored.Checkpoint.compaction_done:type_name -> arus.stored.Compaction
-	12, // 29: arus.stored.Checkpoint.erasures:type_name -> arus.stored.Erasure
-	23, // 30: arus.stored.Checkpoint.last_erasure:type_name -> arus.stored.Point
-	4,  // 31: arus.stored.Checkpoint.open_transactions:type_name -> arus.stored.OpenTransaction
-	29, // 32: arus.stored.Producer.recent:type_name -> arus.stored.Range
-	50, // 33: arus.stored.Group.mode:type_name -> arus.v1.GroupMode
-	51, // 34: arus.stored.Group.config:type_name -> arus.v1.GroupConfig
-	36, // 35: arus.stored.Group.bindings:type_name -> arus.stored.Binding
-	29, // 36: arus.stored.Group.dead_letters:type_name -> arus.stored.Range
-	31, // 37: arus.stored.Group.kafka:type_name -> arus.stored.KafkaGroup
-	0,  // 38: arus.stored.KafkaGroup.phase:type_name -> arus.stored.KafkaGroup.Phase
-	33, // 39: arus.stored.KafkaMember.protocols:type_name -> arus.stored.KafkaProtocol
-	34, // 40: arus.stored.KafkaMember.assigned:type_name -> arus.stored.KafkaPartitions
-	34, // 41: arus.stored.KafkaMember.revoking:type_name -> arus.stored.KafkaPartitions
-	52, // 42: arus.stored.Binding.filters:type_name -> arus.v1.Filter
-	41, // 43: arus.stored.Progress.failure:type_name -> arus.stored.FailureState
-	39, // 44: arus.stored.Progress.losses:type_name -> arus.stored.Losses
-	35, // 45: arus.stored.Progress.kafka_commit:type_name -> arus.stored.KafkaCommit
-	44, // 46: arus.stored.Intent.dead_letter:type_name -> arus.stored.DeadLetter
-	46, // 47: arus.stored.Intent.redrive:type_name -> arus.stored.Redrive
-	45, // 48: arus.stored.Intent.dead_letters:type_name -> arus.stored.DeadLetters
-	44, // 49: arus.stored.DeadLetters.letters:type_name -> arus.stored.DeadLetter
-	29, // 50: arus.stored.Redrive.ranges:type_name -> arus.stored.Range
-	51, // [51:51] is the sub-list for method output_type
-	51, // [51:51] is the sub-list for method input_type
-	51, // [51:51] is the sub-list for extension type_name
-	51, // [51:51] is the sub-list for extension extendee
-	0,  // [0:51] is the sub-list for field type_name
+	50, // 7: arus.stored.OpenTransaction.transaction:type_name -> arus.v1.Transaction
+	50, // 8: arus.stored.Marker.transaction:type_name -> arus.v1.Transaction
+	8,  // 9: arus.stored.Marker.kafka_producer:type_name -> arus.stored.KafkaProducerID
+	50, // 10: arus.stored.NamedProducer.current:type_name -> arus.v1.Transaction
+	5,  // 11: arus.stored.NamedProducer.ending:type_name -> arus.stored.Marker
+	50, // 12: arus.stored.NamedProducer.committed:type_name -> arus.v1.Transaction
+	9,  // 13: arus.stored.NamedProducer.kafka:type_name -> arus.stored.KafkaHolder
+	8,  // 14: arus.stored.KafkaHolder.current:type_name -> arus.stored.KafkaProducerID
+	8,  // 15: arus.stored.KafkaHolder.previous:type_name -> arus.stored.KafkaProducerID
+	10, // 16: arus.stored.KafkaHolder.begun_by:type_name -> arus.stored.KafkaSender
+	50, // 17: arus.stored.PendingCommit.transaction:type_name -> arus.v1.Transaction
+	13, // 18: arus.stored.PendingCommit.offsets:type_name -> arus.stored.PendingOffset
+	51, // 19: arus.stored.PendingCommit.acks:type_name -> arus.v1.Offsets
+	38, // 20: arus.stored.PendingOffset.kafka:type_name -> arus.stored.KafkaCommit
+	26, // 21: arus.stored.Erasure.at:type_name -> arus.stored.Point
+	21, // 22: arus.stored.Identity.founders:type_name -> arus.stored.Broker
+	20, // 23: arus.stored.BootChain.boots:type_name -> arus.stored.Boot
+	26, // 24: arus.stored.Replica.restarting:type_name -> arus.stored.Point
+	26, // 25: arus.stored.Snapshot.start:type_name -> arus.stored.Point
+	24, // 26: arus.stored.Snapshot.members:type_name -> arus.stored.Membership
+	30, // 27: arus.stored.Snapshot.checkpoint:type_name -> arus.stored.Checkpoint
+	2,  // 28: arus.stored.Snapshot.state:type_name -> arus.stored.Change
+	2,  // 29: arus.stored.StatePage.state:type_name -> arus.stored.Change
+	26, // 30: arus.stored.StatePage.segment_start:type_name -> arus.stored.Point
+	52, // 31: arus.stored.Topic.topic:type_name -> arus.v1.Topic
+	26, // 32: arus.stored.Topic.erased:type_name -> arus.stored.Point
+	14, // 33: arus.stored.Checkpoint.compaction_wanted:type_name -> arus.stored.Compaction
+	14, // 34: arus.stored.Checkpoint.compaction_done:type_name -> arus.stored.Compaction
+	15, // 35: arus.stored.Checkpoint.erasures:type_name -> arus.stored.Erasure
+	26, // 36: arus.stored.Checkpoint.last_erasure:type_name -> arus.stored.Point
+	4,  // 37: arus.stored.Checkpoint.open_transactions:type_name -> arus.stored.OpenTransaction
+	32, // 38: arus.stored.Producer.recent:type_name -> arus.stored.Range
+	53, // 39: arus.stored.Group.mode:type_name -> arus.v1.GroupMode
+	54, // 40: arus.stored.Group.config:type_name -> arus.v1.GroupConfig
+	39, // 41: arus.stored.Group.bindings:type_name -> arus.stored.Binding
+	32, // 42: arus.stored.Group.dead_letters:type_name -> arus.stored.Range
+	34, // 43: arus.stored.Group.kafka:type_name -> arus.stored.KafkaGroup
+	0,  // 44: arus.stored.KafkaGroup.phase:type_name -> arus.stored.KafkaGroup.Phase
+	36, // 45: arus.stored.KafkaMember.protocols:type_name -> arus.stored.KafkaProtocol
+	37, // 46: arus.stored.KafkaMember.assigned:type_name -> arus.stored.KafkaPartitions
+	37, // 47: arus.stored.KafkaMember.revoking:type_name -> arus.stored.KafkaPartitions
+	55, // 48: arus.stored.Binding.filters:type_name -> arus.v1.Filter
+	44, // 49: arus.stored.Progress.failure:type_name -> arus.stored.FailureState
+	42, // 50: arus.stored.Progress.losses:type_name -> arus.stored.Losses
+	38, // 51: arus.stored.Progress.kafka_commit:type_name -> arus.stored.KafkaCommit
+	47, // 52: arus.stored.Intent.dead_letter:type_name -> arus.stored.DeadLetter
+	49, // 53: arus.stored.Intent.redrive:type_name -> arus.stored.Redrive
+	48, // 54: arus.stored.Intent.dead_letters:type_name -> arus.stored.DeadLetters
+	47, // 55: arus.stored.DeadLetters.letters:type_name -> arus.stored.DeadLetter
+	32, // 56: arus.stored.Redrive.ranges:type_name -> arus.stored.Range
+	57, // [57:57] is the sub-list for method output_type
+	57, // [57:57] is the sub-list for method input_type
+	57, // [57:57] is the sub-list for extension type_name
+	57, // [57:57] is the sub-list for extension extendee
+	0,  // [0:57] is the sub-list for field type_name
 }
 
 func init() { file_stored_proto_init() }
@@ -4262,7 +4540,7 @@ func file_stored_proto_init() {
 		return
 	}
 	file_stored_proto_msgTypes[1].OneofWrappers = []any{}
-	file_stored_proto_msgTypes[42].OneofWrappers = []any{
+	file_stored_proto_msgTypes[45].OneofWrappers = []any{
 		(*Intent_DeadLetter)(nil),
 		(*Intent_Redrive)(nil),
 		(*Intent_Delete)(nil),
@@ -4274,7 +4552,7 @@ func file_stored_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_stored_proto_rawDesc), len(file_stored_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   46,
+			NumMessages:   49,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -2614,7 +2614,9 @@ type KafkaRequest struct {
 	// The address that it connected from.
 	ClientHost string `protobuf:"bytes,5,opt,name=client_host,json=clientHost,proto3" json:"client_host,omitempty"`
 	// The topics that the caller may read, as coordinator.Reader encodes them.
-	Reader        string `protobuf:"bytes,6,opt,name=reader,proto3" json:"reader,omitempty"`
+	Reader string `protobuf:"bytes,6,opt,name=reader,proto3" json:"reader,omitempty"`
+	// With OffsetCommit, the transaction that is to commit the offsets.
+	Transaction   *v1.Transaction `protobuf:"bytes,7,opt,name=transaction,proto3" json:"transaction,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2689,6 +2691,13 @@ func (x *KafkaRequest) GetReader() string {
 		return x.Reader
 	}
 	return ""
+}
+
+func (x *KafkaRequest) GetTransaction() *v1.Transaction {
+	if x != nil {
+		return x.Transaction
+	}
+	return nil
 }
 
 // A KafkaResponse answers a KafkaRequest.
@@ -4547,6 +4556,362 @@ func (x *HoldsResponse) GetHolds() []*v1.TopicHold {
 	return nil
 }
 
+// An OpenKafkaRequest is Kafka's InitProducerId.
+type OpenKafkaRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The producer's name.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// Set if the client claims to hold the name already. It then fences nobody else.
+	Producer *stored.KafkaProducerID `protobuf:"bytes,2,opt,name=producer,proto3" json:"producer,omitempty"`
+	// How long a transaction may stay open.
+	TimeoutMs     int32 `protobuf:"varint,3,opt,name=timeout_ms,json=timeoutMs,proto3" json:"timeout_ms,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *OpenKafkaRequest) Reset() {
+	*x = OpenKafkaRequest{}
+	mi := &file_peer_proto_msgTypes[53]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *OpenKafkaRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*OpenKafkaRequest) ProtoMessage() {}
+
+func (x *OpenKafkaRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_peer_proto_msgTypes[53]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use OpenKafkaRequest.ProtoReflect.Descriptor instead.
+func (*OpenKafkaRequest) Descriptor() ([]byte, []int) {
+	return file_peer_proto_rawDescGZIP(), []int{53}
+}
+
+func (x *OpenKafkaRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *OpenKafkaRequest) GetProducer() *stored.KafkaProducerID {
+	if x != nil {
+		return x.Producer
+	}
+	return nil
+}
+
+func (x *OpenKafkaRequest) GetTimeoutMs() int32 {
+	if x != nil {
+		return x.TimeoutMs
+	}
+	return 0
+}
+
+// An AddKafkaRequest names the partitions and groups that a transaction is about to use. There may be none.
+type AddKafkaRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The producer's name.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// What the client gave.
+	Producer *stored.KafkaProducerID `protobuf:"bytes,2,opt,name=producer,proto3" json:"producer,omitempty"`
+	// The partitions' logs.
+	Logs []string `protobuf:"bytes,3,rep,name=logs,proto3" json:"logs,omitempty"`
+	// The groups.
+	Groups []string `protobuf:"bytes,4,rep,name=groups,proto3" json:"groups,omitempty"`
+	// Add nothing, and fail unless all of them take part already.
+	VerifyOnly bool `protobuf:"varint,5,opt,name=verify_only,json=verifyOnly,proto3" json:"verify_only,omitempty"`
+	// Set for AddPartitionsToTxn and AddOffsetsToTxn.
+	Sender        *stored.KafkaSender `protobuf:"bytes,6,opt,name=sender,proto3" json:"sender,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AddKafkaRequest) Reset() {
+	*x = AddKafkaRequest{}
+	mi := &file_peer_proto_msgTypes[54]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AddKafkaRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AddKafkaRequest) ProtoMessage() {}
+
+func (x *AddKafkaRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_peer_proto_msgTypes[54]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AddKafkaRequest.ProtoReflect.Descriptor instead.
+func (*AddKafkaRequest) Descriptor() ([]byte, []int) {
+	return file_peer_proto_rawDescGZIP(), []int{54}
+}
+
+func (x *AddKafkaRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *AddKafkaRequest) GetProducer() *stored.KafkaProducerID {
+	if x != nil {
+		return x.Producer
+	}
+	return nil
+}
+
+func (x *AddKafkaRequest) GetLogs() []string {
+	if x != nil {
+		return x.Logs
+	}
+	return nil
+}
+
+func (x *AddKafkaRequest) GetGroups() []string {
+	if x != nil {
+		return x.Groups
+	}
+	return nil
+}
+
+func (x *AddKafkaRequest) GetVerifyOnly() bool {
+	if x != nil {
+		return x.VerifyOnly
+	}
+	return false
+}
+
+func (x *AddKafkaRequest) GetSender() *stored.KafkaSender {
+	if x != nil {
+		return x.Sender
+	}
+	return nil
+}
+
+// An EndKafkaRequest is Kafka's EndTxn.
+type EndKafkaRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The producer's name.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// What the client gave.
+	Producer *stored.KafkaProducerID `protobuf:"bytes,2,opt,name=producer,proto3" json:"producer,omitempty"`
+	// Commit it. Otherwise it is aborted.
+	Commit bool `protobuf:"varint,3,opt,name=commit,proto3" json:"commit,omitempty"`
+	// The client takes a new epoch for its next transaction, as in KIP-890.
+	NewEpoch bool `protobuf:"varint,4,opt,name=new_epoch,json=newEpoch,proto3" json:"new_epoch,omitempty"`
+	// Where the request came from.
+	Sender        *stored.KafkaSender `protobuf:"bytes,5,opt,name=sender,proto3" json:"sender,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *EndKafkaRequest) Reset() {
+	*x = EndKafkaRequest{}
+	mi := &file_peer_proto_msgTypes[55]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *EndKafkaRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*EndKafkaRequest) ProtoMessage() {}
+
+func (x *EndKafkaRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_peer_proto_msgTypes[55]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use EndKafkaRequest.ProtoReflect.Descriptor instead.
+func (*EndKafkaRequest) Descriptor() ([]byte, []int) {
+	return file_peer_proto_rawDescGZIP(), []int{55}
+}
+
+func (x *EndKafkaRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *EndKafkaRequest) GetProducer() *stored.KafkaProducerID {
+	if x != nil {
+		return x.Producer
+	}
+	return nil
+}
+
+func (x *EndKafkaRequest) GetCommit() bool {
+	if x != nil {
+		return x.Commit
+	}
+	return false
+}
+
+func (x *EndKafkaRequest) GetNewEpoch() bool {
+	if x != nil {
+		return x.NewEpoch
+	}
+	return false
+}
+
+func (x *EndKafkaRequest) GetSender() *stored.KafkaSender {
+	if x != nil {
+		return x.Sender
+	}
+	return nil
+}
+
+// KafkaStatuses is a page of producers.
+type KafkaStatuses struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// By name.
+	Statuses []*KafkaStatus `protobuf:"bytes,1,rep,name=statuses,proto3" json:"statuses,omitempty"`
+	// Empty on the last page.
+	NextPageToken string `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *KafkaStatuses) Reset() {
+	*x = KafkaStatuses{}
+	mi := &file_peer_proto_msgTypes[56]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *KafkaStatuses) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*KafkaStatuses) ProtoMessage() {}
+
+func (x *KafkaStatuses) ProtoReflect() protoreflect.Message {
+	mi := &file_peer_proto_msgTypes[56]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use KafkaStatuses.ProtoReflect.Descriptor instead.
+func (*KafkaStatuses) Descriptor() ([]byte, []int) {
+	return file_peer_proto_rawDescGZIP(), []int{56}
+}
+
+func (x *KafkaStatuses) GetStatuses() []*KafkaStatus {
+	if x != nil {
+		return x.Statuses
+	}
+	return nil
+}
+
+func (x *KafkaStatuses) GetNextPageToken() string {
+	if x != nil {
+		return x.NextPageToken
+	}
+	return ""
+}
+
+// A KafkaStatus is a producer and its current transaction.
+type KafkaStatus struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// As Arus's own protocol has it.
+	Status *v1.TransactionStatus `protobuf:"bytes,1,opt,name=status,proto3" json:"status,omitempty"`
+	// Unset if the holder is not one of Kafka's clients.
+	Producer *stored.KafkaProducerID `protobuf:"bytes,2,opt,name=producer,proto3" json:"producer,omitempty"`
+	// Kafka's name for the state.
+	State         string `protobuf:"bytes,3,opt,name=state,proto3" json:"state,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *KafkaStatus) Reset() {
+	*x = KafkaStatus{}
+	mi := &file_peer_proto_msgTypes[57]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *KafkaStatus) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*KafkaStatus) ProtoMessage() {}
+
+func (x *KafkaStatus) ProtoReflect() protoreflect.Message {
+	mi := &file_peer_proto_msgTypes[57]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use KafkaStatus.ProtoReflect.Descriptor instead.
+func (*KafkaStatus) Descriptor() ([]byte, []int) {
+	return file_peer_proto_rawDescGZIP(), []int{57}
+}
+
+func (x *KafkaStatus) GetStatus() *v1.TransactionStatus {
+	if x != nil {
+		return x.Status
+	}
+	return nil
+}
+
+func (x *KafkaStatus) GetProducer() *stored.KafkaProducerID {
+	if x != nil {
+		return x.Producer
+	}
+	return nil
+}
+
+func (x *KafkaStatus) GetState() string {
+	if x != nil {
+		return x.State
+	}
+	return ""
+}
+
 // An AddPartitionRequest names a partition that a transaction is about to write to.
 type AddPartitionRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -4560,7 +4925,7 @@ type AddPartitionRequest struct {
 
 func (x *AddPartitionRequest) Reset() {
 	*x = AddPartitionRequest{}
-	mi := &file_peer_proto_msgTypes[53]
+	mi := &file_peer_proto_msgTypes[58]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4572,7 +4937,7 @@ func (x *AddPartitionRequest) String() string {
 func (*AddPartitionRequest) ProtoMessage() {}
 
 func (x *AddPartitionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[53]
+	mi := &file_peer_proto_msgTypes[58]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4585,7 +4950,7 @@ func (x *AddPartitionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AddPartitionRequest.ProtoReflect.Descriptor instead.
 func (*AddPartitionRequest) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{53}
+	return file_peer_proto_rawDescGZIP(), []int{58}
 }
 
 func (x *AddPartitionRequest) GetTransaction() *v1.Transaction {
@@ -4619,7 +4984,7 @@ type EndRequest struct {
 
 func (x *EndRequest) Reset() {
 	*x = EndRequest{}
-	mi := &file_peer_proto_msgTypes[54]
+	mi := &file_peer_proto_msgTypes[59]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4631,7 +4996,7 @@ func (x *EndRequest) String() string {
 func (*EndRequest) ProtoMessage() {}
 
 func (x *EndRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[54]
+	mi := &file_peer_proto_msgTypes[59]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4644,7 +5009,7 @@ func (x *EndRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EndRequest.ProtoReflect.Descriptor instead.
 func (*EndRequest) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{54}
+	return file_peer_proto_rawDescGZIP(), []int{59}
 }
 
 func (x *EndRequest) GetTransaction() *v1.Transaction {
@@ -4688,7 +5053,7 @@ type EndResponse struct {
 
 func (x *EndResponse) Reset() {
 	*x = EndResponse{}
-	mi := &file_peer_proto_msgTypes[55]
+	mi := &file_peer_proto_msgTypes[60]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4700,7 +5065,7 @@ func (x *EndResponse) String() string {
 func (*EndResponse) ProtoMessage() {}
 
 func (x *EndResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[55]
+	mi := &file_peer_proto_msgTypes[60]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4713,7 +5078,7 @@ func (x *EndResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EndResponse.ProtoReflect.Descriptor instead.
 func (*EndResponse) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{55}
+	return file_peer_proto_rawDescGZIP(), []int{60}
 }
 
 func (x *EndResponse) GetCommitted() bool {
@@ -4741,7 +5106,7 @@ type Transactions struct {
 
 func (x *Transactions) Reset() {
 	*x = Transactions{}
-	mi := &file_peer_proto_msgTypes[56]
+	mi := &file_peer_proto_msgTypes[61]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4753,7 +5118,7 @@ func (x *Transactions) String() string {
 func (*Transactions) ProtoMessage() {}
 
 func (x *Transactions) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[56]
+	mi := &file_peer_proto_msgTypes[61]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4766,7 +5131,7 @@ func (x *Transactions) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Transactions.ProtoReflect.Descriptor instead.
 func (*Transactions) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{56}
+	return file_peer_proto_rawDescGZIP(), []int{61}
 }
 
 func (x *Transactions) GetTransactions() []*v1.Transaction {
@@ -4787,7 +5152,7 @@ type Markers struct {
 
 func (x *Markers) Reset() {
 	*x = Markers{}
-	mi := &file_peer_proto_msgTypes[57]
+	mi := &file_peer_proto_msgTypes[62]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4799,7 +5164,7 @@ func (x *Markers) String() string {
 func (*Markers) ProtoMessage() {}
 
 func (x *Markers) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[57]
+	mi := &file_peer_proto_msgTypes[62]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4812,7 +5177,7 @@ func (x *Markers) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Markers.ProtoReflect.Descriptor instead.
 func (*Markers) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{57}
+	return file_peer_proto_rawDescGZIP(), []int{62}
 }
 
 func (x *Markers) GetMarkers() []*stored.Marker {
@@ -5022,7 +5387,7 @@ const file_peer_proto_rawDesc = "" +
 	"\tprincipal\x18\x02 \x01(\tR\tprincipal\"[\n" +
 	"\bCommands\x121\n" +
 	"\arequest\x18\x01 \x01(\v2\x17.arus.v1.ControlRequestR\arequest\x12\x1c\n" +
-	"\tprincipal\x18\x02 \x01(\tR\tprincipal\"\xa4\x01\n" +
+	"\tprincipal\x18\x02 \x01(\tR\tprincipal\"\xdc\x01\n" +
 	"\fKafkaRequest\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\x05R\x03key\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\x05R\aversion\x12\x12\n" +
@@ -5030,7 +5395,8 @@ const file_peer_proto_rawDesc = "" +
 	"\tclient_id\x18\x04 \x01(\tR\bclientId\x12\x1f\n" +
 	"\vclient_host\x18\x05 \x01(\tR\n" +
 	"clientHost\x12\x16\n" +
-	"\x06reader\x18\x06 \x01(\tR\x06reader\"h\n" +
+	"\x06reader\x18\x06 \x01(\tR\x06reader\x126\n" +
+	"\vtransaction\x18\a \x01(\v2\x14.arus.v1.TransactionR\vtransaction\"h\n" +
 	"\rKafkaResponse\x12\x12\n" +
 	"\x04body\x18\x01 \x01(\fR\x04body\x12\x1d\n" +
 	"\n" +
@@ -5180,7 +5546,33 @@ const file_peer_proto_rawDesc = "" +
 	"\btopic_id\x18\x01 \x01(\tR\atopicId\x12*\n" +
 	"\x06bounds\x18\x02 \x03(\v2\x12.arus.stored.RangeR\x06bounds\"9\n" +
 	"\rHoldsResponse\x12(\n" +
-	"\x05holds\x18\x01 \x03(\v2\x12.arus.v1.TopicHoldR\x05holds\"_\n" +
+	"\x05holds\x18\x01 \x03(\v2\x12.arus.v1.TopicHoldR\x05holds\"\x7f\n" +
+	"\x10OpenKafkaRequest\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x128\n" +
+	"\bproducer\x18\x02 \x01(\v2\x1c.arus.stored.KafkaProducerIDR\bproducer\x12\x1d\n" +
+	"\n" +
+	"timeout_ms\x18\x03 \x01(\x05R\ttimeoutMs\"\xde\x01\n" +
+	"\x0fAddKafkaRequest\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x128\n" +
+	"\bproducer\x18\x02 \x01(\v2\x1c.arus.stored.KafkaProducerIDR\bproducer\x12\x12\n" +
+	"\x04logs\x18\x03 \x03(\tR\x04logs\x12\x16\n" +
+	"\x06groups\x18\x04 \x03(\tR\x06groups\x12\x1f\n" +
+	"\vverify_only\x18\x05 \x01(\bR\n" +
+	"verifyOnly\x120\n" +
+	"\x06sender\x18\x06 \x01(\v2\x18.arus.stored.KafkaSenderR\x06sender\"\xc6\x01\n" +
+	"\x0fEndKafkaRequest\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x128\n" +
+	"\bproducer\x18\x02 \x01(\v2\x1c.arus.stored.KafkaProducerIDR\bproducer\x12\x16\n" +
+	"\x06commit\x18\x03 \x01(\bR\x06commit\x12\x1b\n" +
+	"\tnew_epoch\x18\x04 \x01(\bR\bnewEpoch\x120\n" +
+	"\x06sender\x18\x05 \x01(\v2\x18.arus.stored.KafkaSenderR\x06sender\"k\n" +
+	"\rKafkaStatuses\x122\n" +
+	"\bstatuses\x18\x01 \x03(\v2\x16.arus.peer.KafkaStatusR\bstatuses\x12&\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\x91\x01\n" +
+	"\vKafkaStatus\x122\n" +
+	"\x06status\x18\x01 \x01(\v2\x1a.arus.v1.TransactionStatusR\x06status\x128\n" +
+	"\bproducer\x18\x02 \x01(\v2\x1c.arus.stored.KafkaProducerIDR\bproducer\x12\x14\n" +
+	"\x05state\x18\x03 \x01(\tR\x05state\"_\n" +
 	"\x13AddPartitionRequest\x126\n" +
 	"\vtransaction\x18\x01 \x01(\v2\x14.arus.v1.TransactionR\vtransaction\x12\x10\n" +
 	"\x03log\x18\x02 \x01(\tR\x03log\"\xa8\x01\n" +
@@ -5239,7 +5631,7 @@ const file_peer_proto_rawDesc = "" +
 	"\x06Expire\x12\x18.arus.peer.ExpireRequest\x1a\x19.arus.peer.ExpireResponse\x12;\n" +
 	"\vCompactable\x12\x15.arus.peer.LogOffsets\x1a\x15.arus.peer.LogOffsets\x12:\n" +
 	"\x05Holds\x12\x17.arus.peer.HoldsRequest\x1a\x18.arus.peer.HoldsResponse\x12:\n" +
-	"\x05Kafka\x12\x17.arus.peer.KafkaRequest\x1a\x18.arus.peer.KafkaResponse2\x82\x04\n" +
+	"\x05Kafka\x12\x17.arus.peer.KafkaRequest\x1a\x18.arus.peer.KafkaResponse2\x97\x06\n" +
 	"\x12TransactionService\x12C\n" +
 	"\x04Open\x12\x1c.arus.v1.OpenProducerRequest\x1a\x1d.arus.v1.OpenProducerResponse\x12D\n" +
 	"\fAddPartition\x12\x1e.arus.peer.AddPartitionRequest\x1a\x14.arus.v1.Transaction\x124\n" +
@@ -5248,7 +5640,11 @@ const file_peer_proto_rawDesc = "" +
 	"\n" +
 	"ForceAbort\x12%.arus.v1.ForceAbortTransactionRequest\x1a&.arus.v1.ForceAbortTransactionResponse\x12K\n" +
 	"\x04List\x12 .arus.v1.ListTransactionsRequest\x1a!.arus.v1.ListTransactionsResponse\x126\n" +
-	"\aResolve\x12\x17.arus.peer.Transactions\x1a\x12.arus.peer.MarkersB+Z)github.com/arusmq/arus/replication/peerpbb\x06proto3"
+	"\aResolve\x12\x17.arus.peer.Transactions\x1a\x12.arus.peer.Markers\x12F\n" +
+	"\tOpenKafka\x12\x1b.arus.peer.OpenKafkaRequest\x1a\x1c.arus.stored.KafkaProducerID\x12<\n" +
+	"\bAddKafka\x12\x1a.arus.peer.AddKafkaRequest\x1a\x14.arus.v1.Transaction\x12D\n" +
+	"\bEndKafka\x12\x1a.arus.peer.EndKafkaRequest\x1a\x1c.arus.stored.KafkaProducerID\x12G\n" +
+	"\tListKafka\x12 .arus.v1.ListTransactionsRequest\x1a\x18.arus.peer.KafkaStatusesB+Z)github.com/arusmq/arus/replication/peerpbb\x06proto3"
 
 var (
 	file_peer_proto_rawDescOnce sync.Once
@@ -5262,7 +5658,7 @@ func file_peer_proto_rawDescGZIP() []byte {
 	return file_peer_proto_rawDescData
 }
 
-var file_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 67)
+var file_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 72)
 var file_peer_proto_goTypes = []any{
 	(*Empty)(nil),                            // 0: arus.peer.Empty
 	(*Packet)(nil),                           // 1: arus.peer.Packet
@@ -5317,240 +5713,265 @@ var file_peer_proto_goTypes = []any{
 	(*LogOffsets)(nil),                       // 50: arus.peer.LogOffsets
 	(*HoldsRequest)(nil),                     // 51: arus.peer.HoldsRequest
 	(*HoldsResponse)(nil),                    // 52: arus.peer.HoldsResponse
-	(*AddPartitionRequest)(nil),              // 53: arus.peer.AddPartitionRequest
-	(*EndRequest)(nil),                       // 54: arus.peer.EndRequest
-	(*EndResponse)(nil),                      // 55: arus.peer.EndResponse
-	(*Transactions)(nil),                     // 56: arus.peer.Transactions
-	(*Markers)(nil),                          // 57: arus.peer.Markers
-	nil,                                      // 58: arus.peer.Erased.PointsEntry
-	nil,                                      // 59: arus.peer.Report.MembersEntry
-	nil,                                      // 60: arus.peer.Report.DamagedEntry
-	nil,                                      // 61: arus.peer.WriteOff.EmptyEntry
-	nil,                                      // 62: arus.peer.RecoveredEnds.OffsetsEntry
-	nil,                                      // 63: arus.peer.Join.ResumeEntry
-	nil,                                      // 64: arus.peer.MemberEvent.RefusalsEntry
-	nil,                                      // 65: arus.peer.Assigned.FiltersEntry
-	nil,                                      // 66: arus.peer.LogOffsets.OffsetsEntry
-	(*stored.BootChain)(nil),                 // 67: arus.stored.BootChain
-	(*stored.Point)(nil),                     // 68: arus.stored.Point
-	(*stored.StatePage)(nil),                 // 69: arus.stored.StatePage
-	(*stored.Marker)(nil),                    // 70: arus.stored.Marker
-	(*stored.Erasure)(nil),                   // 71: arus.stored.Erasure
-	(*v1.Filter)(nil),                        // 72: arus.v1.Filter
-	(*stored.Range)(nil),                     // 73: arus.stored.Range
-	(*v1.Error)(nil),                         // 74: arus.v1.Error
-	(*v1.Transaction)(nil),                   // 75: arus.v1.Transaction
-	(*stored.ClosedProducer)(nil),            // 76: arus.stored.ClosedProducer
-	(*stored.Identity)(nil),                  // 77: arus.stored.Identity
-	(*v1.Topic)(nil),                         // 78: arus.v1.Topic
-	(*v1.AddBrokerRequest)(nil),              // 79: arus.v1.AddBrokerRequest
-	(*v1.RemoveBrokerRequest)(nil),           // 80: arus.v1.RemoveBrokerRequest
-	(*v1.ReplaceBrokerRequest)(nil),          // 81: arus.v1.ReplaceBrokerRequest
-	(*stored.Broker)(nil),                    // 82: arus.stored.Broker
-	(*v1.Traffic)(nil),                       // 83: arus.v1.Traffic
-	(*stored.OpenTransaction)(nil),           // 84: arus.stored.OpenTransaction
-	(*v1.CommitTransactionRequest)(nil),      // 85: arus.v1.CommitTransactionRequest
-	(*v1.ControlRequest)(nil),                // 86: arus.v1.ControlRequest
-	(*v1.Offsets)(nil),                       // 87: arus.v1.Offsets
-	(v1.GroupMode)(0),                        // 88: arus.v1.GroupMode
-	(*v1.Position)(nil),                      // 89: arus.v1.Position
-	(*v1.Holding)(nil),                       // 90: arus.v1.Holding
-	(*v1.Gap)(nil),                           // 91: arus.v1.Gap
-	(*v1.Stalled)(nil),                       // 92: arus.v1.Stalled
-	(*v1.Commit)(nil),                        // 93: arus.v1.Commit
-	(*v1.TopicHold)(nil),                     // 94: arus.v1.TopicHold
-	(*stored.Membership)(nil),                // 95: arus.stored.Membership
-	(*v1.OpenProducerRequest)(nil),           // 96: arus.v1.OpenProducerRequest
-	(*v1.DeleteProducerRequest)(nil),         // 97: arus.v1.DeleteProducerRequest
-	(*v1.ForceAbortTransactionRequest)(nil),  // 98: arus.v1.ForceAbortTransactionRequest
-	(*v1.ListTransactionsRequest)(nil),       // 99: arus.v1.ListTransactionsRequest
-	(*v1.ControlResponse)(nil),               // 100: arus.v1.ControlResponse
-	(*v1.OpenProducerResponse)(nil),          // 101: arus.v1.OpenProducerResponse
-	(*v1.DeleteProducerResponse)(nil),        // 102: arus.v1.DeleteProducerResponse
-	(*v1.ForceAbortTransactionResponse)(nil), // 103: arus.v1.ForceAbortTransactionResponse
-	(*v1.ListTransactionsResponse)(nil),      // 104: arus.v1.ListTransactionsResponse
+	(*OpenKafkaRequest)(nil),                 // 53: arus.peer.OpenKafkaRequest
+	(*AddKafkaRequest)(nil),                  // 54: arus.peer.AddKafkaRequest
+	(*EndKafkaRequest)(nil),                  // 55: arus.peer.EndKafkaRequest
+	(*KafkaStatuses)(nil),                    // 56: arus.peer.KafkaStatuses
+	(*KafkaStatus)(nil),                      // 57: arus.peer.KafkaStatus
+	(*AddPartitionRequest)(nil),              // 58: arus.peer.AddPartitionRequest
+	(*EndRequest)(nil),                       // 59: arus.peer.EndRequest
+	(*EndResponse)(nil),                      // 60: arus.peer.EndResponse
+	(*Transactions)(nil),                     // 61: arus.peer.Transactions
+	(*Markers)(nil),                          // 62: arus.peer.Markers
+	nil,                                      // 63: arus.peer.Erased.PointsEntry
+	nil,                                      // 64: arus.peer.Report.MembersEntry
+	nil,                                      // 65: arus.peer.Report.DamagedEntry
+	nil,                                      // 66: arus.peer.WriteOff.EmptyEntry
+	nil,                                      // 67: arus.peer.RecoveredEnds.OffsetsEntry
+	nil,                                      // 68: arus.peer.Join.ResumeEntry
+	nil,                                      // 69: arus.peer.MemberEvent.RefusalsEntry
+	nil,                                      // 70: arus.peer.Assigned.FiltersEntry
+	nil,                                      // 71: arus.peer.LogOffsets.OffsetsEntry
+	(*stored.BootChain)(nil),                 // 72: arus.stored.BootChain
+	(*stored.Point)(nil),                     // 73: arus.stored.Point
+	(*stored.StatePage)(nil),                 // 74: arus.stored.StatePage
+	(*stored.Marker)(nil),                    // 75: arus.stored.Marker
+	(*stored.Erasure)(nil),                   // 76: arus.stored.Erasure
+	(*v1.Filter)(nil),                        // 77: arus.v1.Filter
+	(*stored.Range)(nil),                     // 78: arus.stored.Range
+	(*v1.Error)(nil),                         // 79: arus.v1.Error
+	(*v1.Transaction)(nil),                   // 80: arus.v1.Transaction
+	(*stored.ClosedProducer)(nil),            // 81: arus.stored.ClosedProducer
+	(*stored.Identity)(nil),                  // 82: arus.stored.Identity
+	(*v1.Topic)(nil),                         // 83: arus.v1.Topic
+	(*v1.AddBrokerRequest)(nil),              // 84: arus.v1.AddBrokerRequest
+	(*v1.RemoveBrokerRequest)(nil),           // 85: arus.v1.RemoveBrokerRequest
+	(*v1.ReplaceBrokerRequest)(nil),          // 86: arus.v1.ReplaceBrokerRequest
+	(*stored.Broker)(nil),                    // 87: arus.stored.Broker
+	(*v1.Traffic)(nil),                       // 88: arus.v1.Traffic
+	(*stored.OpenTransaction)(nil),           // 89: arus.stored.OpenTransaction
+	(*v1.CommitTransactionRequest)(nil),      // 90: arus.v1.CommitTransactionRequest
+	(*v1.ControlRequest)(nil),                // 91: arus.v1.ControlRequest
+	(*v1.Offsets)(nil),                       // 92: arus.v1.Offsets
+	(v1.GroupMode)(0),                        // 93: arus.v1.GroupMode
+	(*v1.Position)(nil),                      // 94: arus.v1.Position
+	(*v1.Holding)(nil),                       // 95: arus.v1.Holding
+	(*v1.Gap)(nil),                           // 96: arus.v1.Gap
+	(*v1.Stalled)(nil),                       // 97: arus.v1.Stalled
+	(*v1.Commit)(nil),                        // 98: arus.v1.Commit
+	(*v1.TopicHold)(nil),                     // 99: arus.v1.TopicHold
+	(*stored.KafkaProducerID)(nil),           // 100: arus.stored.KafkaProducerID
+	(*stored.KafkaSender)(nil),               // 101: arus.stored.KafkaSender
+	(*v1.TransactionStatus)(nil),             // 102: arus.v1.TransactionStatus
+	(*stored.Membership)(nil),                // 103: arus.stored.Membership
+	(*v1.OpenProducerRequest)(nil),           // 104: arus.v1.OpenProducerRequest
+	(*v1.DeleteProducerRequest)(nil),         // 105: arus.v1.DeleteProducerRequest
+	(*v1.ForceAbortTransactionRequest)(nil),  // 106: arus.v1.ForceAbortTransactionRequest
+	(*v1.ListTransactionsRequest)(nil),       // 107: arus.v1.ListTransactionsRequest
+	(*v1.ControlResponse)(nil),               // 108: arus.v1.ControlResponse
+	(*v1.OpenProducerResponse)(nil),          // 109: arus.v1.OpenProducerResponse
+	(*v1.DeleteProducerResponse)(nil),        // 110: arus.v1.DeleteProducerResponse
+	(*v1.ForceAbortTransactionResponse)(nil), // 111: arus.v1.ForceAbortTransactionResponse
+	(*v1.ListTransactionsResponse)(nil),      // 112: arus.v1.ListTransactionsResponse
 }
 var file_peer_proto_depIdxs = []int32{
 	3,   // 0: arus.peer.Packet.envelopes:type_name -> arus.peer.Envelope
 	2,   // 1: arus.peer.Packet.heartbeat:type_name -> arus.peer.Heartbeat
-	67,  // 2: arus.peer.Packet.boot_chain:type_name -> arus.stored.BootChain
-	68,  // 3: arus.peer.Envelope.end:type_name -> arus.stored.Point
-	69,  // 4: arus.peer.Envelope.page:type_name -> arus.stored.StatePage
-	70,  // 5: arus.peer.MarkerRequest.marker:type_name -> arus.stored.Marker
-	71,  // 6: arus.peer.EraseRequest.erasure:type_name -> arus.stored.Erasure
+	72,  // 2: arus.peer.Packet.boot_chain:type_name -> arus.stored.BootChain
+	73,  // 3: arus.peer.Envelope.end:type_name -> arus.stored.Point
+	74,  // 4: arus.peer.Envelope.page:type_name -> arus.stored.StatePage
+	75,  // 5: arus.peer.MarkerRequest.marker:type_name -> arus.stored.Marker
+	76,  // 6: arus.peer.EraseRequest.erasure:type_name -> arus.stored.Erasure
 	0,   // 7: arus.peer.LookupRequest.earliest:type_name -> arus.peer.Empty
 	0,   // 8: arus.peer.LookupRequest.latest:type_name -> arus.peer.Empty
 	0,   // 9: arus.peer.LookupRequest.max_time:type_name -> arus.peer.Empty
-	72,  // 10: arus.peer.LookupRequest.filters:type_name -> arus.v1.Filter
-	73,  // 11: arus.peer.LookupResponse.bounds:type_name -> arus.stored.Range
+	77,  // 10: arus.peer.LookupRequest.filters:type_name -> arus.v1.Filter
+	78,  // 11: arus.peer.LookupResponse.bounds:type_name -> arus.stored.Range
 	11,  // 12: arus.peer.AppendRequest.writes:type_name -> arus.peer.Write
-	74,  // 13: arus.peer.Write.refusal:type_name -> arus.v1.Error
-	75,  // 14: arus.peer.Write.transaction:type_name -> arus.v1.Transaction
+	79,  // 13: arus.peer.Write.refusal:type_name -> arus.v1.Error
+	80,  // 14: arus.peer.Write.transaction:type_name -> arus.v1.Transaction
 	13,  // 15: arus.peer.AppendResponse.results:type_name -> arus.peer.Written
-	74,  // 16: arus.peer.Written.error:type_name -> arus.v1.Error
-	76,  // 17: arus.peer.CloseProducersRequest.producers:type_name -> arus.stored.ClosedProducer
-	68,  // 18: arus.peer.ReadRequest.erased:type_name -> arus.stored.Point
-	73,  // 19: arus.peer.ReadResponse.bounds:type_name -> arus.stored.Range
-	77,  // 20: arus.peer.Greeting.identity:type_name -> arus.stored.Identity
-	78,  // 21: arus.peer.Decision.create_topic:type_name -> arus.v1.Topic
-	78,  // 22: arus.peer.Decision.update_topic:type_name -> arus.v1.Topic
-	79,  // 23: arus.peer.Decision.add:type_name -> arus.v1.AddBrokerRequest
-	80,  // 24: arus.peer.Decision.remove:type_name -> arus.v1.RemoveBrokerRequest
-	81,  // 25: arus.peer.Decision.replace:type_name -> arus.v1.ReplaceBrokerRequest
+	79,  // 16: arus.peer.Written.error:type_name -> arus.v1.Error
+	81,  // 17: arus.peer.CloseProducersRequest.producers:type_name -> arus.stored.ClosedProducer
+	73,  // 18: arus.peer.ReadRequest.erased:type_name -> arus.stored.Point
+	78,  // 19: arus.peer.ReadResponse.bounds:type_name -> arus.stored.Range
+	82,  // 20: arus.peer.Greeting.identity:type_name -> arus.stored.Identity
+	83,  // 21: arus.peer.Decision.create_topic:type_name -> arus.v1.Topic
+	83,  // 22: arus.peer.Decision.update_topic:type_name -> arus.v1.Topic
+	84,  // 23: arus.peer.Decision.add:type_name -> arus.v1.AddBrokerRequest
+	85,  // 24: arus.peer.Decision.remove:type_name -> arus.v1.RemoveBrokerRequest
+	86,  // 25: arus.peer.Decision.replace:type_name -> arus.v1.ReplaceBrokerRequest
 	21,  // 26: arus.peer.Decision.admit:type_name -> arus.peer.Admit
 	22,  // 27: arus.peer.Decision.report:type_name -> arus.peer.Report
 	24,  // 28: arus.peer.Decision.write_off:type_name -> arus.peer.WriteOff
 	19,  // 29: arus.peer.Decision.erased:type_name -> arus.peer.Erased
 	20,  // 30: arus.peer.Decision.kafka_edits:type_name -> arus.peer.ConfigEdit
-	58,  // 31: arus.peer.Erased.points:type_name -> arus.peer.Erased.PointsEntry
-	82,  // 32: arus.peer.Admit.broker:type_name -> arus.stored.Broker
-	82,  // 33: arus.peer.Report.broker:type_name -> arus.stored.Broker
-	59,  // 34: arus.peer.Report.members:type_name -> arus.peer.Report.MembersEntry
-	60,  // 35: arus.peer.Report.damaged:type_name -> arus.peer.Report.DamagedEntry
-	61,  // 36: arus.peer.WriteOff.empty:type_name -> arus.peer.WriteOff.EmptyEntry
-	78,  // 37: arus.peer.Decided.topic:type_name -> arus.v1.Topic
+	63,  // 31: arus.peer.Erased.points:type_name -> arus.peer.Erased.PointsEntry
+	87,  // 32: arus.peer.Admit.broker:type_name -> arus.stored.Broker
+	87,  // 33: arus.peer.Report.broker:type_name -> arus.stored.Broker
+	64,  // 34: arus.peer.Report.members:type_name -> arus.peer.Report.MembersEntry
+	65,  // 35: arus.peer.Report.damaged:type_name -> arus.peer.Report.DamagedEntry
+	66,  // 36: arus.peer.WriteOff.empty:type_name -> arus.peer.WriteOff.EmptyEntry
+	83,  // 37: arus.peer.Decided.topic:type_name -> arus.v1.Topic
 	28,  // 38: arus.peer.SurveyResponse.replicas:type_name -> arus.peer.ReplicaStatus
-	83,  // 39: arus.peer.SurveyResponse.traffic:type_name -> arus.v1.Traffic
-	74,  // 40: arus.peer.ReplicaStatus.error:type_name -> arus.v1.Error
-	73,  // 41: arus.peer.ReplicaStatus.bounds:type_name -> arus.stored.Range
-	68,  // 42: arus.peer.ReplicaStatus.erased:type_name -> arus.stored.Point
-	74,  // 43: arus.peer.ReplicaStatus.cleaning_error:type_name -> arus.v1.Error
-	84,  // 44: arus.peer.ReplicaStatus.oldest_transaction:type_name -> arus.stored.OpenTransaction
-	85,  // 45: arus.peer.PrepareRequest.request:type_name -> arus.v1.CommitTransactionRequest
-	86,  // 46: arus.peer.Commands.request:type_name -> arus.v1.ControlRequest
-	74,  // 47: arus.peer.KafkaResponse.error:type_name -> arus.v1.Error
-	62,  // 48: arus.peer.RecoveredEnds.offsets:type_name -> arus.peer.RecoveredEnds.OffsetsEntry
-	72,  // 49: arus.peer.Filters.filters:type_name -> arus.v1.Filter
-	39,  // 50: arus.peer.MemberCommand.join:type_name -> arus.peer.Join
-	40,  // 51: arus.peer.MemberCommand.commit:type_name -> arus.peer.Settle
-	40,  // 52: arus.peer.MemberCommand.fail:type_name -> arus.peer.Settle
-	41,  // 53: arus.peer.MemberCommand.seek:type_name -> arus.peer.Seek
-	0,   // 54: arus.peer.MemberCommand.leave:type_name -> arus.peer.Empty
-	87,  // 55: arus.peer.MemberCommand.ack:type_name -> arus.v1.Offsets
-	87,  // 56: arus.peer.MemberCommand.extend:type_name -> arus.v1.Offsets
-	87,  // 57: arus.peer.MemberCommand.return:type_name -> arus.v1.Offsets
-	87,  // 58: arus.peer.MemberCommand.unreadable:type_name -> arus.v1.Offsets
-	0,   // 59: arus.peer.MemberCommand.retire:type_name -> arus.peer.Empty
-	0,   // 60: arus.peer.MemberCommand.client_lost:type_name -> arus.peer.Empty
-	37,  // 61: arus.peer.MemberCommand.fails:type_name -> arus.peer.Fails
-	85,  // 62: arus.peer.MemberCommand.prepare:type_name -> arus.v1.CommitTransactionRequest
-	38,  // 63: arus.peer.MemberCommand.uncommitted:type_name -> arus.peer.Uncommitted
-	40,  // 64: arus.peer.Fails.fails:type_name -> arus.peer.Settle
-	88,  // 65: arus.peer.Join.mode:type_name -> arus.v1.GroupMode
-	89,  // 66: arus.peer.Join.start:type_name -> arus.v1.Position
-	63,  // 67: arus.peer.Join.resume:type_name -> arus.peer.Join.ResumeEntry
-	90,  // 68: arus.peer.Join.holding:type_name -> arus.v1.Holding
-	43,  // 69: arus.peer.MemberEvent.assigned:type_name -> arus.peer.Assigned
-	0,   // 70: arus.peer.MemberEvent.dismissed:type_name -> arus.peer.Empty
-	44,  // 71: arus.peer.MemberEvent.joined:type_name -> arus.peer.Joined
-	45,  // 72: arus.peer.MemberEvent.granted:type_name -> arus.peer.Granted
-	91,  // 73: arus.peer.MemberEvent.gap:type_name -> arus.v1.Gap
-	92,  // 74: arus.peer.MemberEvent.stalled:type_name -> arus.v1.Stalled
-	0,   // 75: arus.peer.MemberEvent.retired:type_name -> arus.peer.Empty
-	93,  // 76: arus.peer.MemberEvent.committed:type_name -> arus.v1.Commit
-	74,  // 77: arus.peer.MemberEvent.error:type_name -> arus.v1.Error
-	64,  // 78: arus.peer.MemberEvent.refusals:type_name -> arus.peer.MemberEvent.RefusalsEntry
-	46,  // 79: arus.peer.Assigned.assignments:type_name -> arus.peer.Assignment
-	65,  // 80: arus.peer.Assigned.filters:type_name -> arus.peer.Assigned.FiltersEntry
-	87,  // 81: arus.peer.Joined.held:type_name -> arus.v1.Offsets
-	48,  // 82: arus.peer.ExpireRequest.partitions:type_name -> arus.peer.Expired
-	66,  // 83: arus.peer.LogOffsets.offsets:type_name -> arus.peer.LogOffsets.OffsetsEntry
-	73,  // 84: arus.peer.HoldsRequest.bounds:type_name -> arus.stored.Range
-	94,  // 85: arus.peer.HoldsResponse.holds:type_name -> arus.v1.TopicHold
-	75,  // 86: arus.peer.AddPartitionRequest.transaction:type_name -> arus.v1.Transaction
-	75,  // 87: arus.peer.EndRequest.transaction:type_name -> arus.v1.Transaction
-	75,  // 88: arus.peer.Transactions.transactions:type_name -> arus.v1.Transaction
-	70,  // 89: arus.peer.Markers.markers:type_name -> arus.stored.Marker
-	68,  // 90: arus.peer.Erased.PointsEntry.value:type_name -> arus.stored.Point
-	95,  // 91: arus.peer.Report.MembersEntry.value:type_name -> arus.stored.Membership
-	23,  // 92: arus.peer.Report.DamagedEntry.value:type_name -> arus.peer.Damage
-	74,  // 93: arus.peer.MemberEvent.RefusalsEntry.value:type_name -> arus.v1.Error
-	35,  // 94: arus.peer.Assigned.FiltersEntry.value:type_name -> arus.peer.Filters
-	1,   // 95: arus.peer.LinkService.Send:input_type -> arus.peer.Packet
-	4,   // 96: arus.peer.LinkService.SendSnapshot:input_type -> arus.peer.Piece
-	10,  // 97: arus.peer.ReplicaService.Append:input_type -> arus.peer.AppendRequest
-	14,  // 98: arus.peer.ReplicaService.CloseProducers:input_type -> arus.peer.CloseProducersRequest
-	9,   // 99: arus.peer.ReplicaService.Trim:input_type -> arus.peer.LogPosition
-	9,   // 100: arus.peer.ReplicaService.Bounds:input_type -> arus.peer.LogPosition
-	9,   // 101: arus.peer.ReplicaService.Await:input_type -> arus.peer.LogPosition
-	15,  // 102: arus.peer.ReplicaService.Read:input_type -> arus.peer.ReadRequest
-	9,   // 103: arus.peer.ReplicaService.OffsetAt:input_type -> arus.peer.LogPosition
-	9,   // 104: arus.peer.ReplicaService.TimeAt:input_type -> arus.peer.LogPosition
-	7,   // 105: arus.peer.ReplicaService.Lookup:input_type -> arus.peer.LookupRequest
-	9,   // 106: arus.peer.ReplicaService.Compact:input_type -> arus.peer.LogPosition
-	6,   // 107: arus.peer.ReplicaService.Erase:input_type -> arus.peer.EraseRequest
-	5,   // 108: arus.peer.ReplicaService.WriteMarker:input_type -> arus.peer.MarkerRequest
-	0,   // 109: arus.peer.DoorService.Greet:input_type -> arus.peer.Empty
-	82,  // 110: arus.peer.DoorService.Join:input_type -> arus.stored.Broker
-	18,  // 111: arus.peer.NodeService.Decide:input_type -> arus.peer.Decision
-	25,  // 112: arus.peer.NodeService.Follow:input_type -> arus.peer.Decided
-	26,  // 113: arus.peer.NodeService.Survey:input_type -> arus.peer.SurveyRequest
-	29,  // 114: arus.peer.NodeService.Usurp:input_type -> arus.peer.Logs
-	0,   // 115: arus.peer.NodeService.Stop:input_type -> arus.peer.Empty
-	31,  // 116: arus.peer.SessionService.Control:input_type -> arus.peer.Commands
-	30,  // 117: arus.peer.SessionService.Prepare:input_type -> arus.peer.PrepareRequest
-	36,  // 118: arus.peer.GroupService.Attend:input_type -> arus.peer.MemberCommand
-	0,   // 119: arus.peer.GroupService.FollowTopics:input_type -> arus.peer.Empty
-	0,   // 120: arus.peer.GroupService.Mend:input_type -> arus.peer.Empty
-	34,  // 121: arus.peer.GroupService.MendAhead:input_type -> arus.peer.RecoveredEnds
-	78,  // 122: arus.peer.GroupService.Bindings:input_type -> arus.v1.Topic
-	0,   // 123: arus.peer.GroupService.ForgetBindings:input_type -> arus.peer.Empty
-	47,  // 124: arus.peer.GroupService.Expire:input_type -> arus.peer.ExpireRequest
-	50,  // 125: arus.peer.GroupService.Compactable:input_type -> arus.peer.LogOffsets
-	51,  // 126: arus.peer.GroupService.Holds:input_type -> arus.peer.HoldsRequest
-	32,  // 127: arus.peer.GroupService.Kafka:input_type -> arus.peer.KafkaRequest
-	96,  // 128: arus.peer.TransactionService.Open:input_type -> arus.v1.OpenProducerRequest
-	53,  // 129: arus.peer.TransactionService.AddPartition:input_type -> arus.peer.AddPartitionRequest
-	54,  // 130: arus.peer.TransactionService.End:input_type -> arus.peer.EndRequest
-	97,  // 131: arus.peer.TransactionService.Delete:input_type -> arus.v1.DeleteProducerRequest
-	98,  // 132: arus.peer.TransactionService.ForceAbort:input_type -> arus.v1.ForceAbortTransactionRequest
-	99,  // 133: arus.peer.TransactionService.List:input_type -> arus.v1.ListTransactionsRequest
-	56,  // 134: arus.peer.TransactionService.Resolve:input_type -> arus.peer.Transactions
-	0,   // 135: arus.peer.LinkService.Send:output_type -> arus.peer.Empty
-	0,   // 136: arus.peer.LinkService.SendSnapshot:output_type -> arus.peer.Empty
-	12,  // 137: arus.peer.ReplicaService.Append:output_type -> arus.peer.AppendResponse
-	0,   // 138: arus.peer.ReplicaService.CloseProducers:output_type -> arus.peer.Empty
-	0,   // 139: arus.peer.ReplicaService.Trim:output_type -> arus.peer.Empty
-	73,  // 140: arus.peer.ReplicaService.Bounds:output_type -> arus.stored.Range
-	73,  // 141: arus.peer.ReplicaService.Await:output_type -> arus.stored.Range
-	16,  // 142: arus.peer.ReplicaService.Read:output_type -> arus.peer.ReadResponse
-	9,   // 143: arus.peer.ReplicaService.OffsetAt:output_type -> arus.peer.LogPosition
-	9,   // 144: arus.peer.ReplicaService.TimeAt:output_type -> arus.peer.LogPosition
-	8,   // 145: arus.peer.ReplicaService.Lookup:output_type -> arus.peer.LookupResponse
-	9,   // 146: arus.peer.ReplicaService.Compact:output_type -> arus.peer.LogPosition
-	68,  // 147: arus.peer.ReplicaService.Erase:output_type -> arus.stored.Point
-	0,   // 148: arus.peer.ReplicaService.WriteMarker:output_type -> arus.peer.Empty
-	17,  // 149: arus.peer.DoorService.Greet:output_type -> arus.peer.Greeting
-	77,  // 150: arus.peer.DoorService.Join:output_type -> arus.stored.Identity
-	25,  // 151: arus.peer.NodeService.Decide:output_type -> arus.peer.Decided
-	0,   // 152: arus.peer.NodeService.Follow:output_type -> arus.peer.Empty
-	27,  // 153: arus.peer.NodeService.Survey:output_type -> arus.peer.SurveyResponse
-	0,   // 154: arus.peer.NodeService.Usurp:output_type -> arus.peer.Empty
-	0,   // 155: arus.peer.NodeService.Stop:output_type -> arus.peer.Empty
-	100, // 156: arus.peer.SessionService.Control:output_type -> arus.v1.ControlResponse
-	0,   // 157: arus.peer.SessionService.Prepare:output_type -> arus.peer.Empty
-	42,  // 158: arus.peer.GroupService.Attend:output_type -> arus.peer.MemberEvent
-	0,   // 159: arus.peer.GroupService.FollowTopics:output_type -> arus.peer.Empty
-	0,   // 160: arus.peer.GroupService.Mend:output_type -> arus.peer.Empty
-	0,   // 161: arus.peer.GroupService.MendAhead:output_type -> arus.peer.Empty
-	35,  // 162: arus.peer.GroupService.Bindings:output_type -> arus.peer.Filters
-	0,   // 163: arus.peer.GroupService.ForgetBindings:output_type -> arus.peer.Empty
-	49,  // 164: arus.peer.GroupService.Expire:output_type -> arus.peer.ExpireResponse
-	50,  // 165: arus.peer.GroupService.Compactable:output_type -> arus.peer.LogOffsets
-	52,  // 166: arus.peer.GroupService.Holds:output_type -> arus.peer.HoldsResponse
-	33,  // 167: arus.peer.GroupService.Kafka:output_type -> arus.peer.KafkaResponse
-	101, // 168: arus.peer.TransactionService.Open:output_type -> arus.v1.OpenProducerResponse
-	75,  // 169: arus.peer.TransactionService.AddPartition:output_type -> arus.v1.Transaction
-	55,  // 170: arus.peer.TransactionService.End:output_type -> arus.peer.EndResponse
-	102, // 171: arus.peer.TransactionService.Delete:output_type -> arus.v1.DeleteProducerResponse
-	103, // 172: arus.peer.TransactionService.ForceAbort:output_type -> arus.v1.ForceAbortTransactionResponse
-	104, // 173: arus.peer.TransactionService.List:output_type -> arus.v1.ListTransactionsResponse
-	57,  // 174: arus.peer.TransactionService.Resolve:output_type -> arus.peer.Markers
-	135, // [135:175] is the sub-list for method output_type
-	95,  // [95:135] is the sub-list for method input_type
-	95,  // [95:95] is the sub-list for extension type_name
-	95,  // [95:95] is the sub-list for extension extendee
-	0,   // [0:95] is the sub-list for field type_name
+	88,  // 39: arus.peer.SurveyResponse.traffic:type_name -> arus.v1.Traffic
+	79,  // 40: arus.peer.ReplicaStatus.error:type_name -> arus.v1.Error
+	78,  // 41: arus.peer.ReplicaStatus.bounds:type_name -> arus.stored.Range
+	73,  // 42: arus.peer.ReplicaStatus.erased:type_name -> arus.stored.Point
+	79,  // 43: arus.peer.ReplicaStatus.cleaning_error:type_name -> arus.v1.Error
+	89,  // 44: arus.peer.ReplicaStatus.oldest_transaction:type_name -> arus.stored.OpenTransaction
+	90,  // 45: arus.peer.PrepareRequest.request:type_name -> arus.v1.CommitTransactionRequest
+	91,  // 46: arus.peer.Commands.request:type_name -> arus.v1.ControlRequest
+	80,  // 47: arus.peer.KafkaRequest.transaction:type_name -> arus.v1.Transaction
+	79,  // 48: arus.peer.KafkaResponse.error:type_name -> arus.v1.Error
+	67,  // 49: arus.peer.RecoveredEnds.offsets:type_name -> arus.peer.RecoveredEnds.OffsetsEntry
+	77,  // 50: arus.peer.Filters.filters:type_name -> arus.v1.Filter
+	39,  // 51: arus.peer.MemberCommand.join:type_name -> arus.peer.Join
+	40,  // 52: arus.peer.MemberCommand.commit:type_name -> arus.peer.Settle
+	40,  // 53: arus.peer.MemberCommand.fail:type_name -> arus.peer.Settle
+	41,  // 54: arus.peer.MemberCommand.seek:type_name -> arus.peer.Seek
+	0,   // 55: arus.peer.MemberCommand.leave:type_name -> arus.peer.Empty
+	92,  // 56: arus.peer.MemberCommand.ack:type_name -> arus.v1.Offsets
+	92,  // 57: arus.peer.MemberCommand.extend:type_name -> arus.v1.Offsets
+	92,  // 58: arus.peer.MemberCommand.return:type_name -> arus.v1.Offsets
+	92,  // 59: arus.peer.MemberCommand.unreadable:type_name -> arus.v1.Offsets
+	0,   // 60: arus.peer.MemberCommand.retire:type_name -> arus.peer.Empty
+	0,   // 61: arus.peer.MemberCommand.client_lost:type_name -> arus.peer.Empty
+	37,  // 62: arus.peer.MemberCommand.fails:type_name -> arus.peer.Fails
+	90,  // 63: arus.peer.MemberCommand.prepare:type_name -> arus.v1.CommitTransactionRequest
+	38,  // 64: arus.peer.MemberCommand.uncommitted:type_name -> arus.peer.Uncommitted
+	40,  // 65: arus.peer.Fails.fails:type_name -> arus.peer.Settle
+	93,  // 66: arus.peer.Join.mode:type_name -> arus.v1.GroupMode
+	94,  // 67: arus.peer.Join.start:type_name -> arus.v1.Position
+	68,  // 68: arus.peer.Join.resume:type_name -> arus.peer.Join.ResumeEntry
+	95,  // 69: arus.peer.Join.holding:type_name -> arus.v1.Holding
+	43,  // 70: arus.peer.MemberEvent.assigned:type_name -> arus.peer.Assigned
+	0,   // 71: arus.peer.MemberEvent.dismissed:type_name -> arus.peer.Empty
+	44,  // 72: arus.peer.MemberEvent.joined:type_name -> arus.peer.Joined
+	45,  // 73: arus.peer.MemberEvent.granted:type_name -> arus.peer.Granted
+	96,  // 74: arus.peer.MemberEvent.gap:type_name -> arus.v1.Gap
+	97,  // 75: arus.peer.MemberEvent.stalled:type_name -> arus.v1.Stalled
+	0,   // 76: arus.peer.MemberEvent.retired:type_name -> arus.peer.Empty
+	98,  // 77: arus.peer.MemberEvent.committed:type_name -> arus.v1.Commit
+	79,  // 78: arus.peer.MemberEvent.error:type_name -> arus.v1.Error
+	69,  // 79: arus.peer.MemberEvent.refusals:type_name -> arus.peer.MemberEvent.RefusalsEntry
+	46,  // 80: arus.peer.Assigned.assignments:type_name -> arus.peer.Assignment
+	70,  // 81: arus.peer.Assigned.filters:type_name -> arus.peer.Assigned.FiltersEntry
+	92,  // 82: arus.peer.Joined.held:type_name -> arus.v1.Offsets
+	48,  // 83: arus.peer.ExpireRequest.partitions:type_name -> arus.peer.Expired
+	71,  // 84: arus.peer.LogOffsets.offsets:type_name -> arus.peer.LogOffsets.OffsetsEntry
+	78,  // 85: arus.peer.HoldsRequest.bounds:type_name -> arus.stored.Range
+	99,  // 86: arus.peer.HoldsResponse.holds:type_name -> arus.v1.TopicHold
+	100, // 87: arus.peer.OpenKafkaRequest.producer:type_name -> arus.stored.KafkaProducerID
+	100, // 88: arus.peer.AddKafkaRequest.producer:type_name -> arus.stored.KafkaProducerID
+	101, // 89: arus.peer.AddKafkaRequest.sender:type_name -> arus.stored.KafkaSender
+	100, // 90: arus.peer.EndKafkaRequest.producer:type_name -> arus.stored.KafkaProducerID
+	101, // 91: arus.peer.EndKafkaRequest.sender:type_name -> arus.stored.KafkaSender
+	57,  // 92: arus.peer.KafkaStatuses.statuses:type_name -> arus.peer.KafkaStatus
+	102, // 93: arus.peer.KafkaStatus.status:type_name -> arus.v1.TransactionStatus
+	100, // 94: arus.peer.KafkaStatus.producer:type_name -> arus.stored.KafkaProducerID
+	80,  // 95: arus.peer.AddPartitionRequest.transaction:type_name -> arus.v1.Transaction
+	80,  // 96: arus.peer.EndRequest.transaction:type_name -> arus.v1.Transaction
+	80,  // 97: arus.peer.Transactions.transactions:type_name -> arus.v1.Transaction
+	75,  // 98: arus.peer.Markers.markers:type_name -> arus.stored.Marker
+	73,  // 99: arus.peer.Erased.PointsEntry.value:type_name -> arus.stored.Point
+	103, // 100: arus.peer.Report.MembersEntry.value:type_name -> arus.stored.Membership
+	23,  // 101: arus.peer.Report.DamagedEntry.value:type_name -> arus.peer.Damage
+	79,  // 102: arus.peer.MemberEvent.RefusalsEntry.value:type_name -> arus.v1.Error
+	35,  // 103: arus.peer.Assigned.FiltersEntry.value:type_name -> arus.peer.Filters
+	1,   // 104: arus.peer.LinkService.Send:input_type -> arus.peer.Packet
+	4,   // 105: arus.peer.LinkService.SendSnapshot:input_type -> arus.peer.Piece
+	10,  // 106: arus.peer.ReplicaService.Append:input_type -> arus.peer.AppendRequest
+	14,  // 107: arus.peer.ReplicaService.CloseProducers:input_type -> arus.peer.CloseProducersRequest
+	9,   // 108: arus.peer.ReplicaService.Trim:input_type -> arus.peer.LogPosition
+	9,   // 109: arus.peer.ReplicaService.Bounds:input_type -> arus.peer.LogPosition
+	9,   // 110: arus.peer.ReplicaService.Await:input_type -> arus.peer.LogPosition
+	15,  // 111: arus.peer.ReplicaService.Read:input_type -> arus.peer.ReadRequest
+	9,   // 112: arus.peer.ReplicaService.OffsetAt:input_type -> arus.peer.LogPosition
+	9,   // 113: arus.peer.ReplicaService.TimeAt:input_type -> arus.peer.LogPosition
+	7,   // 114: arus.peer.ReplicaService.Lookup:input_type -> arus.peer.LookupRequest
+	9,   // 115: arus.peer.ReplicaService.Compact:input_type -> arus.peer.LogPosition
+	6,   // 116: arus.peer.ReplicaService.Erase:input_type -> arus.peer.EraseRequest
+	5,   // 117: arus.peer.ReplicaService.WriteMarker:input_type -> arus.peer.MarkerRequest
+	0,   // 118: arus.peer.DoorService.Greet:input_type -> arus.peer.Empty
+	87,  // 119: arus.peer.DoorService.Join:input_type -> arus.stored.Broker
+	18,  // 120: arus.peer.NodeService.Decide:input_type -> arus.peer.Decision
+	25,  // 121: arus.peer.NodeService.Follow:input_type -> arus.peer.Decided
+	26,  // 122: arus.peer.NodeService.Survey:input_type -> arus.peer.SurveyRequest
+	29,  // 123: arus.peer.NodeService.Usurp:input_type -> arus.peer.Logs
+	0,   // 124: arus.peer.NodeService.Stop:input_type -> arus.peer.Empty
+	31,  // 125: arus.peer.SessionService.Control:input_type -> arus.peer.Commands
+	30,  // 126: arus.peer.SessionService.Prepare:input_type -> arus.peer.PrepareRequest
+	36,  // 127: arus.peer.GroupService.Attend:input_type -> arus.peer.MemberCommand
+	0,   // 128: arus.peer.GroupService.FollowTopics:input_type -> arus.peer.Empty
+	0,   // 129: arus.peer.GroupService.Mend:input_type -> arus.peer.Empty
+	34,  // 130: arus.peer.GroupService.MendAhead:input_type -> arus.peer.RecoveredEnds
+	83,  // 131: arus.peer.GroupService.Bindings:input_type -> arus.v1.Topic
+	0,   // 132: arus.peer.GroupService.ForgetBindings:input_type -> arus.peer.Empty
+	47,  // 133: arus.peer.GroupService.Expire:input_type -> arus.peer.ExpireRequest
+	50,  // 134: arus.peer.GroupService.Compactable:input_type -> arus.peer.LogOffsets
+	51,  // 135: arus.peer.GroupService.Holds:input_type -> arus.peer.HoldsRequest
+	32,  // 136: arus.peer.GroupService.Kafka:input_type -> arus.peer.KafkaRequest
+	104, // 137: arus.peer.TransactionService.Open:input_type -> arus.v1.OpenProducerRequest
+	58,  // 138: arus.peer.TransactionService.AddPartition:input_type -> arus.peer.AddPartitionRequest
+	59,  // 139: arus.peer.TransactionService.End:input_type -> arus.peer.EndRequest
+	105, // 140: arus.peer.TransactionService.Delete:input_type -> arus.v1.DeleteProducerRequest
+	106, // 141: arus.peer.TransactionService.ForceAbort:input_type -> arus.v1.ForceAbortTransactionRequest
+	107, // 142: arus.peer.TransactionService.List:input_type -> arus.v1.ListTransactionsRequest
+	61,  // 143: arus.peer.TransactionService.Resolve:input_type -> arus.peer.Transactions
+	53,  // 144: arus.peer.TransactionService.OpenKafka:input_type -> arus.peer.OpenKafkaRequest
+	54,  // 145: arus.peer.TransactionService.AddKafka:input_type -> arus.peer.AddKafkaRequest
+	55,  // 146: arus.peer.TransactionService.EndKafka:input_type -> arus.peer.EndKafkaRequest
+	107, // 147: arus.peer.TransactionService.ListKafka:input_type -> arus.v1.ListTransactionsRequest
+	0,   // 148: arus.peer.LinkService.Send:output_type -> arus.peer.Empty
+	0,   // 149: arus.peer.LinkService.SendSnapshot:output_type -> arus.peer.Empty
+	12,  // 150: arus.peer.ReplicaService.Append:output_type -> arus.peer.AppendResponse
+	0,   // 151: arus.peer.ReplicaService.CloseProducers:output_type -> arus.peer.Empty
+	0,   // 152: arus.peer.ReplicaService.Trim:output_type -> arus.peer.Empty
+	78,  // 153: arus.peer.ReplicaService.Bounds:output_type -> arus.stored.Range
+	78,  // 154: arus.peer.ReplicaService.Await:output_type -> arus.stored.Range
+	16,  // 155: arus.peer.ReplicaService.Read:output_type -> arus.peer.ReadResponse
+	9,   // 156: arus.peer.ReplicaService.OffsetAt:output_type -> arus.peer.LogPosition
+	9,   // 157: arus.peer.ReplicaService.TimeAt:output_type -> arus.peer.LogPosition
+	8,   // 158: arus.peer.ReplicaService.Lookup:output_type -> arus.peer.LookupResponse
+	9,   // 159: arus.peer.ReplicaService.Compact:output_type -> arus.peer.LogPosition
+	73,  // 160: arus.peer.ReplicaService.Erase:output_type -> arus.stored.Point
+	0,   // 161: arus.peer.ReplicaService.WriteMarker:output_type -> arus.peer.Empty
+	17,  // 162: arus.peer.DoorService.Greet:output_type -> arus.peer.Greeting
+	82,  // 163: arus.peer.DoorService.Join:output_type -> arus.stored.Identity
+	25,  // 164: arus.peer.NodeService.Decide:output_type -> arus.peer.Decided
+	0,   // 165: arus.peer.NodeService.Follow:output_type -> arus.peer.Empty
+	27,  // 166: arus.peer.NodeService.Survey:output_type -> arus.peer.SurveyResponse
+	0,   // 167: arus.peer.NodeService.Usurp:output_type -> arus.peer.Empty
+	0,   // 168: arus.peer.NodeService.Stop:output_type -> arus.peer.Empty
+	108, // 169: arus.peer.SessionService.Control:output_type -> arus.v1.ControlResponse
+	0,   // 170: arus.peer.SessionService.Prepare:output_type -> arus.peer.Empty
+	42,  // 171: arus.peer.GroupService.Attend:output_type -> arus.peer.MemberEvent
+	0,   // 172: arus.peer.GroupService.FollowTopics:output_type -> arus.peer.Empty
+	0,   // 173: arus.peer.GroupService.Mend:output_type -> arus.peer.Empty
+	0,   // 174: arus.peer.GroupService.MendAhead:output_type -> arus.peer.Empty
+	35,  // 175: arus.peer.GroupService.Bindings:output_type -> arus.peer.Filters
+	0,   // 176: arus.peer.GroupService.ForgetBindings:output_type -> arus.peer.Empty
+	49,  // 177: arus.peer.GroupService.Expire:output_type -> arus.peer.ExpireResponse
+	50,  // 178: arus.peer.GroupService.Compactable:output_type -> arus.peer.LogOffsets
+	52,  // 179: arus.peer.GroupService.Holds:output_type -> arus.peer.HoldsResponse
+	33,  // 180: arus.peer.GroupService.Kafka:output_type -> arus.peer.KafkaResponse
+	109, // 181: arus.peer.TransactionService.Open:output_type -> arus.v1.OpenProducerResponse
+	80,  // 182: arus.peer.TransactionService.AddPartition:output_type -> arus.v1.Transaction
+	60,  // 183: arus.peer.TransactionService.End:output_type -> arus.peer.EndResponse
+	110, // 184: arus.peer.TransactionService.Delete:output_type -> arus.v1.DeleteProducerResponse
+	111, // 185: arus.peer.TransactionService.ForceAbort:output_type -> arus.v1.ForceAbortTransactionResponse
+	112, // 186: arus.peer.TransactionService.List:output_type -> arus.v1.ListTransactionsResponse
+	62,  // 187: arus.peer.TransactionService.Resolve:output_type -> arus.peer.Markers
+	100, // 188: arus.peer.TransactionService.OpenKafka:output_type -> arus.stored.KafkaProducerID
+	80,  // 189: arus.peer.TransactionService.AddKafka:output_type -> arus.v1.Transaction
+	100, // 190: arus.peer.TransactionService.EndKafka:output_type -> arus.stored.KafkaProducerID
+	56,  // 191: arus.peer.TransactionService.ListKafka:output_type -> arus.peer.KafkaStatuses
+	148, // [148:192] is the sub-list for method output_type
+	104, // [104:148] is the sub-list for method input_type
+	104, // [104:104] is the sub-list for extension type_name
+	104, // [104:104] is the sub-list for extension extendee
+	0,   // [0:104] is the sub-list for field type_name
 }
 
 func init() { file_peer_proto_init() }
@@ -5611,14 +6032,14 @@ func file_peer_proto_init() {
 		(*MemberEvent_Unbound)(nil),
 		(*MemberEvent_Committed)(nil),
 	}
-	file_peer_proto_msgTypes[54].OneofWrappers = []any{}
+	file_peer_proto_msgTypes[59].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_peer_proto_rawDesc), len(file_peer_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   67,
+			NumMessages:   72,
 			NumExtensions: 0,
 			NumServices:   7,
 		},

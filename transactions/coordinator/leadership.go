@@ -82,10 +82,14 @@ func (lead *leadership) begin(command transactions.Command) error {
 	return cmp.Or(failure, refusal)
 }
 
-// run carries out a client's command. It refuses that first if the disk is too full for its changes, or too many earlier
-// changes have yet to be applied.
+// admit refuses a command if the disk is too full for its changes, or too many earlier changes have yet to be applied.
+func (lead *leadership) admit(command transactions.Command) error {
+	return cmp.Or(lead.term.CheckRoom(), lead.coordinator.node.CheckSpace(urgencyOf(command)))
+}
+
+// run carries out a client's command, if it is admitted.
 func (lead *leadership) run(command transactions.Command) error {
-	if err := cmp.Or(lead.term.CheckRoom(), lead.coordinator.node.CheckSpace(urgencyOf(command))); err != nil {
+	if err := lead.admit(command); err != nil {
 		return err
 	}
 	err := lead.await(lead.stepping(command))
@@ -102,7 +106,7 @@ func (lead *leadership) run(command transactions.Command) error {
 // after an open one can be consumed or trimmed.
 func urgencyOf(command transactions.Command) partitions.Urgency {
 	switch command.(type) {
-	case transactions.End, transactions.ForceAbort, transactions.Delete:
+	case transactions.End, transactions.EndKafka, transactions.ForceAbort, transactions.Delete:
 		return partitions.Reclaiming
 	}
 	return partitions.Essential

@@ -122,6 +122,18 @@ const (
 	TransactionServiceListProcedure = "/arus.peer.TransactionService/List"
 	// TransactionServiceResolveProcedure is the procedure name of the TransactionService's Resolve RPC.
 	TransactionServiceResolveProcedure = "/arus.peer.TransactionService/Resolve"
+	// TransactionServiceOpenKafkaProcedure is the procedure name of the TransactionService's OpenKafka
+	// RPC.
+	TransactionServiceOpenKafkaProcedure = "/arus.peer.TransactionService/OpenKafka"
+	// TransactionServiceAddKafkaProcedure is the procedure name of the TransactionService's AddKafka
+	// RPC.
+	TransactionServiceAddKafkaProcedure = "/arus.peer.TransactionService/AddKafka"
+	// TransactionServiceEndKafkaProcedure is the procedure name of the TransactionService's EndKafka
+	// RPC.
+	TransactionServiceEndKafkaProcedure = "/arus.peer.TransactionService/EndKafka"
+	// TransactionServiceListKafkaProcedure is the procedure name of the TransactionService's ListKafka
+	// RPC.
+	TransactionServiceListKafkaProcedure = "/arus.peer.TransactionService/ListKafka"
 )
 
 var (
@@ -1723,6 +1735,34 @@ var (
 			Procedure:  TransactionServiceResolveProcedure,
 		}
 	})
+	transactionServiceOpenKafkaSpec = sync.OnceValue(func() connect.Spec {
+		return connect.Spec{
+			StreamType: connect.StreamTypeUnary,
+			Schema:     peerpb.File_peer_proto.Services().ByName("TransactionService").Methods().ByName("OpenKafka"),
+			Procedure:  TransactionServiceOpenKafkaProcedure,
+		}
+	})
+	transactionServiceAddKafkaSpec = sync.OnceValue(func() connect.Spec {
+		return connect.Spec{
+			StreamType: connect.StreamTypeUnary,
+			Schema:     peerpb.File_peer_proto.Services().ByName("TransactionService").Methods().ByName("AddKafka"),
+			Procedure:  TransactionServiceAddKafkaProcedure,
+		}
+	})
+	transactionServiceEndKafkaSpec = sync.OnceValue(func() connect.Spec {
+		return connect.Spec{
+			StreamType: connect.StreamTypeUnary,
+			Schema:     peerpb.File_peer_proto.Services().ByName("TransactionService").Methods().ByName("EndKafka"),
+			Procedure:  TransactionServiceEndKafkaProcedure,
+		}
+	})
+	transactionServiceListKafkaSpec = sync.OnceValue(func() connect.Spec {
+		return connect.Spec{
+			StreamType: connect.StreamTypeUnary,
+			Schema:     peerpb.File_peer_proto.Services().ByName("TransactionService").Methods().ByName("ListKafka"),
+			Procedure:  TransactionServiceListKafkaProcedure,
+		}
+	})
 )
 
 // TransactionServiceClient is a client for the arus.peer.TransactionService service.
@@ -1741,6 +1781,14 @@ type TransactionServiceClient interface {
 	List(context.Context, *v1.ListTransactionsRequest) (*v1.ListTransactionsResponse, error)
 	// Resolve returns a marker for each of the transactions that the coordinator will write no marker for.
 	Resolve(context.Context, *peerpb.Transactions) (*peerpb.Markers, error)
+	// OpenKafka gives a name to one of Kafka's clients, and returns its id once the name's earlier transaction has ended everywhere.
+	OpenKafka(context.Context, *peerpb.OpenKafkaRequest) (*stored.KafkaProducerID, error)
+	// AddKafka adds participants to the current transaction of one of Kafka's clients, and returns that transaction.
+	AddKafka(context.Context, *peerpb.AddKafkaRequest) (*v1.Transaction, error)
+	// EndKafka commits or aborts that transaction, and returns the id for the next one.
+	EndKafka(context.Context, *peerpb.EndKafkaRequest) (*stored.KafkaProducerID, error)
+	// ListKafka is List with what Kafka's tools show.
+	ListKafka(context.Context, *v1.ListTransactionsRequest) (*peerpb.KafkaStatuses, error)
 }
 
 // NewTransactionServiceClient constructs a client for the arus.peer.TransactionService service.
@@ -1765,6 +1813,14 @@ type TransactionServiceHandler interface {
 	List(context.Context, *v1.ListTransactionsRequest) (*v1.ListTransactionsResponse, error)
 	// Resolve returns a marker for each of the transactions that the coordinator will write no marker for.
 	Resolve(context.Context, *peerpb.Transactions) (*peerpb.Markers, error)
+	// OpenKafka gives a name to one of Kafka's clients, and returns its id once the name's earlier transaction has ended everywhere.
+	OpenKafka(context.Context, *peerpb.OpenKafkaRequest) (*stored.KafkaProducerID, error)
+	// AddKafka adds participants to the current transaction of one of Kafka's clients, and returns that transaction.
+	AddKafka(context.Context, *peerpb.AddKafkaRequest) (*v1.Transaction, error)
+	// EndKafka commits or aborts that transaction, and returns the id for the next one.
+	EndKafka(context.Context, *peerpb.EndKafkaRequest) (*stored.KafkaProducerID, error)
+	// ListKafka is List with what Kafka's tools show.
+	ListKafka(context.Context, *v1.ListTransactionsRequest) (*peerpb.KafkaStatuses, error)
 }
 
 // RegisterTransactionServiceHandler registers svc as the arus.peer.TransactionService
@@ -1779,6 +1835,10 @@ func RegisterTransactionServiceHandler(server *connect.Server, svc TransactionSe
 		connect.Method{Spec: transactionServiceForceAbortSpec(), Handler: adapter.forceAbort},
 		connect.Method{Spec: transactionServiceListSpec(), Handler: adapter.list},
 		connect.Method{Spec: transactionServiceResolveSpec(), Handler: adapter.resolve},
+		connect.Method{Spec: transactionServiceOpenKafkaSpec(), Handler: adapter.openKafka},
+		connect.Method{Spec: transactionServiceAddKafkaSpec(), Handler: adapter.addKafka},
+		connect.Method{Spec: transactionServiceEndKafkaSpec(), Handler: adapter.endKafka},
+		connect.Method{Spec: transactionServiceListKafkaSpec(), Handler: adapter.listKafka},
 	)
 }
 
@@ -1811,6 +1871,22 @@ func (UnimplementedTransactionServiceHandler) List(context.Context, *v1.ListTran
 
 func (UnimplementedTransactionServiceHandler) Resolve(context.Context, *peerpb.Transactions) (*peerpb.Markers, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, "arus.peer.TransactionService.Resolve is not implemented")
+}
+
+func (UnimplementedTransactionServiceHandler) OpenKafka(context.Context, *peerpb.OpenKafkaRequest) (*stored.KafkaProducerID, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, "arus.peer.TransactionService.OpenKafka is not implemented")
+}
+
+func (UnimplementedTransactionServiceHandler) AddKafka(context.Context, *peerpb.AddKafkaRequest) (*v1.Transaction, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, "arus.peer.TransactionService.AddKafka is not implemented")
+}
+
+func (UnimplementedTransactionServiceHandler) EndKafka(context.Context, *peerpb.EndKafkaRequest) (*stored.KafkaProducerID, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, "arus.peer.TransactionService.EndKafka is not implemented")
+}
+
+func (UnimplementedTransactionServiceHandler) ListKafka(context.Context, *v1.ListTransactionsRequest) (*peerpb.KafkaStatuses, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, "arus.peer.TransactionService.ListKafka is not implemented")
 }
 
 type transactionServiceClient struct {
@@ -1868,6 +1944,38 @@ func (c *transactionServiceClient) List(ctx context.Context, req *v1.ListTransac
 func (c *transactionServiceClient) Resolve(ctx context.Context, req *peerpb.Transactions) (*peerpb.Markers, error) {
 	var res peerpb.Markers
 	if err := c.client.CallUnary(ctx, transactionServiceResolveSpec(), req, &res); err != nil {
+		return nil, err
+	}
+	return &res, nil
+}
+
+func (c *transactionServiceClient) OpenKafka(ctx context.Context, req *peerpb.OpenKafkaRequest) (*stored.KafkaProducerID, error) {
+	var res stored.KafkaProducerID
+	if err := c.client.CallUnary(ctx, transactionServiceOpenKafkaSpec(), req, &res); err != nil {
+		return nil, err
+	}
+	return &res, nil
+}
+
+func (c *transactionServiceClient) AddKafka(ctx context.Context, req *peerpb.AddKafkaRequest) (*v1.Transaction, error) {
+	var res v1.Transaction
+	if err := c.client.CallUnary(ctx, transactionServiceAddKafkaSpec(), req, &res); err != nil {
+		return nil, err
+	}
+	return &res, nil
+}
+
+func (c *transactionServiceClient) EndKafka(ctx context.Context, req *peerpb.EndKafkaRequest) (*stored.KafkaProducerID, error) {
+	var res stored.KafkaProducerID
+	if err := c.client.CallUnary(ctx, transactionServiceEndKafkaSpec(), req, &res); err != nil {
+		return nil, err
+	}
+	return &res, nil
+}
+
+func (c *transactionServiceClient) ListKafka(ctx context.Context, req *v1.ListTransactionsRequest) (*peerpb.KafkaStatuses, error) {
+	var res peerpb.KafkaStatuses
+	if err := c.client.CallUnary(ctx, transactionServiceListKafkaSpec(), req, &res); err != nil {
 		return nil, err
 	}
 	return &res, nil
@@ -1953,6 +2061,54 @@ func (h transactionServiceHandler) resolve(ctx context.Context, _ connect.Spec, 
 		return err
 	}
 	res, err := h.svc.Resolve(ctx, &req)
+	if err != nil {
+		return err
+	}
+	return stream.Send(res)
+}
+
+func (h transactionServiceHandler) openKafka(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
+	var req peerpb.OpenKafkaRequest
+	if err := stream.Receive(&req); err != nil {
+		return err
+	}
+	res, err := h.svc.OpenKafka(ctx, &req)
+	if err != nil {
+		return err
+	}
+	return stream.Send(res)
+}
+
+func (h transactionServiceHandler) addKafka(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
+	var req peerpb.AddKafkaRequest
+	if err := stream.Receive(&req); err != nil {
+		return err
+	}
+	res, err := h.svc.AddKafka(ctx, &req)
+	if err != nil {
+		return err
+	}
+	return stream.Send(res)
+}
+
+func (h transactionServiceHandler) endKafka(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
+	var req peerpb.EndKafkaRequest
+	if err := stream.Receive(&req); err != nil {
+		return err
+	}
+	res, err := h.svc.EndKafka(ctx, &req)
+	if err != nil {
+		return err
+	}
+	return stream.Send(res)
+}
+
+func (h transactionServiceHandler) listKafka(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
+	var req v1.ListTransactionsRequest
+	if err := stream.Receive(&req); err != nil {
+		return err
+	}
+	res, err := h.svc.ListKafka(ctx, &req)
 	if err != nil {
 		return err
 	}

@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/arusmq/arus/consumergroup/coordinator"
+	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/errs"
 	"github.com/arusmq/arus/server/internal/auth"
 )
@@ -41,6 +42,11 @@ func divide[T any](items []T, check func(T) error) (passed, failed []T) {
 
 // CommitKafkaOffsets stores offsets in the topics that the caller may read in full, and refuses those in the others.
 func (b *Broker) CommitKafkaOffsets(ctx context.Context, req kmsg.OffsetCommitRequest) (*kmsg.OffsetCommitResponse, error) {
+	return b.commitKafkaOffsets(ctx, req, nil)
+}
+
+// commitKafkaOffsets adds the offsets to a transaction, unless that is nil.
+func (b *Broker) commitKafkaOffsets(ctx context.Context, req kmsg.OffsetCommitRequest, t *arusv1.Transaction) (*kmsg.OffsetCommitResponse, error) {
 	caller := auth.CallerOf(ctx)
 	if err := caller.OnGroup(auth.Consume, req.Group); err != nil {
 		return nil, err
@@ -50,7 +56,7 @@ func (b *Broker) CommitKafkaOffsets(ctx context.Context, req kmsg.OffsetCommitRe
 	}
 	allowed, denied := divide(req.Topics, func(t kmsg.OffsetCommitRequestTopic) error { return caller.ReadsAll(t.Topic) })
 	req.Topics = allowed
-	res, err := askCoordinator[*kmsg.OffsetCommitResponse](ctx, b, coordinator.KafkaCall{Request: &req})
+	res, err := askCoordinator[*kmsg.OffsetCommitResponse](ctx, b, coordinator.KafkaCall{Request: &req, Transaction: t})
 	if err != nil {
 		return nil, err
 	}
@@ -72,7 +78,9 @@ func RefuseCommits(topics []kmsg.OffsetCommitRequestTopic, code int16) (results 
 
 // FetchKafkaOffsets returns a group's committed offsets to a caller with any grant on it. A topic that the caller has
 // no grant on is refused if the request names it, and is otherwise left out.
-func (b *Broker) FetchKafkaOffsets(ctx context.Context, asked kmsg.OffsetFetchRequestGroup) ([]kmsg.OffsetFetchResponseGroupTopic, error) {
+func (b *Broker) FetchKafkaOffsets(
+	ctx context.Context, asked kmsg.OffsetFetchRequestGroup, requireStable bool,
+) ([]kmsg.OffsetFetchResponseGroupTopic, error) {
 	caller := auth.CallerOf(ctx)
 	if err := caller.OnGroup(auth.Any, asked.Group); err != nil {
 		return nil, err
@@ -84,7 +92,7 @@ func (b *Broker) FetchKafkaOffsets(ctx context.Context, asked kmsg.OffsetFetchRe
 	if asked.Topics != nil {
 		asked.Topics = allowed
 	}
-	req := &kmsg.OffsetFetchRequest{Version: 9, Groups: []kmsg.OffsetFetchRequestGroup{asked}}
+	req := &kmsg.OffsetFetchRequest{Version: 9, Groups: []kmsg.OffsetFetchRequestGroup{asked}, RequireStable: requireStable}
 	res, err := askCoordinator[*kmsg.OffsetFetchResponse](ctx, b, coordinator.KafkaCall{Request: req})
 	if err != nil {
 		return nil, err

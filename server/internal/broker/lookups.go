@@ -46,13 +46,13 @@ func (o *TopicOffsets) Earliest(ctx context.Context, index int32) (cluster.Found
 	return p.Earliest(ctx)
 }
 
-// Latest returns the offset after a partition's last record.
-func (o *TopicOffsets) Latest(ctx context.Context, index int32) (cluster.Found, error) {
+// Latest returns the offset that a read of a partition stops at.
+func (o *TopicOffsets) Latest(ctx context.Context, index int32, isolation cluster.Isolation) (cluster.Found, error) {
 	p, err := o.partition(ctx, index)
 	if err != nil {
 		return cluster.Found{}, err
 	}
-	return p.Latest(ctx, cluster.ReadCommitted)
+	return p.Latest(ctx, isolation)
 }
 
 // EndOfTerm returns the offset after a partition's last record of a Raft term, or -1 for a term that it has not reached.

@@ -16,13 +16,14 @@ type PartitionReader struct {
 	// Allowed chooses the records that the caller may be given; nil for all. The protocol must leave out the others.
 	Allowed filter.Any
 
-	broker *Broker
-	index  int32
-	source *cluster.Partition
+	broker    *Broker
+	isolation cluster.Isolation
+	index     int32
+	source    *cluster.Partition
 }
 
 // OpenPartition returns a reader of a partition that the caller may consume. It needs no closing.
-func (b *Broker) OpenPartition(ctx context.Context, topic string, index int32) (*PartitionReader, error) {
+func (b *Broker) OpenPartition(ctx context.Context, topic string, index int32, isolation cluster.Isolation) (*PartitionReader, error) {
 	allowed, err := auth.CallerOf(ctx).Reads(topic)
 	if err != nil {
 		return nil, err
@@ -38,15 +39,15 @@ func (b *Broker) OpenPartition(ctx context.Context, topic string, index int32) (
 	if err != nil {
 		return nil, err
 	}
-	return &PartitionReader{Topic: found, Allowed: allowed, broker: b, index: index, source: source}, nil
+	return &PartitionReader{Topic: found, Allowed: allowed, broker: b, isolation: isolation, index: index, source: source}, nil
 }
 
 // Read appends about maxBytes of verified frames to dst, starting with the one that holds from. At the end of the log it
 // appends none, and asks no other broker. It fails with OffsetOutOfRange only if the partition's leader confirms that.
 //
-// If it appends none though from is within the bounds and before their end, a repair has left no record from there on.
+// If it appends none though from is within the bounds and before their limit, a repair has left no record from there on.
 func (r *PartitionReader) Read(ctx context.Context, dst []byte, from int64, maxBytes int) ([]byte, cluster.Bounds, error) {
-	run, bounds, err := r.source.Read(ctx, dst, from, maxBytes)
+	run, bounds, err := r.source.ReadAs(ctx, r.isolation, dst, from, maxBytes)
 	if err != nil || bounds.Start <= from && from <= bounds.LogEnd() {
 		return run, bounds, err
 	}
@@ -57,7 +58,7 @@ func (r *PartitionReader) Read(ctx context.Context, dst []byte, from int64, maxB
 	if err := cluster.CheckOffset(r.Topic.GetName(), r.index, from, bounds); err != nil {
 		return dst, bounds, err
 	}
-	return r.source.Read(ctx, dst, from, maxBytes)
+	return r.source.ReadAs(ctx, r.isolation, dst, from, maxBytes)
 }
 
 // NextFits reports whether this broker's replica has a frame that holds from, and has at most maxBytes.
@@ -73,7 +74,11 @@ func (r *PartitionReader) NextFits(from int64, maxBytes int) bool {
 // KnownBounds returns the partition's bounds as far as this broker knows, with no read. They include the offset at.
 func (r *PartitionReader) KnownBounds(at int64) cluster.Bounds {
 	known := r.source.KnownBounds()
-	return cluster.Bounds{Start: min(known.Start, at), End: max(known.End, at)}
+	known.Start = min(known.Start, at)
+	if at > known.LogEnd() {
+		known.End, known.HeldBack = at, 0
+	}
+	return known
 }
 
 // Watch calls changed, which must not block, whenever Read may give something new, until stop is called. A broker with no

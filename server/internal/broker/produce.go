@@ -38,6 +38,8 @@ type Send struct {
 	KnownProducerOnly bool
 	// Transaction is the one that the batch belongs to, or nil.
 	Transaction *arusv1.Transaction
+	// KafkaProducer, in place of Transaction, adds the batch to that producer's current transaction.
+	KafkaProducer *KafkaProducer
 }
 
 func (s Send) frame(topic *arusv1.Topic) (batch.Frame, batch.Times, error) {
@@ -104,7 +106,8 @@ func (p *Producer) Send(ctx context.Context, send Send, done func([]Outcome)) {
 	for i, part := range job.parts {
 		indexes := part.indexes // The callback must not keep the frame alive.
 		part.brokerChoseCount = partitionedHere && send.PartitionCount == 0
-		part.converted, part.knownProducerOnly, part.transaction = send.Convert != nil, send.KnownProducerOnly, send.Transaction
+		part.converted, part.knownProducerOnly = send.Convert != nil, send.KnownProducerOnly
+		part.transaction, part.kafkaProducer = send.Transaction, send.KafkaProducer
 		p.append(ctx, job.topic, part, refusal, func(outcome Outcome) {
 			if errors.Is(outcome.Err, errs.Unroutable) {
 				outcome.Unroutable = unroutable
@@ -130,6 +133,11 @@ type job struct {
 }
 
 func (b *Broker) prepare(ctx context.Context, send Send) (job, error) {
+	if send.KafkaProducer != nil {
+		if err := b.mayUseKafkaProducer(ctx, auth.Produce, send.KafkaProducer.Name); err != nil {
+			return job{}, err
+		}
+	}
 	if err := auth.CallerOf(ctx).OnTopic(auth.Produce, send.Topic); err != nil {
 		return job{}, err
 	}
@@ -264,7 +272,7 @@ func (p *Producer) append(ctx context.Context, topic *arusv1.Topic, part part, r
 		Frame: part.frame, Times: part.times, Refusal: refusal, Transaction: part.transaction,
 		PartitionCount: part.partitionedBy, KnownProducerOnly: part.knownProducerOnly, Gate: gate,
 	}
-	p.participants.append(ctx, partWrite{write, partition, finish})
+	p.participants.append(ctx, partWrite{write, part.kafkaProducer, partition, finish})
 }
 
 func interrupted(ctx context.Context) error {

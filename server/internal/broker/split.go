@@ -22,6 +22,7 @@ type part struct {
 	// These are from its Send.
 	converted, knownProducerOnly bool
 	transaction                  *arusv1.Transaction
+	kafkaProducer                *KafkaProducer
 }
 
 // split divides a checked batch by partition.

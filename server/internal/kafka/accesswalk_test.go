@@ -88,6 +88,30 @@ func groupProbes() []probe {
 	}
 }
 
+func transactionProbes() []probe {
+	denied := kerr.TransactionalIDAuthorizationFailed
+	add := func(producer string) kmsg.Request {
+		return &kmsg.AddPartitionsToTxnRequest{TransactionalID: producer, Topics: []kmsg.AddPartitionsToTxnRequestTopic{{Topic: mine, Partitions: []int32{0}}}}
+	}
+	commit := func(producer string) kmsg.Request {
+		return &kmsg.TxnOffsetCommitRequest{TransactionalID: producer, Group: mineGroup, Generation: -1, Topics: []kmsg.TxnOffsetCommitRequestTopic{{
+			Topic: mine, Partitions: []kmsg.TxnOffsetCommitRequestTopicPartition{{Offset: 1}},
+		}}}
+	}
+	return []probe{
+		{initRequest(mine, -1, -1), denied},
+		{add(mine), denied},
+		{add("other"), kerr.TopicAuthorizationFailed},
+		{&kmsg.AddOffsetsToTxnRequest{TransactionalID: mine, Group: "other"}, denied},
+		{&kmsg.AddOffsetsToTxnRequest{TransactionalID: "other", Group: mineGroup}, kerr.GroupAuthorizationFailed},
+		{commit(mine), denied},
+		{commit("other"), kerr.GroupAuthorizationFailed},
+		{&kmsg.EndTxnRequest{TransactionalID: mine}, denied},
+		{&kmsg.ListTransactionsRequest{DurationFilterMillis: -1}, nil},
+		{&kmsg.DescribeTransactionsRequest{TransactionalIDs: []string{mine}}, denied},
+	}
+}
+
 func adminProbes() []probe {
 	const topic, setting = kmsg.ConfigResourceTypeTopic, "retention.ms"
 	denied := kerr.TopicAuthorizationFailed
@@ -117,9 +141,10 @@ func TestEveryAdvertisedRequestNeedsItsGrant(t *testing.T) {
 	must(b.admin.CreateGroup(ctx, &arusv1.CreateGroupRequest{
 		Name: mineGroup, Mode: arusv1.GroupMode_GROUP_MODE_STREAM, Bindings: []*arusv1.Binding{{Topic: mine}},
 	}))(t)
+	expectCode(t, "the producer", call[*kmsg.InitProducerIDResponse](root, initRequest(mine, -1, -1)).ErrorCode, nil)
 	before := b.describeMine()
 
-	all := slices.Concat(dataProbes(), groupProbes(), adminProbes())
+	all := slices.Concat(dataProbes(), groupProbes(), transactionProbes(), adminProbes())
 	for _, key := range call[*kmsg.ApiVersionsResponse](b.dial(), &kmsg.ApiVersionsRequest{}).ApiKeys {
 		probes := slices.DeleteFunc(slices.Clone(all), func(p probe) bool { return p.request.Key() != key.ApiKey })
 		if len(probes) == 0 && !slices.Contains(publicKeys, kmsg.Key(key.ApiKey)) {
@@ -200,4 +225,17 @@ func (b watchedBroker) describeMine() string {
 		}
 	}
 	return text.String()
+}
+
+// The walk cannot probe these, because their oldest versions have no transactional id.
+func TestATransactionalBatchAndItsCoordinatorNeedTheProducersGrant(t *testing.T) {
+	t.Parallel()
+	b := startWatched(t, server.Config{AuthFile: saveAccessRules(t, accessRules), AutoCreateTopics: true})
+	holder := call[*kmsg.InitProducerIDResponse](b.dialAs(rootSecret), initRequest(mine, -1, -1))
+	other := b.dialAs(annsJWT(t, time.Hour, "others"))
+	req := transactionalProduce(mine, "other", numbering{holder.ProducerID, holder.ProducerEpoch, 0}, "x")
+	req.Version = 12
+	expectCode(t, "the batch", call[*kmsg.ProduceResponse](other, req).Topics[0].Partitions[0].ErrorCode, kerr.TransactionalIDAuthorizationFailed)
+	find := &kmsg.FindCoordinatorRequest{Version: 3, CoordinatorType: 1, CoordinatorKey: mine}
+	expectCode(t, "the coordinator", call[*kmsg.FindCoordinatorResponse](other, find).ErrorCode, kerr.TransactionalIDAuthorizationFailed)
 }

@@ -55,7 +55,7 @@ func (a api) asPublic() api {
 // indexAPIs returns every request that is served, by key. Only these are advertised.
 func indexAPIs() map[int16]api {
 	byKey := map[int16]api{}
-	for _, a := range slices.Concat(dataAPIs(), groupAPIs(), adminAPIs()) {
+	for _, a := range slices.Concat(dataAPIs(), groupAPIs(), transactionAPIs(), adminAPIs()) {
 		byKey[int16(a.key)] = a
 	}
 	return byKey
@@ -69,10 +69,10 @@ func dataAPIs() []api {
 		handle(0, 12, largeRequest, (*conn).metadata),
 		handle(0, 1, smallRequest, (*conn).describeCluster),
 		handle(0, 4, largeRequest, (*conn).findCoordinator),
-		handle(0, 4, smallRequest, (*conn).initProducerID),
+		handle(0, 5, smallRequest, (*conn).initProducerID),
 		// Versions 0 to 2 are advertised because librdkafka turns compression off without them. Their message formats
 		// are refused.
-		{key: kmsg.Produce, minVersion: 0, maxVersion: 9, maxBytes: produceRequest},
+		{key: kmsg.Produce, minVersion: 0, maxVersion: 12, maxBytes: produceRequest},
 		handle(4, 12, largeRequest, (*conn).fetch),
 		handle(1, 7, largeRequest, (*conn).listOffsets),
 		handle(2, 4, largeRequest, (*conn).offsetForLeaderEpoch),
@@ -90,6 +90,7 @@ func (c *conn) apiVersions(_ context.Context, req *kmsg.ApiVersionsRequest, res 
 	for _, key := range slices.Sorted(maps.Keys(c.server.apis)) {
 		res.ApiKeys = append(res.ApiKeys, c.server.apis[key].versions())
 	}
+	advertiseTransactionVersion(res)
 	return nil
 }
 

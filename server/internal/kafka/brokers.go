@@ -77,6 +77,12 @@ func (v clusterView) reach(node uint64) endpoint {
 	return v.standIn
 }
 
+// standsForCoordinator reports whether the client takes this broker for the coordinator.
+func (v clusterView) standsForCoordinator() bool {
+	coordinator := v.reach(v.Coordinator)
+	return coordinator.host == v.standIn.host && coordinator.port == v.standIn.port
+}
+
 func (c *conn) describeCluster(ctx context.Context, req *kmsg.DescribeClusterRequest, res *kmsg.DescribeClusterResponse) error {
 	const brokerEndpoints, controllerEndpoints = 1, 2 // KRaft's controllers have no port of their own here.
 	if req.Version >= 1 && req.EndpointType != brokerEndpoints {
@@ -134,12 +140,10 @@ func mayFindCoordinator(ctx context.Context, req *kmsg.FindCoordinatorRequest, k
 	case ofGroup:
 		return auth.CallerOf(ctx).OnGroup(auth.Any, groupName(key))
 	case ofTransaction:
-		if req.Version == 2 { // librdkafka sends this version. It reports this error at once, and would retry the other.
-			return as(kerr.TransactionalIDAuthorizationFailed, errs.From(errNoTransactions))
+		if err := auth.CallerOf(ctx).OnProducer(auth.Any, producerName(key)); err != nil {
+			return as(kerr.TransactionalIDAuthorizationFailed, err)
 		}
-		return errNoTransactions
+		return nil
 	}
 	return errs.InvalidRequest.New("this broker has no coordinator of type %d", req.CoordinatorType)
 }
-
-var errNoTransactions = as(kerr.UnsupportedVersion, errs.InvalidRequest.New("this broker has no transactions; leave transactional.id unset"))

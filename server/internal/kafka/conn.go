@@ -61,12 +61,14 @@ type conn struct {
 	clientID string
 	// charged is what the request that is being served counts for, in the memory for requests.
 	charged int64
+	// sender identifies the connection, and its latest request that began or ended a transaction.
+	sender sender
 	// fetched has the batches of the Fetch that is being served.
 	fetched records.Buffer
 }
 
 func newConn(s *Server, socket net.Conn) *conn {
-	c := &conn{server: s, socket: socket, source: bufio.NewReader(socket), pending: make(chan *response, maxUnanswered)}
+	c := &conn{server: s, socket: socket, source: bufio.NewReader(socket), pending: make(chan *response, maxUnanswered), sender: newSender()}
 	c.ctx, c.cancel = context.WithCancelCause(context.Background())
 	return c
 }

@@ -36,10 +36,11 @@ const (
 	firstZstdFetch = 10
 )
 
-// A fetch is one Fetch request. Every partition is read from the records that are committed, on whichever broker the
-// client has reached, so the isolation level changes nothing.
+// A fetch is one Fetch request. Every partition is read from the records that a majority has stored, on whichever broker
+// the client has reached. With read_committed an aborted batch comes with no records, so no list of aborted transactions is sent.
 type fetch struct {
 	conn       *conn
+	isolation  cluster.Isolation
 	version    int16
 	partitions []*fetchedPartition
 	changed    chan struct{} // signals that some partition may have more
@@ -81,7 +82,7 @@ func (c *conn) fetch(ctx context.Context, req *kmsg.FetchRequest, res *kmsg.Fetc
 		return nil
 	}
 	maxBytes := min(int(req.MaxBytes), maxFetchBytes, int(c.server.Shares.Replies/8))
-	f := &fetch{conn: c, version: req.Version, changed: make(chan struct{}, 1), maxBytes: maxBytes, batches: &c.fetched}
+	f := &fetch{conn: c, isolation: isolationOf(req.IsolationLevel), version: req.Version, changed: make(chan struct{}, 1), maxBytes: maxBytes, batches: &c.fetched}
 	f.open(ctx, req, res)
 	for _, p := range f.partitions {
 		if p.err == nil {
@@ -116,7 +117,7 @@ func (f *fetch) open(ctx context.Context, req *kmsg.FetchRequest, res *kmsg.Fetc
 			p.epoch, p.sent = asked.CurrentLeaderEpoch, asked.FetchOffset
 			f.partitions = append(f.partitions, p)
 			if p.err == nil {
-				p.reader, p.err = server.Broker.OpenPartition(ctx, topic.Topic, asked.Partition)
+				p.reader, p.err = server.Broker.OpenPartition(ctx, topic.Topic, asked.Partition, f.isolation)
 			}
 			var id records.Partition
 			if p.err == nil {
@@ -215,7 +216,7 @@ func (f *fetch) read(ctx context.Context, p *fetchedPartition, frames *records.B
 			return err
 		}
 		if len(frames.Bytes) == 0 {
-			p.skipLostEnd()
+			p.skipLostEnd(f.isolation)
 			return nil
 		}
 		before, sizeBefore := p.next, p.size
@@ -223,7 +224,7 @@ func (f *fetch) read(ctx context.Context, p *fetchedPartition, frames *records.B
 			f.complete = true
 			return err
 		}
-		if p.next >= p.bounds.End || p.next == before {
+		if p.next >= p.bounds.Limit(f.isolation) || p.next == before {
 			return nil
 		}
 		if p.size == sizeBefore {
@@ -271,8 +272,8 @@ func (f *fetch) add(p *fetchedPartition, frame batch.Frame) (fits bool, err erro
 	if likely := records.HeaderSize + h.PayloadSize + h.PayloadSize/4; start+likely > cap(f.batches.Bytes) {
 		f.batches.Grow(max(start, f.room) + max(likely, readBytes)) // The last batch may be converted and not fit.
 	}
-	encoded, count, err := p.encoder.Append(f.batches.Bytes, frame)
-	if err == nil && count == 0 {
+	encoded, count, err := p.encode(f.batches.Bytes, frame)
+	if err == nil && count == 0 && !h.Marker {
 		f.batches.Bytes = encoded[:start]
 		p.next, p.gapTerm = h.NextOffset(), h.Term
 		return true, nil
@@ -311,8 +312,11 @@ func (f *fetch) finish(p *fetchedPartition) {
 		p.bounds = p.reader.KnownBounds(p.next)
 	}
 	result.LogStartOffset = p.bounds.Start
-	result.HighWatermark = max(p.bounds.End, p.next)
+	result.HighWatermark = max(p.bounds.LogEnd(), p.next)
 	result.LastStableOffset = result.HighWatermark
+	if p.bounds.HeldBack > 0 {
+		result.LastStableOffset = p.bounds.End
+	}
 	for i, span := range p.spans {
 		if batches := f.batches.Bytes[span[0]:span[1]]; i == 0 {
 			result.RecordBatches = slices.Clip(batches)

@@ -52,7 +52,7 @@ func (f *fetch) readSmallBatches(ctx context.Context, workingBytes int64) bool {
 		if !p.encoder.NoZstd && p.reader.NextFits(p.next, tightBytes) {
 			return false
 		}
-		if p.reader.KnownBounds(p.next).End > p.next {
+		if p.reader.KnownBounds(p.next).Limit(f.isolation) > p.next {
 			p.unread.Store(true)
 			postponed = true
 		}

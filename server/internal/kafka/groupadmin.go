@@ -107,7 +107,7 @@ func (c *conn) listGroups(ctx context.Context, req *kmsg.ListGroupsRequest, res 
 	if err != nil {
 		return err
 	}
-	if coordinator := v.reach(v.Coordinator); coordinator.host != v.standIn.host || coordinator.port != v.standIn.port {
+	if !v.standsForCoordinator() {
 		return nil
 	}
 	for _, g := range groups {

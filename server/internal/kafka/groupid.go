@@ -53,3 +53,9 @@ func groupID(name string) string {
 	}
 	return id
 }
+
+// producerName returns the name of the producer that a transactional id stands for. It is escaped as a group's id is.
+func producerName(transactionalID string) string { return groupName(transactionalID) }
+
+// transactionalID is the inverse of producerName.
+func transactionalID(name string) string { return groupID(name) }

@@ -25,18 +25,22 @@ func (c *conn) offsetFetch(ctx context.Context, req *kmsg.OffsetFetchRequest, re
 		return c.offsetFetchOfOneGroup(ctx, req, res)
 	}
 	asked := uniqueBy(req.Groups, func(g kmsg.OffsetFetchRequestGroup) string { return g.Group })
-	results, err := readGroups(ctx, c, asked, c.fetchOffsets)
+	results, err := readGroups(ctx, c, asked, c.offsetFetcher(req))
 	for i, r := range results {
 		res.Groups = append(res.Groups, kmsg.OffsetFetchResponseGroup{Group: asked[i].Group, Topics: r.value, ErrorCode: c.offsetFetchCode(r.err)})
 	}
 	return err
 }
 
-// fetchOffsets returns one group's offsets, and their size in a response.
-func (c *conn) fetchOffsets(ctx context.Context, asked kmsg.OffsetFetchRequestGroup) ([]kmsg.OffsetFetchResponseGroupTopic, int, error) {
-	asked.Group = groupName(asked.Group)
-	topics, err := c.server.Broker.FetchKafkaOffsets(ctx, asked)
-	return topics, encodedSize(&kmsg.OffsetFetchResponse{Version: 9, Groups: []kmsg.OffsetFetchResponseGroup{{Topics: topics}}}), err
+// An offsetFetcher returns one group's offsets, and their size in a response.
+type offsetFetcher = func(context.Context, kmsg.OffsetFetchRequestGroup) ([]kmsg.OffsetFetchResponseGroupTopic, int, error)
+
+func (c *conn) offsetFetcher(req *kmsg.OffsetFetchRequest) offsetFetcher {
+	return func(ctx context.Context, asked kmsg.OffsetFetchRequestGroup) ([]kmsg.OffsetFetchResponseGroupTopic, int, error) {
+		asked.Group = groupName(asked.Group)
+		topics, err := c.server.Broker.FetchKafkaOffsets(ctx, asked, req.RequireStable)
+		return topics, encodedSize(&kmsg.OffsetFetchResponse{Version: 9, Groups: []kmsg.OffsetFetchResponseGroup{{Topics: topics}}}), err
+	}
 }
 
 // offsetFetchCode is groupCode for OffsetFetch. Java's consumers before 3.9 take COORDINATOR_NOT_AVAILABLE for a fatal
@@ -59,7 +63,7 @@ func (c *conn) offsetFetchOfOneGroup(ctx context.Context, req *kmsg.OffsetFetchR
 	for _, t := range req.Topics {
 		asked.Topics = append(asked.Topics, kmsg.OffsetFetchRequestGroupTopic{Topic: t.Topic, Partitions: t.Partitions})
 	}
-	results, err := readGroups(ctx, c, []kmsg.OffsetFetchRequestGroup{asked}, c.fetchOffsets)
+	results, err := readGroups(ctx, c, []kmsg.OffsetFetchRequestGroup{asked}, c.offsetFetcher(req))
 	if err != nil {
 		return err
 	}

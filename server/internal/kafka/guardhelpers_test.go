@@ -38,10 +38,10 @@ const accessRules = `
 tokens: [{name: root, file: root.token}]
 issuers: [{issuer: tests, audience: arus, secret-file: signing.secret}]
 grants:
-  - {to: ["token:root", "cert:root"], allow: [admin, produce, consume], topics: ["*"], groups: ["*"], cluster: true}
+  - {to: ["token:root", "cert:root"], allow: [admin, produce, consume], topics: ["*"], groups: ["*"], producers: ["*"], cluster: true}
   - {to: ["jwt:*"], claims: {has: t}, allow: [produce, consume], topics: [t]}
   - {to: ["jwt:*"], claims: {has: own key}, allow: [consume], topics: [t], key: "{sub}"}
-  - {to: ["jwt:*"], claims: {has: others}, allow: [admin, produce, consume], topics: ["other*"], groups: ["other*"]}
+  - {to: ["jwt:*"], claims: {has: others}, allow: [admin, produce, consume], topics: ["other*"], groups: ["other*"], producers: ["other*"]}
 `
 
 // replaceFile replaces a file atomically, and returns its path.

@@ -21,8 +21,8 @@ const (
 	firstMaxTimestampVersion = 7
 )
 
-// listOffsets finds offsets by time. Only committed records count, so the isolation level changes nothing. Nor does the
-// client's leader epoch, since the answer always comes from the current leader.
+// listOffsets finds offsets by time. The isolation level changes only the latest offset. The client's leader epoch
+// changes nothing, since the answer always comes from the current leader.
 func (c *conn) listOffsets(ctx context.Context, req *kmsg.ListOffsetsRequest, res *kmsg.ListOffsetsResponse) error {
 	type partitionName struct {
 		topic string
@@ -42,7 +42,7 @@ func (c *conn) listOffsets(ctx context.Context, req *kmsg.ListOffsetsRequest, re
 				if mentions[name] > 1 {
 					return errs.InvalidRequest.New("the request names partition %d of topic %q more than once", name.index, name.topic)
 				}
-				found, err := offsetFor(ctx, offsets, name.index, asked.Timestamp, req.Version)
+				found, err := offsetFor(ctx, offsets, name.index, asked.Timestamp, req)
 				if err == nil {
 					result.Offset, result.Timestamp, result.LeaderEpoch = found.Offset, found.Time, records.LeaderEpoch(found.Term)
 				}
@@ -54,12 +54,13 @@ func (c *conn) listOffsets(ctx context.Context, req *kmsg.ListOffsetsRequest, re
 	return c.runLookups(ctx, lookups)
 }
 
-func offsetFor(ctx context.Context, offsets *broker.TopicOffsets, partition int32, timestamp int64, version int16) (cluster.Found, error) {
+func offsetFor(ctx context.Context, offsets *broker.TopicOffsets, partition int32, timestamp int64, req *kmsg.ListOffsetsRequest) (cluster.Found, error) {
+	version := req.Version
 	switch {
 	case timestamp >= 0:
 		return offsets.FirstAtTime(ctx, partition, timestamp)
 	case timestamp == latestOffset:
-		return offsets.Latest(ctx, partition)
+		return offsets.Latest(ctx, partition, isolationOf(req.IsolationLevel))
 	case timestamp == earliestOffset:
 		return offsets.Earliest(ctx, partition)
 	case timestamp == maxTimestampOffset && version >= firstMaxTimestampVersion:

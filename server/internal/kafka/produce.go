@@ -39,7 +39,14 @@ var produceCodes = errorCodes{
 	errs.RecordTooLarge: kerr.MessageTooLarge,
 	errs.SequenceGap:    kerr.OutOfOrderSequenceNumber,
 	errs.StaleEpoch:     kerr.InvalidProducerEpoch,
+
+	errs.ProducerFenced:   kerr.InvalidProducerEpoch,
+	errs.UnknownProducer:  kerr.InvalidProducerIDMapping,
+	errs.TransactionEnded: kerr.InvalidTxnState,
 }
+
+var errNoTransactionalID = as(kerr.TransactionalIDAuthorizationFailed,
+	errs.InvalidRequest.New("the batch is part of a transaction, and its request has no transactional id"))
 
 // A producer is a connection's state for producing.
 type producer struct {
@@ -52,6 +59,8 @@ type production struct {
 	conn    *conn
 	version int16
 	acks    int16
+	// producerName is empty unless the request has a transactional id.
+	producerName string
 	// refusal fails every batch, if it is set.
 	refusal error
 	topics  []*producedTopic
@@ -79,13 +88,13 @@ type producedPartition struct {
 func (c *conn) readProduce(r *frameReader, version int16, res *response) error {
 	p := &production{conn: c, version: version, response: res}
 	defer res.charge.release()
-	transactional := version >= 3 && r.string(math.MaxInt16) != ""
+	if version >= 3 {
+		p.producerName = producerName(r.string(math.MaxInt16))
+		res.cost += int64(len(p.producerName))
+	}
 	p.acks = r.int16()
 	r.int32() // The timeout is not used: a write ends when its partition commits it or loses its leader.
-	switch {
-	case transactional:
-		p.refusal = errNoTransactions
-	case p.acks < -1 || p.acks > 1:
+	if p.acks < -1 || p.acks > 1 {
 		p.refusal = as(kerr.InvalidRequiredAcks, errs.InvalidRequest.New("acks is -1, 0 or 1, not %d", p.acks))
 	}
 	for topics := r.length(); topics > 0 && p.countEntry(r); topics-- {
@@ -152,6 +161,9 @@ func (p *production) readBatch(r *frameReader, topic *producedTopic) {
 	sent, overload := c.readPayload(r, wanted, unchargedBytes)
 	defer sent.free()
 	p.overloaded = p.overloaded || overload != nil
+	if refusal == nil && p.producerName == "" && records.IsTransactional(sent.Bytes) {
+		refusal = errNoTransactionalID
+	}
 	// A batch may arrive long after its request began. The caller's context ends only a moment after its credentials do,
 	// so they are checked here.
 	switch refusal = cmp.Or(refusal, overload, c.identity.caller.Check()); {
@@ -173,7 +185,8 @@ func (p *production) readBatch(r *frameReader, topic *producedTopic) {
 // store starts to store a batch. Its result is set when that ends.
 func (p *production) store(topic string, result *producedPartition, sent *payload) {
 	c := p.conn
-	knownOnly, end := c.producer.guard.begin(topic, result.index, records.ProducerOf(sent.Bytes))
+	numbering := records.ProducerOf(sent.Bytes)
+	knownOnly, end := c.producer.guard.begin(topic, result.index, numbering)
 	var topicID string
 	var packed *records.Packed
 	convert := func(to *arusv1.Topic) (batch.Frame, batch.Times, error) {
@@ -185,6 +198,11 @@ func (p *production) store(topic string, result *producedPartition, sent *payloa
 	}
 	p.pending.Add(1)
 	send := broker.Send{Topic: topic, Partition: &result.index, Convert: convert, KnownProducerOnly: knownOnly}
+	if records.IsTransactional(sent.Bytes) {
+		send.KafkaProducer = &broker.KafkaProducer{
+			Name: p.producerName, ID: numbering.ID, Epoch: numbering.Epoch, EpochPerTransaction: p.version >= firstKIP890Produce,
+		}
+	}
 	c.producer.stream.Send(c.identity.ctx, send, func(outcomes []broker.Outcome) {
 		defer p.pending.Done()
 		result.outcome = outcomes[0]
@@ -278,19 +296,22 @@ func (p *production) describe(result *producedPartition) kmsg.ProduceResponseTop
 // initProducerID gives an idempotent producer a random id, as Arus's own producers choose theirs. Nothing is stored until
 // its first batch.
 func (c *conn) initProducerID(ctx context.Context, req *kmsg.InitProducerIDRequest, res *kmsg.InitProducerIDResponse) error {
-	err := auth.CallerOf(ctx).OnSomeTopic(auth.Produce)
-	switch {
-	case err != nil:
-	case req.TransactionalID != nil:
-		err = errNoTransactions
-	case (req.ProducerID == -1) != (req.ProducerEpoch == -1):
-		err = errs.InvalidRequest.New("a producer gives both its id and its epoch, or neither")
+	if req.TransactionalID != nil {
+		c.initTransactionalProducer(ctx, req, res)
+		return nil
 	}
-	if err != nil {
+	if err := cmp.Or(auth.CallerOf(ctx).OnSomeTopic(auth.Produce), checkIDAndEpoch(req)); err != nil {
 		codes := errorCodes{errs.Forbidden: kerr.ClusterAuthorizationFailed, errs.Unauthenticated: kerr.ClusterAuthorizationFailed}
 		res.ErrorCode, res.ProducerID, res.ProducerEpoch = c.code(codes, err), -1, -1
 		return nil
 	}
 	res.ProducerID = rand.Int64()
+	return nil
+}
+
+func checkIDAndEpoch(req *kmsg.InitProducerIDRequest) error {
+	if (req.ProducerID == -1) != (req.ProducerEpoch == -1) {
+		return errs.InvalidRequest.New("a producer gives both its id and its epoch, or neither")
+	}
 	return nil
 }

@@ -130,13 +130,3 @@ func TestAcksZeroHasNoResponseAndAFailureClosesTheConnection(t *testing.T) {
 		t.Fatalf("got %v, want the connection closed", res)
 	}
 }
-
-func TestATransactionalIDGetsAnErrorThatItsClientDoesNotRetry(t *testing.T) {
-	t.Parallel()
-	w := dial(t, testbroker.Start(t, server.Config{}))
-	for version, want := range map[int16]*kerr.Error{2: kerr.TransactionalIDAuthorizationFailed, 3: kerr.UnsupportedVersion} {
-		res := call[*kmsg.FindCoordinatorResponse](w, &kmsg.FindCoordinatorRequest{Version: version, CoordinatorType: 1, CoordinatorKey: "x"})
-		expectCode(t, "the code", res.ErrorCode, want)
-		equal(t, "the message", *res.ErrorMessage, "this broker has no transactions; leave transactional.id unset")
-	}
-}

@@ -63,8 +63,8 @@ func (h header) check() error {
 		return errs.BatchMalformed.New("the batch has the unknown compression %d", uint8(h.codec()))
 	case h.attributes&controlBit != 0:
 		return errs.BatchMalformed.New("a producer may not write control records")
-	case h.attributes&transactionalBit != 0:
-		return errs.BatchMalformed.New("the batch is part of a transaction, and this broker has no transactions")
+	case h.attributes&transactionalBit != 0 && h.ID < 0:
+		return errs.BatchMalformed.New("the batch is part of a transaction, and has no producer id")
 	case h.count <= 0 || h.lastOffsetDelta != h.count-1:
 		return errs.BatchMalformed.New("the batch has %d records, and the last offset delta %d", h.count, h.lastOffsetDelta)
 	case h.ID >= 0 && (h.Sequence < 0 || h.Epoch < 0):
@@ -257,7 +257,7 @@ func asString(b []byte) string { return unsafe.String(unsafe.SliceData(b), len(b
 // frame seals the records, and leaves buf with the builder's bytes in case it had to grow.
 func (d *decoder) frame(buf *Buffer) batch.Frame {
 	h := batch.Header{Compression: d.header.codec().storedAs()}
-	origin := batch.KafkaOrigin{Codec: uint8(d.header.codec()), AppendTime: d.rules.AppendTime}
+	origin := batch.KafkaOrigin{Transactional: d.header.attributes&transactionalBit != 0, Codec: uint8(d.header.codec()), AppendTime: d.rules.AppendTime}
 	if d.header.ID >= 0 {
 		h.ProducerID = uint64(d.header.ID) + 1 // Kafka's ids begin at 0, which in a frame means none.
 		origin.Epoch, origin.Sequence = d.header.Epoch, d.header.Sequence

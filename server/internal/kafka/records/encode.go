@@ -72,6 +72,24 @@ func AppendGap(dst []byte, from, to int64, term uint64) []byte {
 	return dst
 }
 
+// AppendMarker appends the control batch that ends a producer's transaction. stored is the header of the marker's frame.
+func AppendMarker(dst []byte, stored batch.Header, producerID int64, epoch int16, commit bool) []byte {
+	h := header{
+		baseOffset: stored.BaseOffset, leaderEpoch: LeaderEpoch(stored.Term), attributes: transactionalBit | controlBit,
+		firstTime: stored.AppendTime, maxTime: stored.AppendTime, Producer: Producer{producerID, epoch, none}, count: 1,
+	}
+	// The key is a version and the marker's type, of 2 bytes each. The value is a version and the coordinator's epoch, of 4 bytes.
+	key, value := []byte{0, 0, 0, 0}, []byte{0, 0, 0, 0, 0, 0}
+	if commit {
+		key[3] = 1
+	}
+	start := len(dst)
+	dst = append(dst, make([]byte, HeaderSize)...)
+	dst = appendRecord(dst, nil, &batch.View{Key: key, Value: value}, 0, 0)
+	h.seal(dst[start:])
+	return dst
+}
+
 // headerOf returns the header of a frame's batch, without the fields that depend on its records.
 func headerOf(stored batch.Header) header {
 	h := header{
@@ -84,6 +102,9 @@ func headerOf(stored batch.Header) header {
 	}
 	if origin.AppendTime {
 		h.attributes = appendTimeBit
+	}
+	if origin.Transactional {
+		h.attributes |= transactionalBit
 	}
 	return h
 }

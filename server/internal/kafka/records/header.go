@@ -71,6 +71,11 @@ func ProducerOf(batch []byte) Producer {
 	return parseHeader(batch).Producer
 }
 
+// IsTransactional reports whether a batch claims to be part of a transaction, without checking the batch.
+func IsTransactional(batch []byte) bool {
+	return len(batch) >= HeaderSize && batch[atMagic] == magic && parseHeader(batch).attributes&transactionalBit != 0
+}
+
 // parseHeader reads the first HeaderSize bytes of b.
 func parseHeader(b []byte) header {
 	be := binary.BigEndian
