@@ -20,6 +20,8 @@ type client struct {
 	name   string
 	target string // of the Makefile, which installs it
 	codecs []string
+	// command runs a program of the folder clients with any arguments. It is nil for any other program.
+	command func(args ...string) *exec.Cmd
 	// produce sends its input, and consume prints and commits a group's next count records.
 	produce func(server, topic, codec string) *exec.Cmd
 	consume func(server, topic, group, count string) *exec.Cmd
@@ -29,7 +31,7 @@ type client struct {
 func driver(name, target string, codecs []string, words ...string) client {
 	command := func(args ...string) *exec.Cmd { return exec.Command(words[0], slices.Concat(words[1:], args)...) }
 	return client{
-		name: name, target: target, codecs: codecs,
+		name: name, target: target, codecs: codecs, command: command,
 		produce: func(server, topic, codec string) *exec.Cmd { return command("produce", server, topic, codec) },
 		consume: func(server, topic, group, count string) *exec.Cmd {
 			return command("consume", server, topic, group, count)

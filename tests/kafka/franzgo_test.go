@@ -29,7 +29,7 @@ var franzGoTests = []string{
 	"TestDirectPartitionPurge", "TestGroupETL", "TestGroupSimple", "TestHookPollStart", "TestIssue1034", "TestIssue325",
 	"TestIssue337", "TestIssue434", "TestIssue523", "TestIssue648", "TestIssue769", "TestIssue810", "TestIssue831",
 	"TestIssue865", "TestIssueFetchLargerThanBrokerMaxReadBytes", "TestIssueProduceSyncManualPartitionNegativeDoesNotPanic",
-	"TestPauseIssue489", "TestPauseIssueOct2023", "TestPing", "TestPooling", "TestUnknownGroupOffsetFetchPinned",
+	"TestPauseIssue489", "TestPauseIssueOct2023", "TestPing", "TestPooling", "TestTxnEtl", "TestUnknownGroupOffsetFetchPinned",
 }
 
 // franzGoSkips skips itself on a broker that advertises the oldest versions of Produce, as Kafka and Arus both do.
@@ -37,8 +37,6 @@ const franzGoSkips = "TestIssueProduceBrokerTooOldFailsRecords"
 
 // franzGoLeftOut need what Arus lacks.
 var franzGoLeftOut = []string{
-	// Transactions
-	"TestTxnEtl",
 	// Share groups
 	"TestConsumeRegexShareSkipsInternal", "TestShareGroup", "TestShareGroupAckOnClose", "TestShareGroupETL", "TestShareGroupOffsetsAdmin",
 }
@@ -79,10 +77,15 @@ var testResult = regexp.MustCompile(`(?m)^ *--- (PASS|FAIL|SKIP): (\S+)`)
 // runFranzGo runs the tests that want names. Each must have its result there, and every subtest must pass.
 func runFranzGo(t *testing.T, c cluster, want map[string]string) {
 	t.Helper()
+	runFranzGoAt(t, c.addr(), len(c), want)
+}
+
+func runFranzGoAt(t *testing.T, server string, replicas int, want map[string]string) {
+	t.Helper()
 	names := strings.Join(slices.Sorted(maps.Keys(want)), "|")
 	// These tests spend most of their time waiting, so many run at once.
 	cmd := exec.Command(inRepository(franzGoProgram), "-test.v", "-test.parallel=8", "-test.timeout=10m", "-test.run=^("+names+")$")
-	cmd.Env = append(cmd.Environ(), "KGO_SEEDS="+c.addr(), fmt.Sprint("KGO_TEST_RF=", len(c)), "KGO_TEST_RECORDS=10000")
+	cmd.Env = append(cmd.Environ(), "KGO_SEEDS="+server, fmt.Sprint("KGO_TEST_RF=", replicas), "KGO_TEST_RECORDS=10000")
 	var clientLog strings.Builder
 	cmd.Stderr = &clientLog
 	testbroker.DieWithTest(cmd)

@@ -11,7 +11,7 @@ test-kafka: build bin/kafka/franz-go.test bin/kafka/examples/kafka-clients
 
 # INTEROP takes flags of go test, such as INTEROP='-v -run Differential'.
 interop: system-packages build kcat postgresql \
-		$(addprefix bin/kafka/,franz-go.test go-clients python jars connect debezium examples/kafka-clients examples/spring-kafka) \
+		$(addprefix bin/kafka/,franz-go.test go-clients python jars connect debezium streams examples/kafka-clients examples/spring-kafka) \
 		$(KAFKA_CLIENTS)/node/node_modules/.installed
 	$(GO_TEST) -count=1 -p 1 -parallel 4 -timeout 30m $(KAFKA_TESTS) $(INTEROP)
 
@@ -43,11 +43,12 @@ $(KAFKA_CLIENTS)/node/node_modules/.installed: $(KAFKA_CLIENTS)/node/package.jso
 	cd $(KAFKA_CLIENTS)/node && npm ci --ignore-scripts --no-audit --no-fund
 	@touch $@
 
-# Folders of jars: Kafka's broker and its tools, Connect with MirrorMaker, and Debezium.
+# Folders of jars: Kafka's broker and its tools, Connect with MirrorMaker, Debezium, and Streams.
 bin/kafka/jars: tests/kafka/jars/pom.xml
 bin/kafka/connect: tests/kafka/jars/connect/pom.xml
 bin/kafka/debezium: tests/kafka/jars/debezium/pom.xml
-bin/kafka/jars bin/kafka/connect bin/kafka/debezium:
+bin/kafka/streams: tests/kafka/jars/streams/pom.xml
+bin/kafka/jars bin/kafka/connect bin/kafka/debezium bin/kafka/streams:
 	rm -rf $@ $@.part
 	$(MVN) --quiet -f $< dependency:copy-dependencies -DoutputDirectory=$(CURDIR)/$@.part
 	mv $@.part $@

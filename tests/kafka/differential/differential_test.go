@@ -26,6 +26,7 @@ var scripts = map[string]func(*session){
 	"commits": commits, "group-admin": groupAdmin,
 	"join": badJoins, "classic": classicGroup, "rebalance": classicRebalance, "static": staticMember,
 	"heartbeat": badHeartbeats, "consumer": consumerGroup, "subscriptions": consumerSubscriptions,
+	"transactions": transactions, "fencing": fencing, "transactional-offsets": transactionalOffsets, "list-transactions": listTransactions,
 }
 
 // A comparison collects the differences between the brokers.

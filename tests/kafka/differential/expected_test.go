@@ -16,13 +16,6 @@ var expected = []struct {
 		"ApiVersions, plain | *Features[*]: present → absent",
 		"ApiVersions, plain | FinalizedFeaturesEpoch: positive → -1",
 	}},
-	{"There are no transactions.", []string{
-		"FindCoordinator, a transactional id | *ErrorCode: NONE → UNSUPPORTED_VERSION",
-		"FindCoordinator, a transactional id | ErrorCode: NONE → TRANSACTIONAL_ID_AUTHORIZATION_FAILED",
-		"InitProducerID, a transactional id | ErrorCode: NONE → UNSUPPORTED_VERSION",
-		"InitProducerID, an empty transactional id | ErrorCode: INVALID_REQUEST → UNSUPPORTED_VERSION",
-		"Produce, a transactional batch | *ErrorCode: TRANSACTIONAL_ID_AUTHORIZATION_FAILED → INVALID_RECORD",
-	}},
 	{"If it is not set, `retention.ms` is reported as −1", []string{
 		"CreateTopics, cleanup.policy=compact | *.Configs[retention.ms]: absent → present",
 	}},

@@ -29,11 +29,11 @@ func newNormalizer(prefix string) normalizer {
 
 func (n normalizer) response(res kmsg.Response) any { return n.value("", reflect.ValueOf(res)) }
 
-// ignoredFields have text for people, or are kmsg's own.
-var ignoredFields = []string{"ErrorMessage", "Documentation", "Version", "UnknownTags"}
+// ignoredFields have text for people, or are kmsg's own, or are what describeRecords reads.
+var ignoredFields = []string{"ErrorMessage", "Documentation", "Version", "UnknownTags", "RecordBatches", "AbortedTransactions"}
 
 // keyFields tell the elements of a list apart. An element goes by the first of them that it has a value for.
-var keyFields = []string{"Group", "Topic", "ResourceName", "Name", "Key", "ApiKey", "Partition", "MemberID", "InstanceID", "TopicID", "NodeID"}
+var keyFields = []string{"TransactionalID", "Group", "Topic", "ResourceName", "Name", "Key", "ApiKey", "Partition", "MemberID", "InstanceID", "TopicID", "NodeID"}
 
 // value returns the form of a field of this name.
 func (n normalizer) value(name string, v reflect.Value) any {
@@ -48,6 +48,9 @@ func (n normalizer) value(name string, v reflect.Value) any {
 			if !slices.Contains(ignoredFields, field.Name) {
 				all[field.Name] = n.value(field.Name, value)
 			}
+		}
+		if partition, ok := v.Interface().(kmsg.FetchResponseTopicPartition); ok {
+			all["RecordBatches"] = describeRecords(partition)
 		}
 		return all
 	case v.Kind() == reflect.Slice && v.Type().Elem().Kind() == reflect.Struct:
@@ -81,8 +84,6 @@ func (n normalizer) scalar(name string, v reflect.Value) string {
 		return errorName(int16(v.Int()))
 	case "ApiKey":
 		return kmsg.NameForKey(int16(v.Int()))
-	case "RecordBatches":
-		return describeRecords(v.Bytes())
 	case "AuthorizedOperations", "ClusterAuthorizedOperations":
 		return describeOperations(int32(v.Int()))
 	case "TopicID", "ProducerID", "ClusterID", "MemberID":
@@ -155,15 +156,20 @@ func describeOperations(bits int32) string {
 	return fmt.Sprint(names)
 }
 
-// describeRecords gives all that a consumer can see of some batches, but for ids and the broker's times.
-func describeRecords(batches []byte) string {
-	partition := kmsg.FetchResponseTopicPartition{RecordBatches: batches}
-	fetched, _ := kgo.ProcessFetchPartition(kgo.ProcessFetchPartitionOpts{}, &partition, kgo.DefaultDecompressor(), nil)
+// describeRecords gives all that a consumer can see of a partition's batches, but for ids and the broker's times.
+func describeRecords(fetch kmsg.FetchResponseTopicPartition) string {
+	partition := kmsg.FetchResponseTopicPartition{RecordBatches: fetch.RecordBatches, AbortedTransactions: fetch.AbortedTransactions}
+	options := kgo.ProcessFetchPartitionOpts{KeepControlRecords: true, IsolationLevel: kgo.ReadCommitted()}
+	fetched, _ := kgo.ProcessFetchPartition(options, &partition, kgo.DefaultDecompressor(), nil)
 	if fetched.Err != nil {
 		return fetched.Err.Error()
 	}
 	var records []string
 	for _, r := range fetched.Records {
+		if r.Attrs.IsControl() {
+			records = append(records, fmt.Sprintf("%d: the marker %x", r.Offset, r.Key))
+			continue
+		}
 		text := fmt.Sprintf("%d: %s=%s", r.Offset, describeBytes(r.Key), describeBytes(r.Value))
 		for _, header := range r.Headers {
 			text += fmt.Sprintf(" %q:%s", header.Key, describeBytes(header.Value))
@@ -178,6 +184,9 @@ func describeRecords(batches []byte) string {
 		}
 		if r.ProducerID >= 0 {
 			text += fmt.Sprint(" from epoch ", r.ProducerEpoch)
+		}
+		if r.Attrs.IsTransactional() {
+			text += " in a transaction"
 		}
 		records = append(records, text)
 	}

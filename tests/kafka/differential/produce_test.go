@@ -206,6 +206,6 @@ func idempotence(s *session) {
 	init.TransactionalID, init.TransactionTimeoutMillis = new(s.name("x")), 10_000
 	await(s.newest(), findCoordinatorRequest(transactionCoordinator, s.name("x")), coordinatorFound)
 	s.record("a transactional id", await(s, init, func(res *kmsg.InitProducerIDResponse) bool {
-		return res.ErrorCode == 0 || errorName(res.ErrorCode) == "UNSUPPORTED_VERSION"
+		return res.ErrorCode == 0
 	}), true)
 }

@@ -24,7 +24,8 @@ type client interface {
 
 var clients = map[string]client{"sarama": saramaClient{}, "kafka-go": kafkaGoClient{}}
 
-var errUsage = errors.New("usage: sarama|kafka-go produce SERVER TOPIC CODEC, or sarama|kafka-go consume SERVER TOPIC GROUP COUNT")
+var errUsage = errors.New("usage: sarama|kafka-go produce SERVER TOPIC CODEC, sarama transact SERVER TOPIC SOURCE, " +
+	"or sarama|kafka-go consume SERVER TOPIC GROUP COUNT")
 
 func main() {
 	if err := run(os.Args[1:]); err != nil {
@@ -44,6 +45,12 @@ func run(args []string) error {
 			return err
 		}
 		return c.produce(server, topic, args[4], records)
+	case action == "transact" && args[0] == "sarama":
+		records, err := readRecords()
+		if err != nil {
+			return err
+		}
+		return saramaTransact(server, topic, args[4], records)
 	case action == "consume" && len(args) == 6:
 		count, err := strconv.Atoi(args[5])
 		if err != nil {

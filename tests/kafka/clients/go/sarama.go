@@ -27,9 +27,36 @@ func (saramaClient) produce(server, topic, codec string, records []record) error
 	return errors.Join(producer.SendMessages(messages), producer.Close())
 }
 
+// saramaTransact ends a transaction at each line that has no value.
+func saramaTransact(server, topic, source string, lines []record) error {
+	config := sarama.NewConfig()
+	config.Producer.Return.Successes, config.Producer.Idempotent, config.Producer.RequiredAcks = true, true, sarama.WaitForAll
+	config.Producer.Transaction.ID, config.Net.MaxOpenRequests = topic, 1
+	producer, err := sarama.NewSyncProducer([]string{server}, config)
+	if err != nil {
+		return err
+	}
+	var messages []*sarama.ProducerMessage
+	var ended int64
+	for _, line := range lines {
+		if line.value != "" {
+			messages = append(messages, &sarama.ProducerMessage{Topic: topic, Key: sarama.StringEncoder(line.key), Value: sarama.StringEncoder(line.value)})
+			continue
+		}
+		ended++
+		offsets := map[string][]*sarama.PartitionOffsetMetadata{source: {{Offset: ended}}}
+		end := map[string]func() error{"commit": producer.CommitTxn, "abort": producer.AbortTxn}[line.key]
+		if err := errors.Join(producer.BeginTxn(), producer.SendMessages(messages), producer.AddOffsetsToTxn(offsets, source), end()); err != nil {
+			return err
+		}
+		messages = nil
+	}
+	return producer.Close()
+}
+
 func (saramaClient) consume(server, topic, group string, count int) error {
 	config := sarama.NewConfig()
-	config.Consumer.Offsets.Initial = sarama.OffsetOldest
+	config.Consumer.Offsets.Initial, config.Consumer.IsolationLevel = sarama.OffsetOldest, sarama.ReadCommitted
 	consumer, err := sarama.NewConsumerGroup([]string{server}, group, config)
 	if err != nil {
 		return err

@@ -19,6 +19,28 @@ async function produce(codec) {
   await producer.disconnect();
 }
 
+async function transact(source) {
+  const producer = kafka.producer({ transactionalId: topic, createPartitioner: Partitioners.DefaultPartitioner });
+  await producer.connect();
+  let messages = [];
+  let ended = 0;
+  for (const line of (await text(process.stdin)).trimEnd().split("\n")) {
+    const [key, value] = line.split("=");
+    if (value !== undefined) {
+      messages.push({ key, value });
+      continue;
+    }
+    ended += 1;
+    const transaction = await producer.transaction();
+    await transaction.send({ topic, messages });
+    const partitions = [{ partition: 0, offset: String(ended) }];
+    await transaction.sendOffsets({ consumerGroupId: source, topics: [{ topic: source, partitions }] });
+    await (line === "commit" ? transaction.commit() : transaction.abort());
+    messages = [];
+  }
+  await producer.disconnect();
+}
+
 async function consume(groupId, count) {
   // Disconnecting waits for the fetch that is under way, which takes 5 s by default.
   const consumer = kafka.consumer({ groupId, maxWaitTimeInMs: 500 });
@@ -37,4 +59,4 @@ async function consume(groupId, count) {
   await consumer.disconnect();
 }
 
-await { produce, consume }[action](...rest);
+await { produce, transact, consume }[action](...rest);

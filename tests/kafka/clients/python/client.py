@@ -2,7 +2,7 @@
 
 import sys
 
-from confluent_kafka import Consumer, KafkaException, Producer
+from confluent_kafka import Consumer, KafkaException, Producer, TopicPartition
 
 
 def produce(server, topic, codec):
@@ -19,6 +19,24 @@ def produce(server, topic, codec):
     producer.flush()
     if failures:
         raise KafkaException(failures[0])
+
+
+def transact(server, topic, source):
+    producer = Producer({"bootstrap.servers": server, "transactional.id": topic})
+    group = Consumer({"bootstrap.servers": server, "group.id": source}).consumer_group_metadata()
+    producer.init_transactions()
+    producer.begin_transaction()
+    ended = 0
+    for line in sys.stdin.read().splitlines():
+        if "=" in line:
+            key, value = line.split("=", 1)
+            producer.produce(topic, key=key, value=value)
+            continue
+        ended += 1
+        producer.flush()  # An abort would drop the records that are not yet sent.
+        producer.send_offsets_to_transaction([TopicPartition(source, 0, ended)], group)
+        {"commit": producer.commit_transaction, "abort": producer.abort_transaction}[line]()
+        producer.begin_transaction()
 
 
 def consume(protocol, server, topic, group, count):
@@ -43,6 +61,8 @@ def consume(protocol, server, topic, group, count):
 def main(protocol, action, *arguments):
     if action == "produce":
         produce(*arguments)
+    elif action == "transact":
+        transact(*arguments)
     else:
         consume(protocol, *arguments)
 
