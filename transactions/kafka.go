@@ -151,12 +151,24 @@ func (c AddKafka) run(s *step) error {
 	}
 	*c.Transaction = p.Current
 	if !c.VerifyOnly {
-		return s.add(p, c.Sender, wanted...)
+		return c.add(s, p, wanted)
 	}
 	for _, one := range wanted {
 		if !p.isOpen() || !p.participants[one] {
 			return errs.TransactionEnded.New("producer %q has no open transaction that it has added this partition or group to", c.Name)
 		}
+	}
+	return nil
+}
+
+func (c AddKafka) add(s *step, p *producer, wanted []participant) error {
+	if err := s.add(p, wanted...); err != nil {
+		return err
+	}
+	// A delayed addition may have begun the transaction, so the latest one counts, even if it adds nothing.
+	if c.Sender != nil && p.isOpen() && c.Sender.GetTimeUs() >= p.Kafka.LastAddition.GetTimeUs() {
+		p.Kafka.LastAddition = c.Sender
+		s.save(p)
 	}
 	return nil
 }
@@ -169,7 +181,7 @@ type EndKafka struct {
 	// NewEpoch gives the producer's next transaction an epoch of its own, as in KIP-890.
 	NewEpoch bool
 	// Sender matters without NewEpoch, when a delayed request looks like one for the next transaction. So the command fails
-	// with StaleEpoch unless it is known to have been sent after the request that began the open transaction.
+	// with StaleEpoch unless it is known to have been sent after the open transaction's latest addition.
 	Sender *stored.KafkaSender
 	// Next receives the id and epoch of the next transaction.
 	Next *stored.KafkaProducerID
@@ -184,7 +196,7 @@ func (c EndKafka) run(s *step) error {
 			err = c.checkRepeat(p)
 		}
 	case err != nil:
-	case p.isOpen() && !c.NewEpoch && !sentAfter(c.Sender, p.Kafka.BegunBy):
+	case p.isOpen() && !c.NewEpoch && !sentAfter(c.Sender, p.Kafka.LastAddition):
 		err = errs.StaleEpoch.New("the request to end a transaction of producer %q may be a delayed one, for an earlier transaction", c.Name)
 	case p.isOpen(), c.NewEpoch && !c.Commit: // The client of an abort may not know whether its first batch began the transaction.
 		s.decide(p, c.Commit)

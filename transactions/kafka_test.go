@@ -105,10 +105,13 @@ func TestTheBrokersAbortEndsAKafkaEpochButNotTheHold(t *testing.T) {
 	w.endKafka(second, false, fenced)
 }
 
-func TestAnEndTxnWithNoEpochMustComeAfterTheTransactionBegan(t *testing.T) {
+func TestAnEndTxnWithNoEpochMustComeAfterTheLatestAddition(t *testing.T) {
 	w := newWorld(t)
 	id := w.openKafka(nil, "")
+	delayed := addKafka(id, &stored.KafkaSender{Connection: 1, Request: 2, ConnectedUs: 100, TimeUs: 120})
+	w.expect(delayed, "")
 	w.expect(addKafka(id, &stored.KafkaSender{Connection: 1, Request: 5, ConnectedUs: 100, TimeUs: 200}), "")
+	w.expect(delayed, "")
 	w.failOver("")
 	end := func(sender *stored.KafkaSender) EndKafka {
 		return EndKafka{Name: "p", Claimed: id, Commit: true, Sender: sender, Next: new(kafkaID)}

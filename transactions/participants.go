@@ -24,7 +24,7 @@ func (c AddPartition) run(s *step) error {
 	if err != nil {
 		return err
 	}
-	return s.add(p, nil, participant{kindLog, c.Log})
+	return s.add(p, participant{kindLog, c.Log})
 }
 
 // AddGroup is AddPartition for a group whose offsets or acks the transaction is to commit.
@@ -38,11 +38,11 @@ func (c AddGroup) run(s *step) error {
 	if err != nil {
 		return err
 	}
-	return s.add(p, nil, participant{kindGroup, c.Group})
+	return s.add(p, participant{kindGroup, c.Group})
 }
 
-// add adds all of the participants to a producer's current transaction, or none. Only Kafka's requests have a sender.
-func (s *step) add(p *producer, sender *stored.KafkaSender, wanted ...participant) error {
+// add adds all of the participants to a producer's current transaction, or none.
+func (s *step) add(p *producer, wanted ...participant) error {
 	if p.Ending != nil {
 		return StillEnding(p.name())
 	}
@@ -63,7 +63,7 @@ func (s *step) add(p *producer, sender *stored.KafkaSender, wanted ...participan
 	if !p.isOpen() {
 		p.StartedMs, s.deadlines[p] = s.now.UnixMilli(), s.now.Add(p.timeout())
 		if p.Kafka != nil {
-			p.Kafka = &stored.KafkaHolder{Current: p.Kafka.Current, BegunBy: sender}
+			p.Kafka = &stored.KafkaHolder{Current: p.Kafka.Current}
 		}
 		s.use(p)
 	}

@@ -715,8 +715,8 @@ type KafkaHolder struct {
 	Current *KafkaProducerID `protobuf:"bytes,1,opt,name=current,proto3" json:"current,omitempty"`
 	// What it had before, if it may not have learned of the change. It is unset once another transaction begins.
 	Previous *KafkaProducerID `protobuf:"bytes,2,opt,name=previous,proto3" json:"previous,omitempty"`
-	// The request that began the open transaction, if that was AddPartitionsToTxn or AddOffsetsToTxn.
-	BegunBy       *KafkaSender `protobuf:"bytes,3,opt,name=begun_by,json=begunBy,proto3" json:"begun_by,omitempty"`
+	// The open transaction's latest AddPartitionsToTxn or AddOffsetsToTxn, if it has had one.
+	LastAddition  *KafkaSender `protobuf:"bytes,3,opt,name=last_addition,json=lastAddition,proto3" json:"last_addition,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -765,9 +765,9 @@ func (x *KafkaHolder) GetPrevious() *KafkaProducerID {
 	return nil
 }
 
-func (x *KafkaHolder) GetBegunBy() *KafkaSender {
+func (x *KafkaHolder) GetLastAddition() *KafkaSender {
 	if x != nil {
-		return x.BegunBy
+		return x.LastAddition
 	}
 	return nil
 }
@@ -4115,11 +4115,11 @@ const file_stored_proto_rawDesc = "" +
 	" \x01(\v2\x18.arus.stored.KafkaHolderR\x05kafka\"7\n" +
 	"\x0fKafkaProducerID\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x03R\x02id\x12\x14\n" +
-	"\x05epoch\x18\x02 \x01(\x05R\x05epoch\"\xb4\x01\n" +
+	"\x05epoch\x18\x02 \x01(\x05R\x05epoch\"\xbe\x01\n" +
 	"\vKafkaHolder\x126\n" +
 	"\acurrent\x18\x01 \x01(\v2\x1c.arus.stored.KafkaProducerIDR\acurrent\x128\n" +
-	"\bprevious\x18\x02 \x01(\v2\x1c.arus.stored.KafkaProducerIDR\bprevious\x123\n" +
-	"\bbegun_by\x18\x03 \x01(\v2\x18.arus.stored.KafkaSenderR\abegunBy\"\x83\x01\n" +
+	"\bprevious\x18\x02 \x01(\v2\x1c.arus.stored.KafkaProducerIDR\bprevious\x12=\n" +
+	"\rlast_addition\x18\x03 \x01(\v2\x18.arus.stored.KafkaSenderR\flastAddition\"\x83\x01\n" +
 	"\vKafkaSender\x12\x1e\n" +
 	"\n" +
 	"connection\x18\x01 \x01(\x06R\n" +
@@ -4486,7 +4486,7 @@ var file_stored_proto_depIdxs = []int32{
 	9,  // 13: arus.stored.NamedProducer.kafka:type_name -> arus.stored.KafkaHolder
 	8,  // 14: arus.stored.KafkaHolder.current:type_name -> arus.stored.KafkaProducerID
 	8,  // 15: arus.stored.KafkaHolder.previous:type_name -> arus.stored.KafkaProducerID
-	10, // 16: arus.stored.KafkaHolder.begun_by:type_name -> arus.stored.KafkaSender
+	10, // 16: arus.stored.KafkaHolder.last_addition:type_name -> arus.stored.KafkaSender
 	50, // 17: arus.stored.PendingCommit.transaction:type_name -> arus.v1.Transaction
 	13, // 18: arus.stored.PendingCommit.offsets:type_name -> arus.stored.PendingOffset
 	51, // 19: arus.stored.PendingCommit.acks:type_name -> arus.v1.Offsets

@@ -544,7 +544,9 @@ type LookupRequest struct {
 	//	*LookupRequest_MaxTime
 	Target isLookupRequest_Target `protobuf_oneof:"target"`
 	// A search by time sees only the records that match one of these. With none it sees all.
-	Filters       []*v1.Filter `protobuf:"bytes,7,rep,name=filters,proto3" json:"filters,omitempty"`
+	Filters []*v1.Filter `protobuf:"bytes,7,rep,name=filters,proto3" json:"filters,omitempty"`
+	// A search by time goes on past the stable offset.
+	Uncommitted   bool `protobuf:"varint,8,opt,name=uncommitted,proto3" json:"uncommitted,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -643,6 +645,13 @@ func (x *LookupRequest) GetFilters() []*v1.Filter {
 		return x.Filters
 	}
 	return nil
+}
+
+func (x *LookupRequest) GetUncommitted() bool {
+	if x != nil {
+		return x.Uncommitted
+	}
+	return false
 }
 
 type isLookupRequest_Target interface {
@@ -5229,7 +5238,7 @@ const file_peer_proto_rawDesc = "" +
 	"\x06marker\x18\x02 \x01(\v2\x13.arus.stored.MarkerR\x06marker\"P\n" +
 	"\fEraseRequest\x12\x10\n" +
 	"\x03log\x18\x01 \x01(\tR\x03log\x12.\n" +
-	"\aerasure\x18\x02 \x01(\v2\x14.arus.stored.ErasureR\aerasure\"\x9e\x02\n" +
+	"\aerasure\x18\x02 \x01(\v2\x14.arus.stored.ErasureR\aerasure\"\xc0\x02\n" +
 	"\rLookupRequest\x12\x10\n" +
 	"\x03log\x18\x01 \x01(\tR\x03log\x12.\n" +
 	"\bearliest\x18\x02 \x01(\v2\x10.arus.peer.EmptyH\x00R\bearliest\x12*\n" +
@@ -5237,7 +5246,8 @@ const file_peer_proto_rawDesc = "" +
 	"\vend_of_term\x18\x04 \x01(\x04H\x00R\tendOfTerm\x12\x19\n" +
 	"\atime_ms\x18\x05 \x01(\x03H\x00R\x06timeMs\x12-\n" +
 	"\bmax_time\x18\x06 \x01(\v2\x10.arus.peer.EmptyH\x00R\amaxTime\x12)\n" +
-	"\afilters\x18\a \x03(\v2\x0f.arus.v1.FilterR\afiltersB\b\n" +
+	"\afilters\x18\a \x03(\v2\x0f.arus.v1.FilterR\afilters\x12 \n" +
+	"\vuncommitted\x18\b \x01(\bR\vuncommittedB\b\n" +
 	"\x06target\"\x81\x01\n" +
 	"\x0eLookupResponse\x12\x16\n" +
 	"\x06offset\x18\x01 \x01(\x03R\x06offset\x12\x12\n" +

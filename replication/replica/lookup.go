@@ -21,7 +21,9 @@ var NotFound = Found{Offset: -1, Time: -1}
 // Confirmed is a partition as its leader saw it, after a majority had confirmed that it leads. It answers lookups.
 type Confirmed struct {
 	// Bounds include every record that any replica had made readable before the confirmation.
-	Bounds     Bounds
+	Bounds Bounds
+	// Isolation says where a search by time stops. Before the stable offset it never finds an aborted record.
+	Isolation  Isolation
 	term       uint64
 	tail       timeindex.Range
 	rangeBytes int

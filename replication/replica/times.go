@@ -72,18 +72,24 @@ func (c Confirmed) MaxTime(ctx context.Context, only filter.Any, limiter *timein
 
 func (c Confirmed) search(only filter.Any, limiter *timeindex.Limiter) *timeindex.Search {
 	return &timeindex.Search{
-		Log: searchedLog{c.replica}, Start: c.Bounds.Start, End: c.Bounds.End, Tail: c.tail,
+		Log: searchedLog{c.replica, c.Isolation}, Start: c.Bounds.Start, End: c.Bounds.Limit(c.Isolation), Tail: c.tail,
 		Filter: only, RangeBytes: c.rangeBytes, Limiter: limiter,
 	}
 }
 
 // searchedLog is a Replica as a timeindex.Log. It uses Pebble only between the turns of the group's worker. So it cannot
 // race with a trim or a snapshot, and does nothing once the replica has been stopped or deleted.
-type searchedLog struct{ replica *Replica }
+type searchedLog struct {
+	replica   *Replica
+	isolation Isolation
+}
 
 func (l searchedLog) Read(dst []byte, from int64, maxBytes int) ([]byte, error) {
 	for {
 		run, bounds, err := l.replica.Read(ReadCommitted, dst, from, maxBytes)
+		if err == nil && from >= bounds.End && l.isolation == ReadUncommitted {
+			run, bounds, err = l.replica.Read(ReadUncommitted, dst, from, maxBytes)
+		}
 		if err != nil || from >= bounds.Start {
 			return run, err
 		}

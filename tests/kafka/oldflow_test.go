@@ -85,14 +85,19 @@ func copyFrames(to io.Writer, from io.Reader, change func([]byte) []byte) {
 	}
 }
 
-// TestFranzGoSuite runs the same test with KIP-890.
-func TestFranzGoTransactionsInTheOldFlow(t *testing.T) {
-	testtool.Make(t, franzGoProgram)
+// inTheOldFlow runs a test on three brokers, whose one address is a featureHider's.
+func inTheOldFlow(t *testing.T, test func(c cluster, server string)) {
 	front, hider := testport.Reserve(t), new(featureHider)
 	c := startCluster(t, 3, "--kafka-advertise", front)
 	hider.serve(t, front, c.addr())
-	runFranzGoAt(t, front, len(c), allPass([]string{"TestTxnEtl"}))
+	test(c, front)
 	if hider.additions.Load() == 0 {
 		t.Fatal("no client added a partition to its transaction")
 	}
+}
+
+// TestFranzGoSuite runs the same test with KIP-890.
+func TestFranzGoTransactionsInTheOldFlow(t *testing.T) {
+	testtool.Make(t, franzGoProgram)
+	inTheOldFlow(t, func(c cluster, server string) { runFranzGoAt(t, server, len(c), allPass([]string{"TestTxnEtl"})) })
 }

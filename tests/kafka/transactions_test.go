@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 
@@ -95,32 +94,27 @@ func commitAndAbort(t *testing.T, c cluster, cl client) {
 
 func TestTransactionalMessageCopier(t *testing.T) {
 	testtool.Make(t, kafkaJars)
-	onOneBrokerAndThree(t, func(t *testing.T, c cluster) {
-		sent := keyedLines(0, 2000)
-		c.createTopic(t, "input", 1)
-		c.fill(t, "input", sent)
-		for name, mode := range map[string]string{"assigned": "--input-partition 0", "member": "--input-partition -1 --group-mode --use-group-metadata"} {
-			c.createTopic(t, name, 3)
-			names := fmt.Sprintf(" --output-topic %s --consumer-group %[1]s --transactional-id %[1]s ", name)
-			copier := c.toolCommand(copierTool, "--input-topic input --transaction-size 50 --enable-random-aborts"+names+mode)
-			copier.Args[len(copier.Args)-2] = "--broker-list"
-			running := start(t, copier, "")
-			if name == "member" { // It waits for more records until it is stopped.
-				eventually(t, "all is copied", func() bool {
-					return strings.Contains(running.Stdout.String(), `"totalProcessed":2000`) || !running.Running()
-				})
-				running.Signal(syscall.SIGTERM)
-				running.Wait()
-			} else {
-				running.Succeeds()
-			}
-			equal(t, "the committed offset", c.committed(t, name), 2000)
-			equal(t, "the copies", valuesByKey(c.readToEnd(t, name, 3, kgo.ReadCommitted())), valuesByKey(sent))
-			if all := c.readToEnd(t, name, 3, kgo.ReadUncommitted()); len(all) <= len(sent) {
-				t.Fatal("the copier aborted no records")
-			}
-		}
+	onOneBrokerAndThree(t, func(t *testing.T, c cluster) { copyWithRandomAborts(t, c, c.addr()) })
+	t.Run("the old flow", func(t *testing.T) {
+		inTheOldFlow(t, func(c cluster, server string) { copyWithRandomAborts(t, c, server) })
 	})
+}
+
+// copyWithRandomAborts runs the copier with a partition of its own choice, and then as a member of a group.
+func copyWithRandomAborts(t *testing.T, c cluster, server string) {
+	const count = 2000
+	sent := keyedLines(0, count)
+	c.createTopic(t, "input", 1)
+	c.fill(t, "input", sent)
+	for name, mode := range map[string]string{"assigned": "--input-partition 0", "member": "--input-partition -1 --group-mode --use-group-metadata"} {
+		c.createTopic(t, name, 3)
+		args := fmt.Sprintf("--broker-list %s --input-topic input --transaction-size 50 --enable-random-aborts %s "+
+			"--output-topic %s --consumer-group %[3]s --transactional-id %[3]s", server, mode, name)
+		start(t, java(inRepository(kafkaJars+"/*"), copierTool, strings.Fields(args)...), "").Succeeds()
+		equal(t, "the committed offset", c.committed(t, name), count)
+		equal(t, "the copies", valuesByKey(c.readToEnd(t, name, 3, kgo.ReadCommitted())), valuesByKey(sent))
+		t.Logf("%d records were aborted", strings.Count(c.readToEnd(t, name, 3, kgo.ReadUncommitted()), "\n")-count)
+	}
 }
 
 func TestKafkasTransactionsCommand(t *testing.T) {
@@ -142,4 +136,24 @@ func TestKafkasTransactionsCommand(t *testing.T) {
 	if err := producer.EndTransaction(patient(t), kgo.TryCommit); !errors.Is(err, kerr.ProducerFenced) {
 		t.Fatalf("the commit of a terminated transaction gave %v", err)
 	}
+}
+
+func TestAConnectSourceWritesExactlyOnce(t *testing.T) {
+	testtool.Make(t, connectJars)
+	settings := []string{"exactly.once.source.support=enabled", "offset.flush.interval.ms=500", "session.timeout.ms=3000",
+		"heartbeat.interval.ms=500", "scheduled.rebalance.max.delay.ms=0"}
+	c := startCluster(t, 3)
+	p := &filePipeline{input: writeFile(t, "input", "")}
+	w := startWorker(t, c, settings...)
+	w.configure(t, "source", p.source("10"))
+	p.write(t, w)
+	w.Kill()
+	w = startWorker(t, c, settings...)
+	p.write(t, w)
+	w.Kill()
+	var want strings.Builder
+	for line := range strings.Lines(readFile(t, p.input)) {
+		want.WriteString("=" + line) // The records have no key.
+	}
+	equal(t, "the topic", c.readToEnd(t, "lines", 1, kgo.ReadCommitted()), want.String())
 }

@@ -37,13 +37,13 @@ func (p *Partition) EndOfTerm(ctx context.Context, term uint64) (Found, error) {
 }
 
 // FirstAtTime is as in replica.Confirmed. It sees only the records that match one of the filters, or all if there is none.
-func (p *Partition) FirstAtTime(ctx context.Context, timeMs int64, only []*arusv1.Filter) (Found, error) {
-	return p.lookup(ctx, &peerpb.LookupRequest{Target: &peerpb.LookupRequest_TimeMs{TimeMs: timeMs}, Filters: only})
+func (p *Partition) FirstAtTime(ctx context.Context, isolation replica.Isolation, timeMs int64, only []*arusv1.Filter) (Found, error) {
+	return p.lookup(ctx, &peerpb.LookupRequest{Target: &peerpb.LookupRequest_TimeMs{TimeMs: timeMs}, Filters: only, Uncommitted: bool(isolation)})
 }
 
 // MaxTime is as in replica.Confirmed. It takes filters as FirstAtTime does.
-func (p *Partition) MaxTime(ctx context.Context, only []*arusv1.Filter) (Found, error) {
-	return p.lookup(ctx, &peerpb.LookupRequest{Target: &peerpb.LookupRequest_MaxTime{MaxTime: new(peerpb.Empty)}, Filters: only})
+func (p *Partition) MaxTime(ctx context.Context, isolation replica.Isolation, only []*arusv1.Filter) (Found, error) {
+	return p.lookup(ctx, &peerpb.LookupRequest{Target: &peerpb.LookupRequest_MaxTime{MaxTime: new(peerpb.Empty)}, Filters: only, Uncommitted: bool(isolation)})
 }
 
 func (p *Partition) lookup(ctx context.Context, req *peerpb.LookupRequest) (Found, error) {
@@ -70,6 +70,7 @@ func (s service) Lookup(ctx context.Context, req *peerpb.LookupRequest) (*peerpb
 		if err != nil {
 			return nil, err
 		}
+		log.Isolation = replica.Isolation(req.GetUncommitted())
 		found, err := s.lookupIn(ctx, log, req)
 		return &peerpb.LookupResponse{Offset: found.Offset, Term: found.Term, TimeMs: found.Time, Bounds: log.Bounds.Encode()}, err
 	})

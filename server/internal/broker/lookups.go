@@ -66,21 +66,21 @@ func (o *TopicOffsets) EndOfTerm(ctx context.Context, index int32, term uint64) 
 
 // FirstAtTime returns a partition's first record whose time is at or after timeMs, or the offset -1. A record's time is
 // its producer's, or else that of its append. A caller with a forced filter finds only the records that it may read.
-func (o *TopicOffsets) FirstAtTime(ctx context.Context, index int32, timeMs int64) (cluster.Found, error) {
+func (o *TopicOffsets) FirstAtTime(ctx context.Context, index int32, isolation cluster.Isolation, timeMs int64) (cluster.Found, error) {
 	p, err := o.partitionToSearch(ctx, index)
 	if err != nil {
 		return cluster.Found{}, err
 	}
-	return p.FirstAtTime(ctx, timeMs, o.caller.ForcedFilters(o.topic.GetName()))
+	return p.FirstAtTime(ctx, isolation, timeMs, o.caller.ForcedFilters(o.topic.GetName()))
 }
 
 // MaxTime is FirstAtTime for the highest time that any record has.
-func (o *TopicOffsets) MaxTime(ctx context.Context, index int32) (cluster.Found, error) {
+func (o *TopicOffsets) MaxTime(ctx context.Context, index int32, isolation cluster.Isolation) (cluster.Found, error) {
 	p, err := o.partitionToSearch(ctx, index)
 	if err != nil {
 		return cluster.Found{}, err
 	}
-	return p.MaxTime(ctx, o.caller.ForcedFilters(o.topic.GetName()))
+	return p.MaxTime(ctx, isolation, o.caller.ForcedFilters(o.topic.GetName()))
 }
 
 // partitionToSearch refuses a caller who may only produce, because a search reads other producers' records.

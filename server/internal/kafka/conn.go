@@ -61,7 +61,7 @@ type conn struct {
 	clientID string
 	// charged is what the request that is being served counts for, in the memory for requests.
 	charged int64
-	// sender identifies the connection, and its latest request that began or ended a transaction.
+	// sender numbers its requests about transactions.
 	sender sender
 	// fetched has the batches of the Fetch that is being served.
 	fetched records.Buffer

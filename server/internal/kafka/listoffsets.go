@@ -21,8 +21,8 @@ const (
 	firstMaxTimestampVersion = 7
 )
 
-// listOffsets finds offsets by time. The isolation level changes only the latest offset. The client's leader epoch
-// changes nothing, since the answer always comes from the current leader.
+// listOffsets finds offsets by time. The client's leader epoch changes nothing, since the answer always comes from
+// the current leader.
 func (c *conn) listOffsets(ctx context.Context, req *kmsg.ListOffsetsRequest, res *kmsg.ListOffsetsResponse) error {
 	type partitionName struct {
 		topic string
@@ -55,16 +55,16 @@ func (c *conn) listOffsets(ctx context.Context, req *kmsg.ListOffsetsRequest, re
 }
 
 func offsetFor(ctx context.Context, offsets *broker.TopicOffsets, partition int32, timestamp int64, req *kmsg.ListOffsetsRequest) (cluster.Found, error) {
-	version := req.Version
+	version, isolation := req.Version, isolationOf(req.IsolationLevel)
 	switch {
 	case timestamp >= 0:
-		return offsets.FirstAtTime(ctx, partition, timestamp)
+		return offsets.FirstAtTime(ctx, partition, isolation, timestamp)
 	case timestamp == latestOffset:
-		return offsets.Latest(ctx, partition, isolationOf(req.IsolationLevel))
+		return offsets.Latest(ctx, partition, isolation)
 	case timestamp == earliestOffset:
 		return offsets.Earliest(ctx, partition)
 	case timestamp == maxTimestampOffset && version >= firstMaxTimestampVersion:
-		return offsets.MaxTime(ctx, partition)
+		return offsets.MaxTime(ctx, partition, isolation)
 	}
 	return cluster.Found{}, as(kerr.UnsupportedVersion, errs.InvalidRequest.New("version %d of ListOffsets has no timestamp %d", version, timestamp))
 }

@@ -283,6 +283,9 @@ func (p *production) describe(result *producedPartition) kmsg.ProduceResponseTop
 	if err := result.outcome.Err; err != nil {
 		part.BaseOffset = -1
 		part.ErrorCode, part.ErrorMessage = p.conn.explain(produceCodes, err)
+		if part.ErrorCode == kerr.InvalidTxnState.Code && p.version >= firstAbortableProduce {
+			part.ErrorCode = kerr.TransactionAbortable.Code
+		}
 		return part
 	}
 	stored := result.outcome.Stored

@@ -28,6 +28,12 @@ const (
 	firstFencedCall = 2 // of AddPartitionsToTxn, AddOffsetsToTxn and EndTxn
 )
 
+// The first versions in which a partition or a group that was not added to its transaction gets TRANSACTION_ABORTABLE.
+const (
+	firstAbortableProduce         = 11
+	firstAbortableTxnOffsetCommit = 4
+)
+
 func transactionAPIs() []api {
 	return []api{
 		handle(0, 3, largeRequest, (*conn).addPartitionsToTxn), // Later versions are for Kafka's own brokers.
@@ -143,7 +149,7 @@ func (c *conn) txnOffsetCommit(ctx context.Context, req *kmsg.TxnOffsetCommitReq
 	commit := asOffsetCommit(req)
 	committed, err := c.server.Broker.PrepareKafkaOffsets(ctx, producer, commit)
 	if err != nil {
-		committed = &kmsg.OffsetCommitResponse{Topics: broker.RefuseCommits(commit.Topics, c.txnOffsetCommitCode(err))}
+		committed = &kmsg.OffsetCommitResponse{Topics: broker.RefuseCommits(commit.Topics, c.txnOffsetCommitCode(err, req.Version))}
 	}
 	for _, t := range committed.Topics {
 		result := kmsg.TxnOffsetCommitResponseTopic{Topic: t.Topic}
@@ -169,10 +175,12 @@ func asOffsetCommit(req *kmsg.TxnOffsetCommitRequest) kmsg.OffsetCommitRequest {
 	return commit
 }
 
-func (c *conn) txnOffsetCommitCode(err error) int16 {
+func (c *conn) txnOffsetCommitCode(err error, version int16) int16 {
 	switch {
 	case errors.Is(err, kerr.StaleMemberEpoch), errors.Is(err, kerr.GroupIDNotFound): // Producers know neither.
 		return kerr.IllegalGeneration.Code
+	case errors.Is(err, errs.TransactionEnded) && version >= firstAbortableTxnOffsetCommit:
+		return c.transactionCode(as(kerr.TransactionAbortable, err), false)
 	case errors.Is(err, errs.UnknownProducer), errors.Is(err, errs.ProducerFenced), errors.Is(err, errs.TransactionEnded):
 		return c.transactionCode(err, false)
 	}

@@ -158,10 +158,13 @@ func (w *wire) view(isolation int8) string {
 	req := fetchRequest("t", 0)
 	req.IsolationLevel = isolation
 	p := call[*kmsg.FetchResponse](w, req).Topics[0].Partitions[0]
-	latest := call[*kmsg.ListOffsetsResponse](w, &kmsg.ListOffsetsRequest{Version: 7, IsolationLevel: isolation, Topics: []kmsg.ListOffsetsRequestTopic{{
-		Topic: "t", Partitions: []kmsg.ListOffsetsRequestTopicPartition{{CurrentLeaderEpoch: -1, Timestamp: -1}},
-	}}}).Topics[0].Partitions[0]
-	return fmt.Sprintf("%v, stable %d of %d, latest %d", valuesIn(w.t, p), p.LastStableOffset, p.HighWatermark, latest.Offset)
+	return fmt.Sprintf("%v, stable %d of %d, latest %d", valuesIn(w.t, p), p.LastStableOffset, p.HighWatermark, w.listOffset(isolation, -1))
+}
+
+func (w *wire) listOffset(isolation int8, timestamp int64) int64 {
+	return call[*kmsg.ListOffsetsResponse](w, &kmsg.ListOffsetsRequest{Version: 7, IsolationLevel: isolation, Topics: []kmsg.ListOffsetsRequestTopic{{
+		Topic: "t", Partitions: []kmsg.ListOffsetsRequestTopicPartition{{CurrentLeaderEpoch: -1, Timestamp: timestamp}},
+	}}}).Topics[0].Partitions[0].Offset
 }
 
 // offset returns group "g"'s offset in that partition, or the error.
@@ -188,6 +191,35 @@ func TestEachIsolationLevelHasItsOwnEnd(t *testing.T) {
 		equal(t, "read_committed after the abort", w.view(readCommitted), "[before after], stable 4 of 4, latest 4")
 		equal(t, "read_uncommitted after the abort", w.view(readUncommitted), "[before open after], stable 4 of 4, latest 4")
 	})
+}
+
+func TestASearchByTimeStopsWhereItsIsolationLevelDoes(t *testing.T) {
+	t.Parallel()
+	w := dial(t, startWithTopic(t, 1))
+	openTransactor(w, true).write("open")
+	for isolation, want := range map[int8]int64{readUncommitted: 0, readCommitted: -1} {
+		equal(t, fmt.Sprint("the first record at isolation level ", isolation), w.listOffset(isolation, 0), want)
+	}
+}
+
+func TestALongPollEndsWhenItsIsolationLevelHasMore(t *testing.T) {
+	t.Parallel()
+	b := startWithTopic(t, 1)
+	x := openTransactor(dial(t, b), true)
+	beginPoll := func(isolation int8) (finish func() []string) {
+		w, req := dial(t, b), fetchRequest("t", 0)
+		req.IsolationLevel, req.MaxWaitMillis = isolation, int32(testbroker.Patience.Milliseconds())
+		w.send(req)
+		return func() []string {
+			return valuesIn(t, must(w.receive(req))(t).(*kmsg.FetchResponse).Topics[0].Partitions[0])
+		}
+	}
+	uncommitted, committed := beginPoll(readUncommitted), beginPoll(readCommitted)
+	x.write("a")
+	equal(t, "read_uncommitted", uncommitted(), []string{"a"})
+	x.write("b")
+	expectCode(t, "committing", x.end(true), nil)
+	equal(t, "read_committed", committed(), []string{"a", "b"})
 }
 
 func TestTheCacheOfCompressedBatchesGivesNoAbortedRecord(t *testing.T) {
@@ -263,7 +295,7 @@ func TestALateBatchBeginsNoTransaction(t *testing.T) {
 		late := *x
 		expectCode(t, "committing", x.end(true), nil)
 		late.wire = x.wire
-		want := map[bool]*kerr.Error{false: kerr.InvalidTxnState, true: kerr.InvalidProducerEpoch}[kip890]
+		want := map[bool]*kerr.Error{false: kerr.TransactionAbortable, true: kerr.InvalidProducerEpoch}[kip890]
 		expectCode(t, "the late batch", late.sendBatch("late"), want)
 		equal(t, "the records", x.view(readUncommitted), "[a], stable 2 of 2, latest 2")
 	})

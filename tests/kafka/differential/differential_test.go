@@ -26,7 +26,8 @@ var scripts = map[string]func(*session){
 	"commits": commits, "group-admin": groupAdmin,
 	"join": badJoins, "classic": classicGroup, "rebalance": classicRebalance, "static": staticMember,
 	"heartbeat": badHeartbeats, "consumer": consumerGroup, "subscriptions": consumerSubscriptions,
-	"transactions": transactions, "fencing": fencing, "transactional-offsets": transactionalOffsets, "list-transactions": listTransactions,
+	"transactions": transactions, "fencing": fencing, "transaction-timeout": transactionTimeout,
+	"transactional-offsets": transactionalOffsets, "list-transactions": listTransactions,
 }
 
 // A comparison collects the differences between the brokers.

@@ -132,6 +132,11 @@ func transactions(s *session) {
 	x.write("committed")
 	x.describe("an open transaction")
 	x.read("an open transaction")
+	for _, level := range []int8{readUncommitted, readCommitted} {
+		search := listOffsetsRequest(x.topic, 0, baseTime)
+		search.IsolationLevel = level
+		x.ask(fmt.Sprint("a time in an open transaction, at isolation level ", level), search)
+	}
 	before := *x
 	x.end("a commit", true)
 	x.describe("after a commit")
@@ -189,6 +194,21 @@ func fencing(s *session) {
 	s.ignore("ProducerEpoch")
 }
 
+func transactionTimeout(s *session) {
+	x := s.newTransactor("x", s.topic("t", 1))
+	x.init("a short timeout", 100)
+	x.add("a transaction that times out")
+	x.awaitState(func(state string) bool { return state == "CompleteAbort" })
+	x.describe("after a timeout")
+	x.add("after a timeout")
+	x.send("after a timeout")
+	x.end("a commit after a timeout", true)
+	before := *x
+	before.end("an abort after a timeout", false)
+	x.init("a claim after a timeout", 60_000)
+	x.describe("after that claim")
+}
+
 func transactionalOffsets(s *session) {
 	s.awaitCoordinator()
 	topic, group := s.topic("t", 2), outsider(s.name("g"))
@@ -234,7 +254,8 @@ func transactionalOffsets(s *session) {
 	x.commitOffset("another generation", m.inGeneration(m.generation+1), 1)
 	x.commitOffset("an unknown member", m.withID(s.name("nobody")), 1)
 	x.commitOffset("no member, in a group that has one", outsider(m.group), 1)
-	x.sendOffset("a group that was not added", outsider(s.name("other")), 0, 1)
+	x.end("an abort", false)
+	x.sendOffset("a group that was not added", group, 0, 1)
 	x.end("the last abort", false)
 }
 
