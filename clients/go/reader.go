@@ -29,7 +29,8 @@ type ReaderConfig struct {
 	// Filters make the broker send only the records that match at least one filter. There can be up to 100. With no
 	// filters, it sends every record.
 	Filters []Filter
-	// StopAtEnd ends the reader after the records that were stored when it opened.
+	// StopAtEnd ends the reader after the records that were stored when it opened. In a partition with a
+	// transaction open, that is only the records before the transaction's first. [Admin.DescribeTopic] shows those.
 	StopAtEnd bool
 	// BufferBytes bounds the records fetched ahead of Next; one delivery may exceed it. The default is 8 MiB.
 	BufferBytes int

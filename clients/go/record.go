@@ -81,7 +81,7 @@ const (
 // Earliest is the oldest record that is kept.
 func Earliest() Position { return Position{} }
 
-// Latest is the next record to be stored.
+// Latest is the next record to be stored, or else the first of the oldest open transaction.
 func Latest() Position { return Position{kind: atLatest} }
 
 // AtOffset is the record at an offset.
@@ -111,7 +111,7 @@ type TopicPartition struct {
 }
 
 // A Gap is a range of offsets that retention, a trim or a repair removed before they were read. The holes that
-// compaction and erasure leave are not gaps.
+// compaction, erasure and transactions leave are not gaps.
 type Gap struct {
 	Topic       string
 	Partition   int32

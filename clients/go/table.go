@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
+	"sync/atomic"
 	"time"
 
 	"github.com/arusmq/arus/internal/names"
@@ -38,6 +40,7 @@ type Table struct {
 	cfg      TableConfig
 	topicID  string
 	contents tableContents
+	heldBack atomic.Pointer[string] // names a transaction that the current load has to wait for
 
 	ctx      context.Context // ends at Close
 	cancel   context.CancelCauseFunc
@@ -73,7 +76,8 @@ func (c *Client) NewTable(ctx context.Context, cfg TableConfig) (*Table, error) 
 }
 
 // AwaitCaughtUp waits until the table has every record that was stored before NewTable was called, and OnChange has
-// been told of them. It returns an error if the table or ctx ends before that.
+// been told of them. So it waits for any transaction that was open in the topic then. It returns an error if the table or
+// ctx ends before that.
 func (t *Table) AwaitCaughtUp(ctx context.Context) error {
 	select {
 	case <-t.caughtUp:
@@ -85,6 +89,9 @@ func (t *Table) AwaitCaughtUp(ctx context.Context) error {
 		return nil
 	case isClosed(t.done):
 		return t.err
+	}
+	if heldBack := t.heldBack.Load(); heldBack != nil {
+		return fmt.Errorf("the table has to wait for %s: %w", *heldBack, ctx.Err())
 	}
 	return ctx.Err()
 }
@@ -150,6 +157,11 @@ func (t *Table) loadAndFollow() error {
 		return err
 	}
 	defer scan.close()
+	t.heldBack.Store(nil)
+	if scan.heldBack != "" {
+		t.heldBack.Store(&scan.heldBack)
+		t.client.log.Info("the table is waiting for "+scan.heldBack, "topic", t.cfg.Topic)
+	}
 
 	load := newTableLoad(t.cfg, len(scan.cursors))
 	if err := scan.readToEnds(t.ctx, load.add); err != nil {
