@@ -89,7 +89,7 @@ func (c *Consumer) run(m *memberConn) {
 		if c.ctx.Err() == nil && isTransient(err) {
 			logReconnect(c.log, "the consumer is reconnecting", err)
 			pause.waitAfter(c.ctx, opened, err)
-			open.GetJoin().CommitsEach = c.awaitIdle(err)
+			open.GetJoin().CommitsEach = c.awaitIdle(err) && open.GetJoin().GetCommitsEach()
 			var s *session
 			if s, err = c.client.reopenSession(c.ctx, &pause, open); err == nil {
 				m = c.attach(s)
@@ -169,6 +169,8 @@ func (c *Consumer) detach(m *memberConn, why error) *arusv1.Open {
 	}
 	open := c.cfg.openMessage()
 	open.GetJoin().Rejoin = true
+	// If outputs are waiting, their topic might be full or offline. The broker must not blame the next records for that.
+	open.GetJoin().CommitsEach = len(c.committer.outputs()) == 0
 	c.member.detach(m, open.GetJoin())
 	c.committer.wake()
 	c.advance()

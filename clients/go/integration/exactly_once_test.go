@@ -189,6 +189,27 @@ func TestAnOutputThatFillsTheBufferHoldsTheHandlersBack(t *testing.T) {
 	})
 }
 
+func TestRecordsAreNotDeadLetteredWhileTheirOutputsTopicIsFull(t *testing.T) {
+	t.Parallel()
+	ctx, client := bounded(t), arustest.Start(t).Client()
+	createPipeline(t, client, arus.Stream, 1)
+	_, err := client.Admin().UpdateTopic(ctx, "out", &arusv1.TopicConfig{
+		Retention: &arusv1.Retention{Rule: &arusv1.Retention_UntilAcked{UntilAcked: true}}, RetentionBytes: new(int64(64 << 10)),
+	})
+	check(t, err)
+	_, err = newProducer(t, client, arus.ProducerConfig{Topic: "out"}).SendSync(ctx, &arus.Record{Value: make([]byte, 128<<10)})
+	check(t, err)
+	fill(t, client, 0, 0, 2)
+
+	var evictions collector[bool]
+	cfg := member()
+	cfg.ProgressTimeout, cfg.OnRevoked = 100*time.Millisecond, func(_ arus.TopicPartition, lost bool) { evictions.add(lost) }
+	newExactlyOnce(t, client, cfg, toOut(), forward)
+	evictions.await(t, 6)
+	wantDeadLetters(t, client, nil)
+	wantEqual(t, []int64{progress(t, client, 0).GetCommittedOffset()}, 0)
+}
+
 func TestCloseCommitsTheOutputOfEveryHandlerThatRan(t *testing.T) {
 	inBothModes(t, func(t *testing.T, mode arus.Mode) {
 		client := arustest.Start(t).Client()
