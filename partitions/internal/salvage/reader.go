@@ -155,7 +155,9 @@ func pointBefore(h batch.Header, offset int64) index.Point {
 
 func (r *reader) accept(seg *Segment, frame batch.Frame) {
 	h, records := frame.Header(), int64(frame.Records())
-	r.Removed += int64(h.Count) - records
+	if !h.Marker { // A marker's offset never had a record.
+		r.Removed += int64(h.Count) - records
+	}
 	r.sparseInTail = r.sparseInTail || h.Sparse && h.Index > r.historyEnd.Index
 	if h.BaseOffset > r.at.Offset {
 		r.Holes = append(r.Holes, [2]int64{r.at.Offset, h.BaseOffset})
