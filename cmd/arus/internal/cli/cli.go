@@ -97,7 +97,8 @@ func (a *app) rootCommand() *cobra.Command {
 	flags.BoolVarP(&a.yes, "yes", "y", false, "make a destructive change without asking")
 
 	root.AddCommand(a.serveCommand(), a.topicCommand(), a.produceCommand(), a.consumeCommand(),
-		a.groupCommand(), a.dlqCommand(), a.clusterCommand(), a.inspectCommand(), a.repairCommand(), a.benchCommand(), a.versionCommand())
+		a.groupCommand(), a.dlqCommand(), a.transactionCommand(), a.clusterCommand(), a.inspectCommand(), a.repairCommand(),
+		a.benchCommand(), a.versionCommand())
 	root.InitDefaultCompletionCmd()
 	root.InitDefaultHelpCmd()
 	refuseUnknownCommands(root)

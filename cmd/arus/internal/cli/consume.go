@@ -22,7 +22,7 @@ const maxHeld = 10_000
 
 type consumeFlags struct {
 	topic                           string // empty for all of the group's topics
-	group, exec, mode, route        *flagval.Value[string]
+	group, exec, to, mode, route    *flagval.Value[string]
 	from                            *flagval.Value[arus.Position]
 	partition                       *flagval.Value[int32]
 	max                             *flagval.Value[int64]
@@ -32,11 +32,7 @@ type consumeFlags struct {
 	follow                          bool
 }
 
-func (a *app) consumeCommand() *cobra.Command {
-	cmd := &cobra.Command{
-		Use:   "consume [TOPIC]",
-		Short: "Print records, or run a command for each",
-		Long: `Print each record's value on a line, until nothing is left to process.
+const consumeHelp = `Print each record's value on a line, until nothing is left to process.
 
 With --group, join that group, and commit each record once it is written. With
 no TOPIC, take all that the group reads. Without --group, nothing is committed,
@@ -47,11 +43,22 @@ rest in ARUS_RECORD_TOPIC, _PARTITION, _OFFSET, _TIME, _KEY, _ROUTE, _ATTEMPT
 and _HEADERS. A non-zero exit fails the record: a group tries it again and at
 last dead-letters it. With --concurrency, commands run side by side, one for
 each partition of a stream group or each key of a queue, and their output is
-passed on in whole lines.`,
+passed on in whole lines.
+
+With --to, what the command prints becomes a record of that topic, with the same
+key. It is committed together with the record that caused it, so it is stored
+exactly once. A command that prints nothing sends no record.`
+
+func (a *app) consumeCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "consume [TOPIC]",
+		Short: "Print records, or run a command for each",
+		Long:  consumeHelp,
 		Example: `  arus consume orders --from 2h --output json
   arus consume orders --from latest --follow
   arus consume orders --route 'eu.#' --header express
   arus consume orders --group billing --exec ./bill.sh
+  arus consume orders --group pricing --exec ./price.sh --to invoices
   arus consume jobs --group workers --mode queue --concurrency 8 --exec ./work.sh`,
 		Args:              arguments("[TOPIC]"),
 		ValidArgsFunction: a.oneTopic(),
@@ -59,6 +66,7 @@ passed on in whole lines.`,
 	f := &consumeFlags{
 		group:           flagval.New("NAME", "", flagval.Name),
 		exec:            flagval.New("CMD", "", flagval.NotEmpty),
+		to:              flagval.New("TOPIC", "", flagval.Name),
 		mode:            modeFlag(cmd, "", "the mode that the group must have, or is created with"),
 		route:           flagval.New("PATTERN", "", flagval.Name),
 		filter:          newFilterFlags(cmd, "not with --group"),
@@ -73,6 +81,7 @@ passed on in whole lines.`,
 	flags := cmd.Flags()
 	flags.Var(f.group, "group", "the group to join, which is created if need be")
 	flags.Var(f.exec, "exec", "a shell command to run for each record")
+	flags.Var(f.to, "to", "store each command's output in this topic, exactly once; needs --group and --exec")
 	flags.Var(f.concurrency, "concurrency", "how many records a member works on at once")
 	flags.Var(f.prefetch, "prefetch", "how many of a queue's records a member may hold (by default, to suit its pace)")
 	flags.Var(f.route, "route", "take only records whose route matches; * is one word and # any number; not with --group")
@@ -82,6 +91,7 @@ passed on in whole lines.`,
 	flags.Var(f.sessionTimeout, "session-timeout", "how long the group waits for this member if it dies")
 	flags.Var(f.progressTimeout, "progress-timeout", "how long one record may take in a stream group; in a queue group, the lease, which is renewed")
 	must(cmd.RegisterFlagCompletionFunc("group", a.groupNames()))
+	must(cmd.RegisterFlagCompletionFunc("to", a.topicNames()))
 
 	cmd.RunE = a.withClient(func(ctx context.Context, client *arus.Client, args []string) error {
 		f.topic = argument(args, 0)
@@ -108,6 +118,8 @@ func (f *consumeFlags) check() error {
 		return usagef("--session-timeout and --progress-timeout need --group")
 	case !member && (f.concurrency.Given() != nil || f.prefetch.Given() != nil || f.mode.Given() != nil):
 		return usagef("--concurrency, --prefetch and --mode need --group")
+	case f.to.Given() != nil && (!member || f.exec.Given() == nil):
+		return usagef("--to needs --exec, and a --group to commit its progress in")
 	case member && f.partition.Given() != nil:
 		return usagef("--partition cannot go with --group, whose partitions the broker assigns")
 	case member && f.filtered():

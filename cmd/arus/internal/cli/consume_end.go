@@ -30,7 +30,7 @@ func (m *member) stalled(tp arus.TopicPartition, err error) {
 // itself: a record might be waiting for a retry, or be held by a member that died.
 func (m *member) awaitEnd(ctx context.Context) error {
 	var said string
-	seen, idleSince := int64(0), time.Now()
+	seen, began, idleSince := int64(0), time.Now(), time.Now()
 	for {
 		select {
 		case <-ctx.Done():
@@ -48,6 +48,11 @@ func (m *member) awaitEnd(ctx context.Context) error {
 		idle := time.Since(idleSince)
 		behind, unreadable := m.remaining(group, idle)
 		if len(behind) == 0 {
+			held := stillHeld(m.held, group)
+			if len(held) > 0 && time.Since(began) < transactionWait {
+				continue
+			}
+			m.sayHeldBack(held)
 			return unreadable
 		}
 		if why := reasonToWait(group, behind); why != "" && why != said && idle > slowestPoll/2 {

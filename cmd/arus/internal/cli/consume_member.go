@@ -20,8 +20,9 @@ import (
 type member struct {
 	*app
 	*consumeFlags
-	admin   *arus.Admin
-	deliver putFunc
+	admin *arus.Admin
+	// held is what open transactions held back when the member began.
+	held []heldRange
 
 	stopping context.Context
 	stop     context.CancelFunc
@@ -39,16 +40,15 @@ func (a *app) runMember(ctx context.Context, client *arus.Client, f *consumeFlag
 	m := &member{app: a, consumeFlags: f, admin: client.Admin()}
 	m.stopping, m.stop = context.WithCancel(ctx)
 	defer m.stop()
-	if out := a.newSink(f); f.exec.Given() != nil {
-		m.deliver = m.stoppable(out.put)
-	} else {
-		m.deliver = out.serialized(m.stopping)
-	}
 	if f.max.Given() != nil {
 		m.slots = semaphore.NewWeighted(f.max.Get())
 	}
-	if err := m.checkGroup(ctx); err != nil {
+	described, err := m.admin.DescribeGroup(ctx, m.group.Get())
+	if err := m.checkGroup(described.GetSummary().GetGroup(), err); err != nil {
 		return err
+	}
+	if !f.follow {
+		m.held = heldRanges(ctx, m.admin, m.topicsIn(described.GetSummary().GetGroup())...)
 	}
 	config := arus.ConsumerConfig{
 		Group:           f.group.Get(),
@@ -64,7 +64,7 @@ func (a *app) runMember(ctx context.Context, client *arus.Client, f *consumeFlag
 	if f.topic != "" {
 		config.Topics = []string{f.topic}
 	}
-	consumer, err := client.NewConsumer(ctx, config, m.handle)
+	consumer, err := m.join(ctx, client, config)
 	if err != nil {
 		return err
 	}
@@ -81,10 +81,22 @@ func (a *app) runMember(ctx context.Context, client *arus.Client, f *consumeFlag
 	return cmp.Or(consumer.Close(context.WithoutCancel(ctx)), consumer.Err(), err)
 }
 
-// checkGroup refuses flags that joining the group would silently ignore or misapply.
-func (m *member) checkGroup(ctx context.Context) error {
-	described, err := m.admin.DescribeGroup(ctx, m.group.Get())
-	group, isNew := described.GetSummary().GetGroup(), m.topic != "" && errors.Is(err, arus.ErrGroupNotFound)
+// join joins the group, with the handler that the flags ask for.
+func (m *member) join(ctx context.Context, client *arus.Client, config arus.ConsumerConfig) (*arus.Consumer, error) {
+	if m.to.Given() != nil {
+		return m.joinForwarding(ctx, client, config)
+	}
+	out := m.newSink(m.consumeFlags)
+	deliver := out.serialized(m.stopping)
+	if m.exec.Given() != nil {
+		deliver = m.stoppable(out.put)
+	}
+	return client.NewConsumer(ctx, config, func(ctx context.Context, r *arus.Record) error { return m.handle(ctx, r, deliver) })
+}
+
+// checkGroup refuses flags that joining the group would silently ignore or misapply. err is from describing it.
+func (m *member) checkGroup(group *arusv1.Group, err error) error {
+	isNew := m.topic != "" && errors.Is(err, arus.ErrGroupNotFound)
 	prefetches := m.prefetch.Given() != nil
 	switch {
 	case isNew && prefetches && m.mode.Given() == nil:
@@ -108,12 +120,19 @@ func (m *member) checkGroup(ctx context.Context) error {
 	return refuseNewStart(group, topicsOf(group.GetBindings()), m.from)
 }
 
+// topicsIn returns the topics that the member consumes.
+func (m *member) topicsIn(group *arusv1.Group) []string {
+	if m.topic != "" {
+		return []string{m.topic}
+	}
+	return topicsOf(group.GetBindings())
+}
+
 // checkMissingTopics prints which of the topics to consume were deleted. If all of them were, it returns an error,
 // unless --follow is set.
 func (m *member) checkMissingTopics(group *arusv1.Group) error {
-	topics, missing := topicsOf(group.GetBindings()), missingTopics(group)
+	topics, missing := m.topicsIn(group), missingTopics(group)
 	if m.topic != "" {
-		topics = []string{m.topic}
 		missing = slices.DeleteFunc(missing, func(topic string) bool { return topic != m.topic })
 	}
 	if !m.follow && len(missing) > 0 && len(missing) == len(topics) {
@@ -126,15 +145,15 @@ func (m *member) checkMissingTopics(group *arusv1.Group) error {
 }
 
 // handle delivers a record. The client commits it only if this returns nil.
-func (m *member) handle(ctx context.Context, r *arus.Record) error {
+func (m *member) handle(ctx context.Context, r *arus.Record, deliver putFunc) error {
 	if m.stopping.Err() != nil || m.slots != nil && m.slots.Acquire(m.stopping, 1) != nil {
 		return arus.Stop(nil)
 	}
 	m.begun.Add(1)
 	defer m.ended.Add(1)
 
-	err := m.deliver(ctx, r)
-	_, failed := errors.AsType[*shell.Failure](err)
+	err := deliver(ctx, r)
+	failed := errors.As(err, new(*shell.Failure)) || errors.As(err, new(outputError))
 	if m.slots != nil {
 		m.count(err == nil || failed && m.wasLastAttempt(ctx, r))
 	}

@@ -22,6 +22,10 @@ func (a *app) runReader(ctx context.Context, client *arus.Client, f *consumeFlag
 	if partition := f.partition.Given(); partition != nil {
 		config.Partitions = []int32{*partition}
 	}
+	var held []heldRange
+	if !f.follow {
+		held = awaitTransactions(ctx, client.Admin(), f.topic, f.partition.Given())
+	}
 	reader, err := client.NewReader(ctx, config)
 	if err != nil {
 		return err
@@ -43,6 +47,7 @@ func (a *app) runReader(ctx context.Context, client *arus.Client, f *consumeFlag
 		}
 	}
 	if errors.Is(err, io.EOF) {
+		defer a.sayHeldBack(held) // It comes after the records.
 		err = nil
 	}
 	if err = cmp.Or(out.flush(), err); err == nil && failed > 0 {

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -66,6 +67,14 @@ type partitionObject struct {
 
 	CompactedOffset  int64 `json:"compacted_offset,omitempty"`
 	UncompactedBytes int64 `json:"uncompacted_bytes,omitempty"`
+
+	HeldBack *heldBackObject `json:"held_back,omitempty"`
+}
+
+type heldBackObject struct {
+	Offset   int64  `json:"offset"`
+	Producer string `json:"producer"`
+	Since    string `json:"since"`
 }
 
 func partitionObjectOf(p *arusv1.PartitionStatus) partitionObject {
@@ -84,6 +93,9 @@ func partitionObjectOf(p *arusv1.PartitionStatus) partitionObject {
 		o.StartOffset = new(p.GetStartOffset())
 		o.EndOffset = new(p.GetEndOffset())
 		o.Bytes = new(p.GetBytes())
+	}
+	if by := p.GetHeldBack(); by != nil {
+		o.HeldBack = &heldBackObject{by.GetOffset(), by.GetProducer(), timeText(by.GetSince())}
 	}
 	return o
 }
@@ -178,6 +190,15 @@ func (a *app) printTopic(described *arusv1.DescribeTopicResponse) error {
 }
 
 func partitionState(p *arusv1.PartitionStatus, config *arusv1.TopicConfig) string {
+	state := replicaState(p, config)
+	if by := p.GetHeldBack(); by != nil {
+		state += fmt.Sprintf(", held back at %d by a transaction of %s for %s",
+			by.GetOffset(), cmp.Or(by.GetProducer(), "another producer"), since(by.GetSince().AsTime()))
+	}
+	return state
+}
+
+func replicaState(p *arusv1.PartitionStatus, config *arusv1.TopicConfig) string {
 	switch {
 	case p.GetError() != nil:
 		return p.GetError().GetMessage()

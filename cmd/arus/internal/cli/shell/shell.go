@@ -63,19 +63,28 @@ func (c *Command) Run(ctx context.Context, r *arus.Record) error {
 	if Closed(c.stdout) {
 		return syscall.EPIPE
 	}
-	stderr := &tail{copyTo: c.stderr}
-	cmd := exec.CommandContext(ctx, "sh", "-c", c.line)
-	cmd.Env = append(variables(r), c.env...)
-	cmd.Stdin, cmd.Stdout, cmd.Stderr = bytes.NewReader(r.Value), c.stdout, stderr
-	cmd.WaitDelay = Grace
+	cmd, stderr := c.prepare(ctx, r)
 	var err, lostOutput error
 	if c.shared == nil {
 		err = runAsGroup(ctx, cmd)
 	} else {
 		err, lostOutput = runInLines(ctx, cmd, c.shared, stderr)
 	}
+	return c.outcome(ctx, cmd.ProcessState, stderr, err, lostOutput)
+}
 
-	switch state := cmd.ProcessState; {
+func (c *Command) prepare(ctx context.Context, r *arus.Record) (*exec.Cmd, *tail) {
+	stderr := &tail{copyTo: c.stderr}
+	cmd := exec.CommandContext(ctx, "sh", "-c", c.line)
+	cmd.Env = append(variables(r), c.env...)
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = bytes.NewReader(r.Value), c.stdout, stderr
+	cmd.WaitDelay = Grace
+	return cmd, stderr
+}
+
+// outcome returns the result of a run. err is from waiting for the command, and lostOutput says why some of its stdout was lost.
+func (c *Command) outcome(ctx context.Context, state *os.ProcessState, stderr *tail, err, lostOutput error) error {
+	switch {
 	case state == nil:
 		return fmt.Errorf("running the command: %w", err)
 	case lostOutput != nil:
@@ -94,7 +103,7 @@ func (c *Command) Run(ctx context.Context, r *arus.Record) error {
 	case Closed(c.stdout):
 		return syscall.EPIPE
 	}
-	return &Failure{strings.TrimSuffix(cmd.ProcessState.String()+": "+stderr.String(), ": ")}
+	return &Failure{strings.TrimSuffix(state.String()+": "+stderr.String(), ": ")}
 }
 
 func askedToEnd(state *os.ProcessState) bool {
