@@ -154,3 +154,53 @@ func threeBrokers(t *testing.T) *arus.Client {
 	cluster.Roll()                  // restarts each in turn
 	return client
 }
+
+func TestTheGuidesExactlyOnceHandlerSendsAnInvoice(t *testing.T) {
+	t.Parallel()
+	ctx, client := bounded(t), arustest.Start(t).Client()
+	_, err := newProducer(t, client, arus.ProducerConfig{Topic: "orders"}).SendSync(ctx, &arus.Record{Value: []byte("tea")})
+	check(t, err)
+	createTopic(t, client, "invoices", 1)
+	invoiceFor := func(order []byte) []byte { return fmt.Appendf(nil, "1 %s", order) }
+
+	config := arus.ConsumerConfig{Group: "pricing", Topics: []string{"orders"}}
+	consumer, err := client.NewExactlyOnceConsumer(ctx, config, arus.TransactionalProducerConfig{},
+		func(ctx context.Context, r *arus.Record, out *arus.Output) error {
+			return out.Send(ctx, &arus.Record{Topic: "invoices", Key: r.Key, Value: invoiceFor(r.Value)})
+		})
+	check(t, err)
+
+	invoice, err := newReader(t, client, arus.ReaderConfig{Topics: []string{"invoices"}}).Next(ctx)
+	check(t, err)
+	wantEqual(t, []string{string(invoice.Value)}, "1 tea")
+	check(t, consumer.Close(ctx))
+}
+
+func TestTheGuidesTransactionCommits(t *testing.T) {
+	t.Parallel()
+	ctx, client := bounded(t), arustest.Start(t).Client()
+
+	producer, err := client.NewTransactionalProducer(ctx, arus.TransactionalProducerConfig{Name: "transfers"})
+	check(t, err)
+	defer producer.Close(ctx)
+	resumeAfter := producer.Checkpoint() // Nil the first time.
+	wantEqual(t, resumeAfter)
+
+	tx, err := producer.Begin(ctx)
+	check(t, err)
+	defer tx.Abort(ctx) // After a commit this changes nothing.
+	err = tx.Send(ctx, &arus.Record{Topic: "debits", Value: []byte("ani 5")}, nil)
+	check(t, err)
+	err = tx.Send(ctx, &arus.Record{Topic: "credits", Value: []byte("budi 5")}, nil)
+	check(t, err)
+	err = tx.SetCheckpoint([]byte("transfer 41"))
+	check(t, err)
+
+	switch err := tx.Commit(ctx); {
+	case err == nil: // It is committed.
+	case errors.Is(err, arus.ErrTransactionAborted): // It is not. Do the work again in a new transaction.
+	case errors.Is(err, arus.ErrOutcomeUnknown): // Call Commit or Abort to learn which, or restart and read the checkpoint.
+	}
+	wantCheckpoint(t, producer, "transfer 41")
+	wantEqual(t, []int{len(readAll(t, client, "debits")), len(readAll(t, client, "credits"))}, 1, 1)
+}
