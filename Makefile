@@ -20,7 +20,7 @@ build:
 dist:
 	tools/dist
 
-include clients/java/java.mk clients/web/web.mk console/console.mk bench/bench.mk tests/kafka/kafka.mk
+include clients/java/java.mk clients/web/web.mk console/console.mk bench/bench.mk tests/kafka/kafka.mk tests/outbox/outbox.mk
 
 # What several parts need is built first. Three parts then run together, because each spends much of its time waiting.
 test: system-packages build driver-go driver-java driver-web
@@ -37,7 +37,7 @@ tested-packages = $(patsubst github.com/arusmq/arus/%,./%,$(shell go list -f '{{
 # The longest packages go first, so that none runs alone at the end.
 LONGEST_TESTS := ./server ./clients/go/integration ./partitions
 test-race:
-	$(RACE) -timeout 15m $(LONGEST_TESTS) $(filter-out $(LONGEST_TESTS) $(BINARY_TESTS) $(FAULT_TESTS) $(MANUAL_TESTS) $(KAFKA_TESTS),$(tested-packages))
+	$(RACE) -timeout 15m $(LONGEST_TESTS) $(filter-out $(LONGEST_TESTS) $(BINARY_TESTS) $(FAULT_TESTS) $(MANUAL_TESTS) $(KAFKA_TESTS) $(OUTBOX_TESTS),$(tested-packages))
 
 # The race detector makes these several times as slow, so test-long runs them with it.
 test-binary: build driver-go driver-java driver-web
@@ -60,7 +60,7 @@ test-long: system-packages driver-java driver-web
 driver-go:
 	go build -o bin/$@ ./tests/drivers/go
 
-lint: system-packages lint-deploy lint-proto lint-breaking lint-go lint-bench lint-kafka lint-java lint-web lint-console
+lint: system-packages lint-deploy lint-proto lint-breaking lint-go lint-bench lint-kafka lint-outbox lint-java lint-web lint-console
 
 lint-proto: bin/buf
 	bin/buf lint

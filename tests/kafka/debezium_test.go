@@ -9,6 +9,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/arusmq/arus/internal/testsupport/testpostgres"
 	"github.com/arusmq/arus/internal/testsupport/testtool"
 )
 
@@ -18,8 +19,8 @@ func TestDebeziumStreamsChangesFromPostgreSQL(t *testing.T) {
 	t.Parallel()
 	testtool.Make(t, connectJars)
 	testtool.Make(t, debeziumJars)
-	db := startPostgres(t)
-	db.run(t, `CREATE TABLE prices (item text PRIMARY KEY, cents int); INSERT INTO prices VALUES ('coffee', 300), ('tea', 100);`)
+	db := testpostgres.Start(t)
+	db.Run(t, `CREATE TABLE prices (item text PRIMARY KEY, cents int); INSERT INTO prices VALUES ('coffee', 300), ('tea', 100);`)
 
 	c := startCluster(t, 1)
 	plugins := t.TempDir() // Each folder in it is one plugin.
@@ -31,8 +32,8 @@ func TestDebeziumStreamsChangesFromPostgreSQL(t *testing.T) {
 	w := startWorker(t, c, properties...)
 	w.configure(t, "shop", map[string]string{
 		"connector.class": "io.debezium.connector.postgresql.PostgresConnector", "plugin.name": "pgoutput", "topic.prefix": "shop",
-		"database.hostname": db.host, "database.port": db.port,
-		"database.user": postgresUser, "database.password": postgresPassword, "database.dbname": postgresUser,
+		"database.hostname": db.Host, "database.port": db.Port,
+		"database.user": testpostgres.User, "database.password": testpostgres.Password, "database.dbname": testpostgres.User,
 		"topic.creation.default.partitions": "-1", "topic.creation.default.replication.factor": "-1",
 		"topic.creation.default.cleanup.policy": "compact",
 	})
@@ -41,12 +42,12 @@ func TestDebeziumStreamsChangesFromPostgreSQL(t *testing.T) {
 	eventually(t, "Connect has created the topic", func() bool { return c.hasTopic(t, topic) })
 	consumer := kafkaClient(t, c.addr(), kgo.ConsumeTopics(topic))
 	expectChanges(t, consumer, "coffee: r 300", "tea: r 100")
-	db.run(t, `INSERT INTO prices VALUES ('cocoa', 250); UPDATE prices SET cents = 110 WHERE item = 'tea'; DELETE FROM prices WHERE item = 'coffee';`)
+	db.Run(t, `INSERT INTO prices VALUES ('cocoa', 250); UPDATE prices SET cents = 110 WHERE item = 'tea'; DELETE FROM prices WHERE item = 'coffee';`)
 	expectChanges(t, consumer, "cocoa: c 250", "tea: u 110", "coffee: d", "coffee: tombstone")
 	stopCleanly(t, w.Process)
 
 	// The next worker finds its position in Arus, so it takes no second snapshot and gets the change that it was away for.
-	db.run(t, `UPDATE prices SET cents = 260 WHERE item = 'cocoa';`)
+	db.Run(t, `UPDATE prices SET cents = 260 WHERE item = 'cocoa';`)
 	w = startWorker(t, c, properties...)
 	expectChanges(t, consumer, "cocoa: u 260")
 	stopCleanly(t, w.Process)
