@@ -114,6 +114,8 @@ linters:
     rules:
       # A test reads better when it names the topic or group, even if it is always the same one.
       - {path: _test\.go, linters: [unparam], text: always receives}
+      # A deferred Abort is meant to be ignored, as a deferred Close is.
+      - {linters: [errcheck], source: "defer tx\\.Abort"}
 
 formatters:
   enable:

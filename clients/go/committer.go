@@ -2,6 +2,7 @@ package arus
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"math"
 	"slices"
@@ -182,11 +183,7 @@ func (c *committer) transact(outputs []*Output) error {
 		}
 		return nil
 	}
-	req := c.progress(outputs)
-	if req == nil {
-		return tx.Abort(c.ctx)
-	}
-	return c.commit(tx, req, outputs)
+	return c.commit(tx, outputs)
 }
 
 // store sends the outputs' records, and waits until they are stored. With an error, it returns each output's first
@@ -247,53 +244,91 @@ func (c *committer) blame(outputs []*Output, failures []error) (found bool) {
 	return found
 }
 
-// progress returns the request that commits the outputs' records, or nil if the member has lost any of them.
-func (c *committer) progress(outputs []*Output) *arusv1.CommitTransactionRequest {
+// progress returns the request that commits the outputs' records, and the stream whose session it names. It returns nil
+// if the member has lost any of them.
+func (c *committer) progress(outputs []*Output) (*arusv1.CommitTransactionRequest, *memberConn) {
 	if c.lockConnected(c.ctx) != nil {
-		return nil
+		return nil, nil
 	}
 	defer c.mu.Unlock()
 	for _, o := range outputs {
 		if !c.member.holds(o) {
-			return nil
+			return nil, nil
 		}
 	}
 	req := &arusv1.CommitTransactionRequest{SessionId: c.conn.opened.GetSessionId()}
 	c.member.addProgress(req, outputs)
-	return req
+	return req, c.conn
 }
 
 // commit commits a transaction whose records are stored, and acts on the outcome.
-func (c *committer) commit(tx *Transaction, req *arusv1.CommitTransactionRequest, outputs []*Output) error {
-	err := tx.commit(c.ctx, req)
-	if err == nil {
+func (c *committer) commit(tx *Transaction, outputs []*Output) error {
+	req, m := c.progress(outputs)
+	if req == nil {
+		return tx.Abort(c.ctx)
+	}
+	err := c.commitInSession(tx, req, m)
+	switch {
+	case err == nil:
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		c.member.committed(outputs)
 		c.limit = min(c.limit, math.MaxInt32/2) * 2
 		c.pause.reset()
 		return nil
-	}
-	refusal, _ := errors.AsType[*Error](err)
-	forgotten := errors.Is(err, ErrOutcomeUnknown) && errors.Is(err, ErrProducerFenced)
-	if refusal.Unwrap() != nil && !errors.Is(err, ErrProducerFenced) && !errors.Is(err, ErrLimitExceeded) {
-		return err // The broker refused the request itself, and would refuse the next.
-	}
-	if c.lockConnected(c.ctx) != nil {
+	case errors.Is(err, ErrOutcomeUnknown) && errors.Is(err, ErrProducerFenced):
+		c.countRefusal(outputs, 1) // The outcome will never be known, so only the broker can tell which records are left.
+	case errors.Is(err, ErrOutcomeUnknown):
+		return err
+	case isClosed(m.ended): // The next stream says what the member still holds.
+	case errors.Unwrap(err) == nil, errors.Is(err, ErrProducerFenced), errors.Is(err, ErrLimitExceeded):
+		c.countRefusal(outputs, c.member.refusalLimit())
+	default: // The broker refused the request itself, and would refuse the next.
 		return err
 	}
+	c.retryLater(outputs, err)
+	return nil
+}
+
+// commitInSession repeats a commit for as long as its session lasts, and then settles it with an abort. The commit
+// itself could get no answer while the session's broker is down. The outcome is unknown only if the abort fails too.
+func (c *committer) commitInSession(tx *Transaction, req *arusv1.CommitTransactionRequest, m *memberConn) error {
+	ctx, cancel := context.WithCancel(c.ctx)
+	defer cancel()
+	go func() {
+		select {
+		case <-m.ended:
+			cancel()
+		case <-ctx.Done():
+		}
+	}()
+	if err := tx.commit(ctx, req); !errors.Is(err, ErrOutcomeUnknown) {
+		return err
+	}
+	switch err := tx.Abort(c.ctx); {
+	case err == nil:
+		return ErrTransactionAborted.errorf("the transaction is aborted, because its commit got no answer")
+	case errors.Is(err, ErrTransactionCommitted):
+		return nil
+	default:
+		return err
+	}
+}
+
+// countRefusal notes that a commit of some outputs has failed, and gives back the records of those that have failed limit times.
+func (c *committer) countRefusal(outputs []*Output, limit int) {
+	if c.lockConnected(c.ctx) != nil {
+		return
+	}
+	defer c.mu.Unlock()
 	var unwanted []*Output
 	for _, o := range outputs {
 		o.refusals++
-		// If the outcome will never be known, only the broker can tell which records are left to handle.
-		if c.member.holds(o) && (forgotten || o.refusals >= c.member.refusalLimit()) {
+		if c.member.holds(o) && o.refusals >= limit {
 			unwanted = append(unwanted, o)
 		}
 	}
 	c.member.giveBack(unwanted)
-	c.mu.Unlock()
-	c.retryLater(outputs, err)
-	return nil
 }
 
 func (c *committer) retryLater(outputs []*Output, why error) {

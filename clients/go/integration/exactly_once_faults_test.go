@@ -6,6 +6,7 @@ import (
 	"log"
 	"os"
 	"os/exec"
+	"slices"
 	"strconv"
 	"sync"
 	"testing"
@@ -146,18 +147,44 @@ func TestOutputsAreExactThroughLostAnswersAbortsAndRebalances(t *testing.T) {
 	})
 }
 
-func TestOutputsAreExactThroughARollingRestart(t *testing.T) {
+// Each broker stays down until the members have gone on without it. So each member loses its session's broker, and the
+// coordinator moves.
+func TestOutputsAreExactThroughTheLossOfEachBroker(t *testing.T) {
 	inBothModes(t, func(t *testing.T, mode arus.Mode) {
-		cluster := arustest.StartCluster(t, 3)
-		client := cluster.Client()
+		brokers := testbroker.StartCluster(t, 3, server.Config{})
+		addrs := []string{brokers[0].Addr(), brokers[1].Addr(), brokers[2].Addr()}
+		client := newClient(t, addrs...)
 		createPipeline(t, client, mode, 3)
-		newExactlyOnce(t, client, member(), toOut(), forward)
-		newExactlyOnce(t, client, member(), toOut(), forward)
+		for i := range addrs {
+			newExactlyOnce(t, newClient(t, slices.Concat(addrs[i:], addrs[:i])...), member(), toOut(), forward)
+		}
 		count := feedDuring(t, client, func() {
-			awaitCommitting(t, client)
-			cluster.Roll()
+			for _, b := range brokers {
+				awaitCommitting(t, client)
+				b.Crash()
+				awaitPassed(t, client)
+				b.Start()
+				b.AwaitReady()
+			}
 		})
 		awaitSettled(t, client)
 		wantEqual(t, outputsOf(t, client), span(0, count)...)
+	})
+}
+
+// awaitPassed waits until group "g" has settled the records that each partition has now.
+func awaitPassed(t *testing.T, client *arus.Client) {
+	t.Helper()
+	ends := map[int]int64{}
+	eventually(t, "the group has gone on", func() bool {
+		res, err := client.Admin().DescribeGroup(bounded(t), "g")
+		passed := err == nil
+		for i, p := range res.GetPartitions() {
+			if _, known := ends[i]; !known && p.GetError() == nil {
+				ends[i] = p.GetEndOffset()
+			}
+			passed = passed && p.GetError() == nil && p.GetCommittedOffset() >= ends[i]
+		}
+		return passed
 	})
 }
