@@ -40,6 +40,7 @@ var faults = []fault{
 	{"kill", 0, kill},
 	{"restart", 0, restart},
 	{"pause", process, pause},
+	{"kill-coordinator", cluster, killCoordinator},
 
 	{"isolate", cluster, isolate},
 	{"one-way", cluster, oneWay},

@@ -67,8 +67,9 @@ type run struct {
 
 	kafkaRequests atomic.Uint64 // numbers the commits of the Kafka groups, and the queries of their offsets
 
-	filtered  *filtered
-	clientLog *os.File // of the clients in this process
+	filtered      *filtered
+	transactional *transactional
+	clientLog     *os.File // of the clients in this process
 
 	removing sync.Mutex // held while a broker is on its way out and back in
 	// copying is held from the copy of a folder until its broker is rebuilt. Other faults
@@ -90,6 +91,7 @@ func (s scenario) play(t *testing.T) {
 	r.createTopicsAndGroups()
 	r.createTable()
 	r.filtered = r.newFiltered()
+	r.transactional = r.newTransactional()
 	stopSending := r.startWorkload()
 	r.awaitActors()
 	r.awaitProgress()
@@ -103,6 +105,7 @@ func (s scenario) play(t *testing.T) {
 	r.Add(history.Event{Op: history.Healed, Who: "run"})
 	stopSending()
 	r.drain()
+	<-r.transactional.done
 	r.finish()
 	r.checkHistory(lasted)
 }
@@ -122,7 +125,7 @@ func (s scenario) prepare(t *testing.T) *run {
 		t.Logf("seed %d failed; its history and logs are in %s\ngo test ./tests/chaos -run TestChaos -setups %s -faults %s -seed %[1]d -duration %[5]v -rounds %d",
 			s.seed, dir, s.setup, s.mix, *duration, *rounds)
 	})
-	r.clientLog = r.logFile("filtered")
+	r.clientLog = r.logFile("clients")
 	r.ctx, r.abort = context.WithCancel(context.Background())
 	r.startBrokers()
 	t.Cleanup(r.finish)
@@ -198,6 +201,7 @@ func (r *run) checkHistory(lasted time.Duration) {
 		history.Polled, history.OffsetCommitted, history.OffsetFenced, history.OffsetShown,
 		history.Handled, history.Sought, history.Redriven, history.Unbound, history.Grown, history.SetAside,
 		history.Changed, history.Scanned, history.KeyErased,
+		history.Opened, history.DidCommit, history.DidAbort, history.InDoubt, history.Replayed, history.Emitting,
 	} {
 		totals.add("events: "+string(op), result.Events[op])
 	}

@@ -97,6 +97,7 @@ func History(events []history.Event) Result {
 	c.checkGrowth()
 	c.checkOldCopies()
 	c.checkTable()
+	c.checkTransactions()
 	c.checkOutcome()
 	return c.Result
 }

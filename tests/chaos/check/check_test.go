@@ -12,7 +12,7 @@ import (
 )
 
 // sound is a history with no fault. An event is its op and its who, then fields: a group as #name,
-// a member as @name, a place as topic/partition/offset, a value as =value, and name:number.
+// a member as @name, a place as topic/partition/offset, a value as =value, a handler's input as <value, and name:number.
 const sound = `
 send p log/0/0 =a
 stored p log/0/0 =a
@@ -71,6 +71,7 @@ func parse(t *testing.T, text string) (events []history.Event) {
 		}
 		now += time.Millisecond
 		e := history.Event{Op: history.Op(fields[0]), Who: fields[1], Line: len(events) + 1}
+		var input string
 		for _, field := range fields[2:] {
 			name, number, _ := strings.Cut(field, ":")
 			n, _ := strconv.ParseUint(number, 10, 64)
@@ -81,6 +82,8 @@ func parse(t *testing.T, text string) (events []history.Event) {
 				e.Member = field[1:]
 			case field[0] == '=':
 				e.Key, e.Value = "k", field[1:]
+			case field[0] == '<':
+				input = field[1:]
 			case field[0] == '~':
 				e.Route = field[1:]
 			case field[0] == '^':
@@ -107,6 +110,9 @@ func parse(t *testing.T, text string) (events []history.Event) {
 		}
 		if e.At = now; e.Op == history.Ack {
 			e.Offsets = []int64{e.Offset}
+		}
+		if e.Op == history.Emitting {
+			e.Key = input
 		}
 		events = append(events, e)
 	}

@@ -44,6 +44,10 @@ func (c *checker) checkEnough() {
 			counts["records handled by filtered groups"]++
 		case e.Op == history.Read:
 			counts["records read by "+client]++
+		case e.Op == history.DidCommit:
+			counts["transactions committed by "+client]++
+		case e.Op == history.Got && e.Topic == history.Outputs:
+			counts["outputs read"]++
 		case !amidFaults:
 		case e.Op == history.Send:
 			counts["sends"]++
@@ -60,6 +64,8 @@ func (c *checker) checkEnough() {
 		"confirmations in group stream": 1, "confirmations in group queue": 1,
 		"dead letters in group stream": 1, "dead letters in group queue": 1,
 		"records handled by filtered groups": 1,
+
+		"transactions committed by go": 1, "transactions committed by stub": 1, "outputs read": 1,
 
 		"records stored by kafka": 1, "records read by kafka": 1,
 		"confirmations in group " + history.ClassicGroup: 1, "confirmations in group " + history.KIP848Group: 1,

@@ -1,0 +1,292 @@
+package chaos
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"time"
+
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	arusv1 "github.com/arusmq/arus/gen/arus/v1"
+	"github.com/arusmq/arus/gen/arus/v1/arusv1connect"
+	"github.com/arusmq/arus/internal/errs"
+	"github.com/arusmq/arus/tests/chaos/history"
+)
+
+// replayReach is how many of a name's latest transactions a stub may send late messages for.
+const replayReach = 4
+
+// A stubName has the transactions that the holders of one name have begun, oldest first.
+type stubName struct{ begun []stubTransaction }
+
+type stubTransaction struct {
+	*transaction
+	wire *arusv1.Transaction
+}
+
+// A stubClient runs transactions with generated stubs. It does what no library would: in the midst of a transaction, it
+// sends batches, commits and aborts for earlier ones.
+type stubClient struct {
+	*run
+	name    *stubName
+	next    *arusv1.Transaction
+	current stubTransaction
+
+	// A stream remembers which partitions a transaction has. So a late batch on it passes the coordinator by, and only its
+	// partition can refuse it.
+	stream    arusv1connect.BrokerServiceProduceClientStream
+	endStream context.CancelFunc // nil if there is no stream
+}
+
+func (w *transactional) stubProducer(name string) *namedProducer {
+	shared := new(stubName)
+	return &namedProducer{transactional: w, name: name, connect: func(ctx context.Context) (transactionalClient, []uint64, error) {
+		opened, err := w.anyBroker().api.OpenProducer(ctx, &arusv1.OpenProducerRequest{Name: name, Timeout: durationpb.New(transactionTimeout)})
+		if err != nil {
+			return nil, nil, err
+		}
+		lastCommitted := []uint64{idIn(opened.GetCheckpoint()), shared.idOf(opened.GetLastCommitted())}
+		return &stubClient{run: w.run, name: shared, next: opened.GetTransaction()}, lastCommitted, nil
+	}}
+}
+
+// idOf returns the id in the history of a transaction, or 0 if it is unknown.
+func (n *stubName) idOf(wire *arusv1.Transaction) uint64 {
+	for _, t := range slices.Backward(n.begun) {
+		if t.wire.GetEpoch() == wire.GetEpoch() && t.wire.GetNumber() == wire.GetNumber() {
+			return t.id
+		}
+	}
+	return 0
+}
+
+func (c *stubClient) send(ctx context.Context, t *transaction, records []*history.Event) error {
+	if c.current.transaction != t {
+		c.current = stubTransaction{t, c.next}
+		c.next = &arusv1.Transaction{Producer: c.next.GetProducer(), Epoch: c.next.GetEpoch(), Number: c.next.GetNumber() + 1}
+		c.name.begun = append(c.name.begun, c.current)
+	}
+	for _, e := range records {
+		if rand.N(6) == 0 {
+			c.replay(ctx)
+		}
+		if err := c.sendIn(ctx, c.current.wire, e); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// replay sends a late message for one of the name's earlier transactions. Each of those has an outcome, or a later holder.
+func (c *stubClient) replay(ctx context.Context) {
+	earlier := c.name.begun[:len(c.name.begun)-1]
+	if len(earlier) == 0 {
+		return
+	}
+	t := earlier[len(earlier)-1]
+	if rand.N(2) == 0 {
+		t = earlier[len(earlier)-1-rand.N(min(replayReach, len(earlier)))]
+	}
+	switch rand.N(3) {
+	case 0:
+		t.note(history.Replayed, "batch")
+		_ = c.sendIn(ctx, t.wire, t.newRecord(history.Ledger, rand.Int32N(transactionalPartitions))) // Nobody may read it.
+	case 1:
+		t.note(history.Replayed, "commit")
+		t.note(history.Committing, "")
+		t.noteOutcome(t.commitThrough(ctx, c.anyBroker()))
+	default:
+		t.note(history.Replayed, "abort")
+		t.noteOutcome(t.abortThrough(ctx, c.anyBroker()))
+	}
+}
+
+// sendIn sends a record once, and waits for its result.
+func (c *stubClient) sendIn(ctx context.Context, t *arusv1.Transaction, e *history.Event) error {
+	result, err := c.exchange(ctx, &arusv1.Send{
+		Topic: e.Topic, Partition: &e.Partition, Transaction: t, Batch: &arusv1.Batch{Records: []*arusv1.Record{{Value: []byte(e.Value)}}},
+	})
+	if err != nil {
+		c.close()
+		return err
+	}
+	stored := result.GetOutcomes()[0].GetStored()
+	e.Offset = stored.GetBaseOffset()
+	return unless(stored != nil, "%v", result)
+}
+
+func (c *stubClient) exchange(ctx context.Context, send *arusv1.Send) (_ *arusv1.SendResult, err error) {
+	isNew, streaming := c.endStream == nil, c.ctx
+	if isNew {
+		streaming, c.endStream = context.WithCancel(c.ctx)
+	}
+	defer context.AfterFunc(ctx, c.endStream)()
+	if isNew {
+		if c.stream, err = c.anyBroker().api.Produce(streaming); err != nil {
+			return nil, err
+		}
+	}
+	if err := c.stream.Send(&arusv1.ProduceRequest{Sends: []*arusv1.Send{send}}); err != nil {
+		return nil, err
+	}
+	for {
+		response, err := c.stream.Receive()
+		if err != nil {
+			return nil, err
+		}
+		if results := response.GetResults(); len(results) > 0 {
+			return results[0], nil
+		}
+	}
+}
+
+func (c *stubClient) commit(ctx context.Context, _ *transaction) outcome {
+	return c.current.commitThrough(ctx, c.anyBroker())
+}
+
+func (c *stubClient) abort(ctx context.Context) outcome {
+	return c.current.abortThrough(ctx, c.anyBroker())
+}
+
+// close ends the stream. The next send begins another.
+func (c *stubClient) close() {
+	if c.endStream != nil {
+		c.endStream()
+		c.endStream = nil
+	}
+}
+
+func (t stubTransaction) commitThrough(ctx context.Context, b *broker) outcome {
+	switch _, err := b.api.CommitTransaction(ctx, &arusv1.CommitTransactionRequest{Transaction: t.wire, Checkpoint: t.checkpoint()}); {
+	case err == nil:
+		return outcome{history.DidCommit, nil}
+	case refusedAs(err, errs.TransactionAborted), refusedAs(err, errs.ProducerFenced):
+		return outcome{history.DidAbort, err}
+	default:
+		return outcome{history.InDoubt, err}
+	}
+}
+
+func (t stubTransaction) abortThrough(ctx context.Context, b *broker) outcome {
+	switch response, err := b.api.AbortTransaction(ctx, &arusv1.AbortTransactionRequest{Transaction: t.wire}); {
+	case response.GetCommitted():
+		return outcome{history.DidCommit, nil}
+	case err == nil, refusedAs(err, errs.ProducerFenced):
+		return outcome{history.DidAbort, err}
+	default:
+		return outcome{history.InDoubt, err}
+	}
+}
+
+// publishAtomically sends batches that the broker spreads over partitions, in a transaction of its own, until ctx ends.
+func (w *transactional) publishAtomically(ctx context.Context) {
+	h := &holder{producer: &namedProducer{transactional: w, name: "atomic-publisher"}}
+	for ; ctx.Err() == nil; sleep(ctx, w.Pace(500*time.Millisecond)) {
+		t, batch := h.begin(), new(arusv1.Batch)
+		for range 4 {
+			value := []byte(t.newRecord(history.Ledger, 0).Value)
+			batch.Records = append(batch.Records, &arusv1.Record{Key: value, Value: value})
+		}
+		t.note(history.Committing, "")
+		_, err := call(w.run, w.anyBroker().api.Publish, &arusv1.PublishRequest{Topic: history.Ledger, Batch: batch, Atomic: true})
+		switch refusal, answered := errs.FromConnect(err); {
+		case err == nil:
+			t.noteOutcome(outcome{history.DidCommit, nil})
+		case answered && !errors.Is(refusal, errs.OutcomeUnknown):
+			t.noteOutcome(outcome{history.DidAbort, err})
+		default:
+			t.noteOutcome(outcome{history.InDoubt, err})
+		}
+	}
+}
+
+// killCoordinator kills the coordinator between its decision to commit and its markers. It first cuts the coordinator's
+// calls to the leader of one of the transaction's partitions, so that this marker cannot arrive. Other faults can make it
+// miss, so it counts its hits.
+func killCoordinator(inj *injection) {
+	w := inj.transactional
+	w.witnessing.Lock()
+	defer w.witnessing.Unlock()
+	coordinator, leader, err := w.findCoordinatorAndLeader()
+	if err != nil {
+		inj.note("misses: %v", err)
+		return
+	}
+	_, release := inj.take(coordinator)
+	defer release()
+	t, err := w.beginEverywhere()
+	if err != nil {
+		inj.note("misses: %v", err)
+		return
+	}
+	link := coordinator.links[leader]
+	var cuts healing
+	for _, c := range both(link) {
+		cuts.add(link.Cut(c.way))
+	}
+	var commit sync.WaitGroup
+	defer commit.Wait()
+	ctx, cancel := context.WithTimeout(inj.ctx, time.Second)
+	defer cancel()
+	t.note(history.Committing, "")
+	commit.Go(func() { t.noteOutcome(t.commitThrough(ctx, coordinator)) })
+	hit := t.awaitCommitting(ctx, coordinator)
+	defer inj.down(coordinator)()
+	link.Reset()
+	cuts.heal()
+	if hit {
+		t.note(history.DidCommit, "it is listed as committing")
+		inj.inflicted.add(inj.name+", between a decision and its markers", 1)
+	}
+	inj.last()
+}
+
+// findCoordinatorAndLeader returns the coordinator, and another broker that leads a partition of the producers' topics.
+func (w *transactional) findCoordinatorAndLeader() (coordinator, leader *broker, _ error) {
+	admin := w.anyBroker().admin
+	status, err := call(w.run, admin.DescribeCluster, new(arusv1.DescribeClusterRequest))
+	if status.GetCoordinator() == 0 {
+		return nil, nil, errors.Join(err, errors.New("there is no coordinator"))
+	}
+	for _, topic := range []string{history.Inputs, history.Ledger} {
+		described, err := call(w.run, admin.DescribeTopic, &arusv1.DescribeTopicRequest{Name: topic})
+		if err != nil {
+			return nil, nil, err
+		}
+		for _, p := range described.GetPartitions() {
+			if p.GetLeader() != 0 && p.GetLeader() != status.GetCoordinator() {
+				return w.brokers[status.GetCoordinator()-1], w.brokers[p.GetLeader()-1], nil
+			}
+		}
+	}
+	return nil, nil, fmt.Errorf("no broker but the coordinator, %d, leads a partition", status.GetCoordinator())
+}
+
+// beginEverywhere returns a transaction of the witness that has a record in each partition of the producers' topics.
+func (w *transactional) beginEverywhere() (stubTransaction, error) {
+	h, err := w.witness.open()
+	if err != nil {
+		return stubTransaction{}, err
+	}
+	defer h.close()
+	t := h.begin()
+	err = t.send(t.inEveryPartition(history.Inputs, history.Ledger))
+	return h.transactionalClient.(*stubClient).current, err
+}
+
+// awaitCommitting reports whether a broker lists the transaction as committing before ctx ends.
+func (t stubTransaction) awaitCommitting(ctx context.Context, b *broker) bool {
+	for ; ctx.Err() == nil; sleep(ctx, 10*time.Millisecond) {
+		listed, _ := b.admin.ListTransactions(ctx, &arusv1.ListTransactionsRequest{Producer: t.wire.GetProducer()})
+		for _, status := range listed.GetTransactions() {
+			if status.GetState() == arusv1.TransactionState_TRANSACTION_STATE_COMMITTING && status.GetTransaction().GetEpoch() == t.wire.GetEpoch() {
+				return true
+			}
+		}
+	}
+	return false
+}
