@@ -121,7 +121,7 @@ func (k *kafkaTap) noteOffsets(request tappedRequest, response *kmsg.OffsetFetch
 	for _, group := range response.Groups {
 		for _, topic := range group.Topics {
 			for _, p := range topic.Partitions {
-				if group.ErrorCode == 0 && p.ErrorCode == 0 {
+				if group.ErrorCode == 0 && p.ErrorCode == 0 && slices.Contains(history.KafkaGroups, group.Group) {
 					k.add(request, history.Event{Op: history.OffsetShown, Group: group.Group, Partition: p.Partition, Offset: p.Offset})
 				}
 			}

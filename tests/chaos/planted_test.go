@@ -21,8 +21,10 @@ type bug struct {
 	name          string
 	edits         []edit
 	setup, faults string
-	shows         check.Kind
+	shows         kinds // the run must find each
 }
+
+type kinds []check.Kind
 
 type edit struct{ file, from, to string }
 
@@ -35,7 +37,7 @@ var bugs = []bug{
 			}
 			clear(round)
 		`},
-	}, "simulated-3", "power-cut", check.Broke},
+	}, "simulated-3", "power-cut", kinds{check.Broke}},
 
 	// The brokers cannot detect this one. It spares the logs of the catalog and the groups.
 	{"an fsync after the acknowledgement", []edit{
@@ -48,43 +50,81 @@ var bugs = []bug{
 				}
 			}
 		`},
-	}, "simulated-1", "power-cut", check.TwoValues},
+	}, "simulated-1", "power-cut", kinds{check.TwoValues}},
 
 	{"no fsync of the journal", []edit{
 		{"partitions/internal/journal/journal.go", "	return f.Sync()\n", "	return nil\n"},
-	}, "simulated-3", "power-cut", check.Broke},
+	}, "simulated-3", "power-cut", kinds{check.Broke}},
 
 	{"no dedupe", []edit{
 		{"replication/replica/write.go", "	var sender *producer\n	if h.ProducerID != 0 {", "	var sender *producer\n	if h.ProducerID != 0 && w.Urgency != partitions.Ordinary {"},
-	}, "binary-3", "lost-replies", check.Duplicate},
+	}, "binary-3", "lost-replies", kinds{check.Duplicate}},
 
 	{"an acknowledgement before the quorum", []edit{
 		{"replication/multiraft/propose.go", "g.lead.proposals.takeDue(due, g.applied)",
 			"g.lead.proposals.takeDue(due, map[bool]uint64{true: g.applied, false: 1 << 63}[g.config.Essential])"},
-	}, "binary-3", "isolate+kill", check.Lost},
+	}, "binary-3", "isolate+kill", kinds{check.Lost}},
 
 	{"a stale commit accepted", []edit{
 		{"consumergroup/delivery/cursorset.go", "	delete(cs.byEpoch, c.epoch)\n", ""},
 		{"consumergroup/rebalance.go", "	delete(p.group.epochs, Epoch(p.Epoch))\n", ""},
-	}, "binary-1", "none", check.StaleCommit},
+	}, "binary-1", "none", kinds{check.StaleCommit}},
 
 	{"an advance before the dead letter is stored", []edit{
 		{"consumergroup/progress.go", "	p.Failure = s.decideFailure(p, p.Failure, c)\n",
 			"	if p.Failure = s.decideFailure(p, p.Failure, c); p.deadLettering() {\n		s.moveTo(p, c.Offset+1)\n	}\n"},
-	}, "simulated-1", "full-disk+slow-disk", check.LetterLate},
+	}, "simulated-1", "full-disk+slow-disk", kinds{check.LetterLate}},
 
 	{"no dedupe of a Kafka producer's batches", []edit{
 		{"replication/replica/producers_kafka.go", "return Stored{BaseOffset: original.start, Count: count, Duplicate: true}, nil", "return Stored{}, nil"},
-	}, "binary-1", "lost-replies", check.Duplicate},
+	}, "binary-1", "lost-replies", kinds{check.Duplicate}},
 
 	{"a Kafka commit kept only in memory", []edit{
 		{"consumergroup/kafkaoffsets.go", "		if o.InLog {\n			s.moveTo(p, o.Commit.Offset)\n		}\n		s.setKafkaCommit(p, o.Commit)\n		s.save(p)\n",
 			"		p.Committed, p.Unset, p.KafkaCommit = o.Commit.Offset, false, o.Commit\n"},
-	}, "binary-1", "kill", check.CommitLost},
+	}, "binary-1", "kill", kinds{check.CommitLost}},
 
 	{"tombstones dropped early", []edit{
 		{"replication/replica/compaction.go", "now.cutoff(policy.TombstoneAge)", "now.cutoff(0)"},
-	}, "binary-3", "kill", check.TombstoneEarly},
+	}, "binary-3", "kill", kinds{check.TombstoneEarly}},
+
+	{"aborted records served", []edit{
+		{"replication/replica/aborted.go", "return batch.Hide(run, aborted.have), nil", "return run, nil"},
+	}, "binary-1", "none", kinds{check.AbortedRead, check.FailedOutput}},
+
+	{"followers that take aborts for commits", []edit{
+		{"replication/replica/transactions.go", "		m.transactions.finish(index, h, marker)\n",
+			"		m.transactions.finish(index, h, &stored.Marker{Transaction: marker.GetTransaction(), Commit: marker.GetCommit() || m.leader == nil})\n"},
+	}, "binary-3", "none", kinds{check.ReadersDiffer}},
+
+	{"a decision kept only in memory", []edit{
+		{"transactions/end.go", "		s.delete(p)\n	} else {\n		s.use(p)\n	}\n", "		s.delete(p)\n	}\n"},
+	}, "binary-3", "kill-coordinator", kinds{check.Torn}},
+
+	{"an opening that fences nobody", []edit{
+		{"transactions/producers.go", "	s.lastEpoch++\n", "	if p != nil && !p.Deleted {\n		return p, nil\n	}\n	s.lastEpoch++\n"},
+	}, "binary-1", "none", kinds{check.FencedWrite}},
+
+	{"a late commit or abort that ends the next transaction", []edit{
+		{"transactions/machine.go", "	case t.GetNumber() < p.Current.GetNumber():\n		return nil, errEnded(p, t)\n", ""},
+	}, "binary-1", "none", kinds{check.TwoOutcomes, check.TransactionLost}},
+
+	{"a late batch that joins the next transaction", []edit{
+		{"server/internal/broker/participants.go", "p.added.GetNumber() == t.GetNumber()", "p.added.GetNumber() >= t.GetNumber()"},
+		{"replication/replica/transactions.go", "open.GetTransaction().GetNumber() == t.GetNumber()", "open.GetTransaction().GetNumber() >= t.GetNumber()"},
+	}, "binary-1", "none", kinds{check.LateRecord}},
+
+	{"a checkpoint kept only in memory", []edit{
+		{"transactions/producers.go", "		s.Changes = append(s.Changes, stored.Put(key(p.name(), kindCheckpoint), &stored.ProducerCheckpoint{Value: checkpoint}))\n", ""},
+	}, "binary-1", "kill", kinds{check.WrongCheckpoint}},
+
+	{"acks that do not commit with their transaction", []edit{
+		{"consumergroup/transactions.go", "s.endPendingAcks(pending, c.Marker.GetCommit())", "s.endPendingAcks(pending, c.Marker.GetCommit() && t.GetNumber() != 3)"},
+	}, "binary-1", "none", kinds{check.OutputTwice}},
+
+	{"an output left out of its transaction", []edit{
+		{"clients/go/committer.go", "j < len(o.records) && refused[i] == nil", "j < len(o.records) && refused[i] == nil && i != 1"},
+	}, "binary-1", "none", kinds{check.OutputMissing}},
 }
 
 // This tests the checker and the faults: a run must find each planted bug.
@@ -122,9 +162,11 @@ func (b bug) catch(t *testing.T, overlay string) {
 	cmd := exec.Command("go", "test", "-count=1", "-vet=off", "-run", "TestChaos", ".", "-setups", b.setup, "-faults", b.faults, "-duration", "30s")
 	cmd.Env = append(os.Environ(), "GOFLAGS=-overlay="+overlay, "TMPDIR="+t.TempDir(), testbroker.BinDirVariable+"="+t.TempDir())
 	out, _ := cmd.CombinedOutput() // It must fail, and say why.
-	_, finding, caught := strings.Cut(string(out), string(b.shows))
-	if !caught {
-		t.Fatalf("the run does not find that %s:\n%s", b.shows, out)
+	for _, kind := range b.shows {
+		_, finding, caught := strings.Cut(string(out), string(kind))
+		if !caught {
+			t.Fatalf("the run does not find that %s:\n%s", kind, out)
+		}
+		t.Log(kind, strings.Join(strings.Split(finding, "\n")[:2], ""))
 	}
-	t.Log(b.shows, strings.Join(strings.Split(finding, "\n")[:2], ""))
 }

@@ -51,6 +51,9 @@ func (r *run) newTransactional() *transactional {
 	for name, mode := range modes {
 		w.addGoWorkers("once-"+name, mode)
 	}
+	for _, flow := range kafkaFlows {
+		w.addKafkaWorkers(flow)
+	}
 	return w
 }
 
@@ -63,9 +66,13 @@ func (w *transactional) logger(who string) *slog.Logger {
 func (w *transactional) work(sending context.Context) {
 	defer close(w.done)
 	client := w.filtered.newClient(w.brokers...)
-	readers := []*follower{w.follow("stub-reader", w.readWithStubs), w.follow("go-reader", w.readWithGo(client))}
+	readers := []*follower{
+		w.follow("stub-reader", w.readWithStubs), w.follow("go-reader", w.readWithGo(client)), w.follow("kafka-reader", w.readWithKafka),
+	}
 	var producers, workers sync.WaitGroup
-	for _, p := range []*namedProducer{w.stubProducer("stub-producer"), w.goProducer("go-producer", client)} {
+	for _, p := range []*namedProducer{
+		w.stubProducer("stub-producer"), w.goProducer("go-producer", client), w.kafkaProducer(oldFlow), w.kafkaProducer(kip890Flow),
+	} {
 		producers.Go(func() { p.produce(sending) })
 	}
 	producers.Go(func() { w.publishAtomically(sending) })

@@ -22,12 +22,16 @@ type worker struct {
 	*transactional
 	group, name string
 	links       map[string]*loopback.Link // by the address that they lead to
+	fenced      chan struct{}             // gets a value when it has stopped because it has lost its producer's name
 	// start begins a life of the worker, and returns what ends it: in good order, or as a crash would.
 	start func(*worker) (stop func(orderly bool), _ error)
 }
 
 func (w *transactional) addWorker(group, name string, start func(*worker) (func(bool), error)) {
-	one := &worker{transactional: w, group: group, name: group + "-" + name, links: map[string]*loopback.Link{}, start: start}
+	one := &worker{
+		transactional: w, group: group, name: group + "-" + name, start: start,
+		links: map[string]*loopback.Link{}, fenced: make(chan struct{}),
+	}
 	for _, b := range w.brokers {
 		one.links[b.front.Addr()] = loopback.NewLink(w.t, b.front.Addr(), nil)
 	}
@@ -43,13 +47,28 @@ func (w *worker) work(sending, working context.Context) {
 			sleep(working, 100*time.Millisecond)
 			continue
 		}
-		for sleep(sending, rand.N(8*time.Second)); sending.Err() == nil && rand.N(2) == 0; sleep(sending, rand.N(8*time.Second)) {
-			w.cutOff(sending)
+		w.live(sending, working)
+		stop(sending.Err() != nil || rand.N(2) == 0)
+	}
+}
+
+// live returns when it is time to end the worker's present life.
+func (w *worker) live(sending, working context.Context) {
+	for {
+		select {
+		case <-w.fenced:
+			return
+		case <-working.Done():
+			return
+		case <-time.After(rand.N(8 * time.Second)):
 		}
 		if sending.Err() != nil {
-			<-working.Done()
+			continue
 		}
-		stop(sending.Err() != nil || rand.N(2) == 0)
+		if rand.N(2) == 0 {
+			return
+		}
+		w.cutOff(sending)
 	}
 }
 
@@ -117,11 +136,21 @@ func (w *worker) startGo(producer string) (stop func(orderly bool), _ error) {
 	return w.superviseGo(client, member), nil
 }
 
-// superviseGo fails the run if a member stops by itself. It returns what stops the member.
+// superviseGo fails the run if a member stops by itself, unless it is fenced: a link may have held back an earlier opening
+// of its name. It returns what stops the member.
 func (w *worker) superviseGo(client *arus.Client, member *arus.Consumer) (stop func(orderly bool)) {
 	running, stopping := context.WithCancel(w.ctx)
 	w.tasks.Go(func() {
-		if <-member.Done(); running.Err() == nil {
+		<-member.Done()
+		switch {
+		case running.Err() != nil:
+		case errors.Is(member.Err(), arus.ErrProducerFenced):
+			w.inflicted.add("a worker is fenced by a late opening", 1)
+			select {
+			case w.fenced <- struct{}{}:
+			case <-running.Done():
+			}
+		default:
 			w.broke(w.name, member.Err())
 		}
 	})

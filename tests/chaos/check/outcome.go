@@ -65,7 +65,7 @@ func (c *checker) checkEnough() {
 		"dead letters in group stream": 1, "dead letters in group queue": 1,
 		"records handled by filtered groups": 1,
 
-		"transactions committed by go": 1, "transactions committed by stub": 1, "outputs read": 1,
+		"transactions committed by go": 1, "transactions committed by stub": 1, "transactions committed by kafka": 1, "outputs read": 1,
 
 		"records stored by kafka": 1, "records read by kafka": 1,
 		"confirmations in group " + history.ClassicGroup: 1, "confirmations in group " + history.KIP848Group: 1,
