@@ -66,7 +66,7 @@ class BatchBytesTest {
     ProducerBatch batch = open(0);
     var record = new RawRecord(null, new byte[] {7}, List.of(), null, "");
     batch.add(record, false, new CompletableFuture<>());
-    Send send = new Attempt(batch).toSend(new SendOptions(Compression.NONE, false));
+    Send send = new Attempt(batch, null).toSend(new SendOptions(Compression.NONE, false));
 
     var sent = send.getUnknownFields().toByteString();
     assertTrue(sent.endsWith(ByteString.copyFrom(batch.bytes, 0, batch.size)));
