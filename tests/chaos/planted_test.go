@@ -90,41 +90,45 @@ var bugs = []bug{
 
 	{"aborted records served", []edit{
 		{"replication/replica/aborted.go", "return batch.Hide(run, aborted.have), nil", "return run, nil"},
-	}, "binary-1", "none", kinds{check.AbortedRead, check.FailedOutput}},
+	}, "simulated-1", "none", kinds{check.AbortedRead, check.FailedOutput}},
 
 	{"followers that take aborts for commits", []edit{
 		{"replication/replica/transactions.go", "		m.transactions.finish(index, h, marker)\n",
 			"		m.transactions.finish(index, h, &stored.Marker{Transaction: marker.GetTransaction(), Commit: marker.GetCommit() || m.leader == nil})\n"},
-	}, "binary-3", "none", kinds{check.ReadersDiffer}},
+	}, "simulated-3", "none", kinds{check.ReadersDiffer}},
 
 	{"a decision kept only in memory", []edit{
 		{"transactions/end.go", "		s.delete(p)\n	} else {\n		s.use(p)\n	}\n", "		s.delete(p)\n	}\n"},
-	}, "binary-3", "kill-coordinator", kinds{check.Torn}},
+	}, "simulated-3", "kill-coordinator", kinds{check.Torn}},
 
 	{"an opening that fences nobody", []edit{
 		{"transactions/producers.go", "	s.lastEpoch++\n", "	if p != nil && !p.Deleted {\n		return p, nil\n	}\n	s.lastEpoch++\n"},
-	}, "binary-1", "none", kinds{check.FencedWrite}},
+	}, "simulated-1", "none", kinds{check.FencedWrite}},
 
 	{"a late commit or abort that ends the next transaction", []edit{
 		{"transactions/machine.go", "	case t.GetNumber() < p.Current.GetNumber():\n		return nil, errEnded(p, t)\n", ""},
-	}, "binary-1", "none", kinds{check.TwoOutcomes, check.TransactionLost}},
+	}, "simulated-1", "none", kinds{check.TwoOutcomes, check.TransactionLost}},
 
 	{"a late batch that joins the next transaction", []edit{
 		{"server/internal/broker/participants.go", "p.added.GetNumber() == t.GetNumber()", "p.added.GetNumber() >= t.GetNumber()"},
 		{"replication/replica/transactions.go", "open.GetTransaction().GetNumber() == t.GetNumber()", "open.GetTransaction().GetNumber() >= t.GetNumber()"},
-	}, "binary-1", "none", kinds{check.LateRecord}},
+	}, "simulated-1", "none", kinds{check.LateRecord}},
 
 	{"a checkpoint kept only in memory", []edit{
 		{"transactions/producers.go", "		s.Changes = append(s.Changes, stored.Put(key(p.name(), kindCheckpoint), &stored.ProducerCheckpoint{Value: checkpoint}))\n", ""},
-	}, "binary-1", "kill", kinds{check.WrongCheckpoint}},
+	}, "simulated-1", "kill", kinds{check.WrongCheckpoint}},
 
 	{"acks that do not commit with their transaction", []edit{
 		{"consumergroup/transactions.go", "s.endPendingAcks(pending, c.Marker.GetCommit())", "s.endPendingAcks(pending, c.Marker.GetCommit() && t.GetNumber() != 3)"},
-	}, "binary-1", "none", kinds{check.OutputTwice}},
+	}, "simulated-1", "none", kinds{check.OutputTwice}},
 
 	{"an output left out of its transaction", []edit{
 		{"clients/go/committer.go", "j < len(o.records) && refused[i] == nil", "j < len(o.records) && refused[i] == nil && i != 1"},
-	}, "binary-1", "none", kinds{check.OutputMissing}},
+	}, "simulated-1", "none", kinds{check.OutputMissing}},
+
+	{"uncommitted records served to Kafka's read_committed", []edit{
+		{"server/internal/kafka/isolation.go", "if level == readUncommitted {", "if level >= readUncommitted {"},
+	}, "simulated-1", "none", kinds{check.AbortedRead}},
 }
 
 // This tests the checker and the faults: a run must find each planted bug.
