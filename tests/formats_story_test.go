@@ -51,6 +51,7 @@ func tellStory(c *cluster) origin {
 	storeReadings(c.anyLive())
 	storeDeadLetters(c.anyLive())
 	storePrices(c.anyLive())
+	storeTransfers(c.anyLive())
 	storeClicks(c.anyLive())
 	o.Kafka.ClassicID, o.Kafka.ClassicGeneration = storeShoppers(c.anyLive())
 	c.stop()
@@ -61,6 +62,7 @@ func tellStory(c *cluster) origin {
 	storeVisits(n)
 	o.Kafka.ConsumerEpoch = storeBrowsers(n)
 	trimClicks(n)
+	leaveATransferOpen(n)
 	storeLastSteps(n)
 	o.ClusterID, o.TopicIDs = identify(n)
 	for _, n := range c.nodes {

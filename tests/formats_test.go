@@ -81,6 +81,9 @@ func openSample(c *cluster, dir, sample string) {
 	}
 	inspectsClean(c)
 	c.bootAll()
+	if filepath.Base(dir) != "1" {
+		endTheOpenTransfer(c.anyLive())
+	}
 	want, o := readContents(c.t, dir+".txt", len(c.nodes)), readOrigin(c.t, filepath.Join(dir, sample+".json"))
 	for _, n := range c.nodes {
 		found := takeCensus(n)
@@ -96,6 +99,7 @@ func openSample(c *cluster, dir, sample string) {
 		aClosedProducerStaysClosed(n)
 		anOldBindingReadsTheNewTopic(n)
 		compactionGoesOn(n)
+		transactionsGoOn(n)
 		kafkasRecordsGoOn(n)
 		kafkasGroupsGoOn(n, o.Kafka)
 	}

@@ -1452,7 +1452,8 @@ export type GroupPartitionStatus = Message<"arus.v1.GroupPartitionStatus"> & {
   committedOffset: bigint;
 
   /**
-   * The offset that the partition's next record will get.
+   * The offset that the partition's next record will get, or else the first offset of its oldest open
+   * transaction.
    *
    * @generated from field: int64 end_offset = 6;
    */

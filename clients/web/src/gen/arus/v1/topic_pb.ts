@@ -53,8 +53,9 @@ export type Topic = Message<"arus.v1.Topic"> & {
   kafkaConfigs: { [key: string]: string };
 
   /**
-   * The topic is or was compacted, or has had a key erased. Some of its offsets may then have no
-   * record, so a count of its offsets is only an upper bound on its records.
+   * The topic is or was compacted, or has had a key erased, or has had a transaction that was aborted
+   * or was a Kafka client's. Some of its offsets may then have no record, so a count of its offsets is
+   * only an upper bound on its records.
    *
    * @generated from field: bool may_have_holes = 5;
    */

@@ -122,14 +122,10 @@ export const OpenProducerResponseSchema: GenMessage<OpenProducerResponse> = /*@_
 /**
  * A CommitTransactionRequest commits a transaction. First wait until each of its batches is stored.
  * If one cannot be, abort the transaction instead.
- *
- * | The call fails with | The transaction |
- * |---|---|
- * | REASON_TRANSACTION_ABORTED | Is aborted. Go on with the next number. |
- * | REASON_PRODUCER_FENCED | Is aborted. The name has been opened again. |
- * | REASON_UNKNOWN_PRODUCER | Was not committed by this call. The broker no longer knows whether an earlier call committed it. Open the name again. |
- * | A retryable error, or no answer | May or may not be committed. Repeat the call, or call AbortTransaction. |
- * | Any other error | Is as it was. |
+ * If the call fails with REASON_TRANSACTION_ABORTED or REASON_PRODUCER_FENCED, the transaction is
+ * aborted. After a retryable error, or no answer, it may or may not be committed: repeat the call, or
+ * call AbortTransaction. REASON_UNKNOWN_PRODUCER means that this call did nothing, and that the broker
+ * no longer knows whether an earlier one committed. Any other error leaves the transaction as it was.
  *
  * @generated from message arus.v1.CommitTransactionRequest
  */
