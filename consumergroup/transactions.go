@@ -237,6 +237,7 @@ func (s *step) endPendingAcks(pending *pendingCommit, commit bool) {
 		r.Settle()
 	}
 	for m, count := range settledBy {
+		m.worker.Committed(count)
 		s.noteFinished(m, count)
 	}
 	s.dispatchLater(g)

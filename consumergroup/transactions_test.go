@@ -1,6 +1,7 @@
 package consumergroup
 
 import (
+	"strings"
 	"testing"
 	"time"
 
@@ -78,6 +79,25 @@ func TestAMemberKeepsItsRecordsAfterAnAbortAndCannotAckThemTwice(t *testing.T) {
 	p.expect(prepareAcks(1, transaction(1, 2), 0, 0))
 	p.expect(marker(transaction(1, 2), true), "1: granted t [1]")
 	p.expect(prepareAcks(1, transaction(1, 3), 0), "NOT_ASSIGNED")
+}
+
+func TestPrefetchGrowsHoweverSlowlyTransactionsCommit(t *testing.T) {
+	p, paced := newQueueWorld(t, nil, oneLog(strings.Repeat("-", 30))), join(1, "x")
+	paced.Concurrency = 1
+	p.expect(paced, "1: enlisted", "1: granted t [0]")
+	commitSlowly := func(number uint64, want string, offsets ...int64) {
+		p.expect(prepareAcks(1, transaction(1, number), offsets...))
+		p.wait(time.Second)
+		p.wait(time.Second)
+		p.expect(marker(transaction(1, number), true), want)
+	}
+	commitSlowly(1, "1: granted t [1 2 3]", 0)
+	commitSlowly(2, "1: granted t [4 5 6 7 8 9 10]", 1, 2, 3)
+
+	// If its handlers become slow, it stops hoarding.
+	commitSlowly(3, "1: granted t [11]", 4)
+	p.expect(prepareAcks(1, transaction(1, 4), 5))
+	p.expect(marker(transaction(1, 4), true))
 }
 
 func TestADeletedGroupLeavesNoPendingCommit(t *testing.T) {

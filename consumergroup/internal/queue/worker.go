@@ -12,7 +12,8 @@ const (
 
 	// An adaptive worker is allowed to hold its prefetch, plus spare records: half as many as it settles in a
 	// ratePeriod, but at most maxSpare. So a fast worker never waits for the network, and a slow worker holds no spare
-	// records that another worker could process.
+	// records that another worker could process. A worker that acks in transactions is allowed at least twice the
+	// records of its latest ones. Otherwise slow commits would keep its rate low, and so each transaction at one record.
 	ratePeriod = 200 * time.Millisecond
 	maxSpare   = 2048
 )
@@ -42,10 +43,11 @@ type Worker struct {
 	alone          bool      // it holds a suspect
 	emptying       time.Time // since when Dispatch has waited for it to hold nothing; zero if it is not waiting
 
-	settled, settledBefore int // records finished in this rate period, and in the previous one
-	load                   int // how many records it held at the last updateIdle
-	turn                   uint64
-	index                  int // in the queue's idle heap, or -1
+	settled, settledBefore     int // records finished in this rate period, and in the previous one
+	committed, committedBefore int // records acked by its last transaction, and by the one before; 0 once it is idle
+	load                       int // how many records it held at the last updateIdle
+	turn                       uint64
+	index                      int // in the queue's idle heap, or -1
 }
 
 // AddWorker adds a worker, which is granted nothing until SetLimits is called.
@@ -90,8 +92,12 @@ func (w *Worker) Limit() int {
 	if !w.Adaptive {
 		return w.Prefetch
 	}
-	return min(w.Prefetch+min(max(w.settled, w.settledBefore)/2, maxSpare), MaxHeld)
+	spare := max(max(w.settled, w.settledBefore)/2, 2*max(w.committed, w.committedBefore))
+	return min(w.Prefetch+min(spare, maxSpare), MaxHeld)
 }
+
+// Committed notes that a transaction has acked some of the worker's records. Call Finished for them afterwards.
+func (w *Worker) Committed(count int) { w.committed, w.committedBefore = count, w.committed }
 
 // Finished notes that the worker has worked through some records, and may have room for more.
 func (w *Worker) Finished(count int) {
@@ -134,6 +140,9 @@ func (q *Queue) RollRatePeriod(now time.Time) {
 	}
 	q.ratePeriodEnd = now.Add(ratePeriod)
 	for w := range q.workers {
+		if w.held == 0 && w.settled == 0 {
+			w.committed, w.committedBefore = 0, 0
+		}
 		w.settled, w.settledBefore = 0, w.settled
 		w.updateIdle()
 	}
