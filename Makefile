@@ -36,8 +36,10 @@ tested-packages = $(patsubst github.com/arusmq/arus/%,./%,$(shell go list -f '{{
 
 # The longest packages go first, so that none runs alone at the end.
 LONGEST_TESTS := ./server ./clients/go/integration ./partitions
+# The race detector makes this test slow, so test-long runs it.
+KILLED_WORKER_TEST := TestAWorkerThatIsKilledThreeTimesRepeatsNothing
 test-race:
-	$(RACE) -timeout 15m $(LONGEST_TESTS) $(filter-out $(LONGEST_TESTS) $(BINARY_TESTS) $(FAULT_TESTS) $(MANUAL_TESTS) $(KAFKA_TESTS) $(OUTBOX_TESTS),$(tested-packages))
+	$(RACE) -timeout 15m -skip $(KILLED_WORKER_TEST) $(LONGEST_TESTS) $(filter-out $(LONGEST_TESTS) $(BINARY_TESTS) $(FAULT_TESTS) $(MANUAL_TESTS) $(KAFKA_TESTS) $(OUTBOX_TESTS),$(tested-packages))
 
 # The race detector makes these several times as slow, so test-long runs them with it.
 test-binary: build driver-go driver-java driver-web
@@ -56,6 +58,7 @@ test-faults:
 # What `make test` runs without the race detector, but that can run with it. The binary gets the detector too.
 test-long: system-packages driver-java driver-web
 	$(RACE) -timeout 30m $(BINARY_TESTS) $(MANUAL_TESTS)
+	$(RACE) ./clients/go/integration -run $(KILLED_WORKER_TEST)
 
 driver-go:
 	go build -o bin/$@ ./tests/drivers/go

@@ -2,6 +2,7 @@ package integration
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log"
 	"os"
@@ -67,7 +68,8 @@ func TestAWorkerThatIsKilledThreeTimesRepeatsNothing(t *testing.T) {
 	})
 }
 
-// feedDuring stores keyed records in topic "t" while do runs, and returns how many.
+// feedDuring stores keyed records in topic "t" while do runs, and returns how many. It waits for them to be stored, so that a slow
+// machine gets no larger backlog than a fast one.
 func feedDuring(t *testing.T, client *arus.Client, do func()) (count int) {
 	p := newProducer(t, client, arus.ProducerConfig{Topic: "t"})
 	ctx, stop := context.WithCancel(t.Context())
@@ -77,12 +79,14 @@ func feedDuring(t *testing.T, client *arus.Client, do func()) (count int) {
 		for ; ctx.Err() == nil; count++ {
 			r := numbered(count)
 			r.Key = []byte(strconv.Itoa(count % 500))
-			if err := p.Send(t.Context(), r, nil); err != nil {
+			err := p.Send(t.Context(), r, nil)
+			if count%10 == 0 {
+				err = errors.Join(err, p.Flush(t.Context()))
+				time.Sleep(time.Millisecond)
+			}
+			if err != nil {
 				t.Error(err)
 				return
-			}
-			if count%5 == 0 {
-				time.Sleep(time.Millisecond)
 			}
 		}
 	})
