@@ -101,11 +101,7 @@ func (c OpenKafka) run(s *step) error {
 	var holder *stored.KafkaHolder
 	if p, err := s.named(c.Name); err == nil {
 		holder = p.Kafka
-		switch {
-		case sameKafkaID(c.Claimed, holder.GetPrevious()): // The client has missed the change, and nothing has used the new epoch.
-			c.Opened.Id, c.Opened.Epoch = holder.Current.GetId(), holder.Current.GetEpoch()
-			return nil
-		case c.Claimed != nil && !sameKafkaID(c.Claimed, holder.GetCurrent()):
+		if c.Claimed != nil && !sameKafkaID(c.Claimed, holder.GetCurrent()) && !sameKafkaID(c.Claimed, holder.GetPrevious()) {
 			return errFenced(p)
 		}
 	}
@@ -113,9 +109,11 @@ func (c OpenKafka) run(s *step) error {
 	if err != nil {
 		return err
 	}
-	if holder == nil {
+	switch {
+	case holder == nil:
 		p.Kafka = &stored.KafkaHolder{Current: &stored.KafkaProducerID{Id: c.NewID}}
-	} else {
+	case sameKafkaID(c.Claimed, holder.Previous): // The client has missed the change, and nothing has used the new epoch.
+	default:
 		p.bumpKafkaEpoch()
 	}
 	p.Kafka.Previous = c.Claimed // The holder that a new client has fenced must not come back.
@@ -192,9 +190,7 @@ func (c EndKafka) run(s *step) error {
 	switch {
 	case err != nil && c.NewEpoch && s.hasJustEnded(c.Name, c.Claimed):
 		p = s.producers[c.Name]
-		if !c.Commit || p.AbortCause == "" { // A commit of what the broker has aborted stays fenced, which clients can recover from.
-			err = c.checkRepeat(p)
-		}
+		err = c.checkRepeat(p)
 	case err != nil:
 	case p.isOpen() && !c.NewEpoch && !sentAfter(c.Sender, p.Kafka.LastAddition):
 		err = errs.StaleEpoch.New("the request to end a transaction of producer %q may be a delayed one, for an earlier transaction", c.Name)

@@ -141,7 +141,8 @@ func (b *Broker) PrepareKafkaOffsets(ctx context.Context, p KafkaProducer, req k
 		return nil, err
 	}
 	res, err := b.commitKafkaOffsets(ctx, req, t)
-	if errors.Is(err, errs.TransactionEnded) { // It has ended in between. The client's next attempt is told why.
+	// If the transaction has ended in between, the client's next attempt is told why.
+	if errors.Is(err, errs.TransactionEnded) || errors.Is(err, errs.ProducerFenced) {
 		return nil, errs.Unavailable.New("%v; try again", err)
 	}
 	return res, err

@@ -9,12 +9,12 @@ var expected = []struct {
 }{
 	// What Arus lacks
 
-	{"Arus has fewer requests, other ranges of versions, and no feature flags.", []string{
+	{"Arus has fewer requests, other ranges of versions, and only the feature transaction.version.", []string{
 		"ApiVersions, plain | ApiKeys[*]: present → absent",
 		"ApiVersions, * | ApiKeys[*].MaxVersion: *",
 		"ApiVersions, plain | ApiKeys[*].MinVersion: * → 0",
 		"ApiVersions, plain | *Features[*]: present → absent",
-		"ApiVersions, plain | FinalizedFeaturesEpoch: positive → -1",
+		"ApiVersions, plain | SupportedFeatures[transaction.version]*",
 	}},
 	{"If it is not set, `retention.ms` is reported as −1", []string{
 		"CreateTopics, cleanup.policy=compact | *.Configs[retention.ms]: absent → present",

@@ -49,7 +49,7 @@ func (n normalizer) value(name string, v reflect.Value) any {
 				all[field.Name] = n.value(field.Name, value)
 			}
 		}
-		if partition, ok := v.Interface().(kmsg.FetchResponseTopicPartition); ok {
+		if partition, ok := reflect.TypeAssert[kmsg.FetchResponseTopicPartition](v); ok {
 			all["RecordBatches"] = describeRecords(partition)
 		}
 		return all
@@ -81,7 +81,8 @@ func (n normalizer) list(v reflect.Value) fields {
 func (n normalizer) scalar(name string, v reflect.Value) string {
 	switch name {
 	case "ErrorCode", "ConfigErrorCode":
-		return errorName(int16(v.Int()))
+		// Kafka chooses between these two by the request's version, but not always while other versions are sent at once.
+		return strings.ReplaceAll(errorName(int16(v.Int())), "TRANSACTION_ABORTABLE", "INVALID_TXN_STATE")
 	case "ApiKey":
 		return kmsg.NameForKey(int16(v.Int()))
 	case "AuthorizedOperations", "ClusterAuthorizedOperations":
