@@ -22,7 +22,25 @@ var (
 	lz4     = broker.Topic{Partitions: 16, Codec: kgo.Lz4Compression()}
 	zstd    = broker.Topic{Partitions: 16, Codec: kgo.ZstdCompression()}
 	queue   = broker.Topic{Partitions: 1, Queue: true}
+	keyed   = broker.Topic{Partitions: 1, Table: true}
 )
+
+var compactors = []entry{
+	{"arus", arus1, keyed, compaction(alone)},
+	{"kafka", kafka1, keyed, compaction(alone)},
+	{"arus-busy", arus1, keyed, compaction(besideProducer)},
+	{"arus-in", arus1, usual, inOnly},
+	{"kafka-busy", kafka1, keyed, compaction(besideProducer)},
+	{"kafka-in", kafka1, usual, inOnly},
+}
+
+func transactors(producers int) []entry {
+	return []entry{
+		{"arus", arus1, usual, inTransactions(producers)},
+		{"arus-as-kafka", arusAsKafka, usual, inTransactions(producers)},
+		{"kafka", kafka1, usual, inTransactions(producers)},
+	}
+}
 
 var contests = []contest{
 	{"small", load.Plan{Size: 100}, []entry{
@@ -77,6 +95,15 @@ var contests = []contest{
 		{"arus", arus1, queue, inAndOut(1)},
 		{"rabbitmq", rabbit, queue, inAndOut(1)},
 	}},
+	{"transactions", load.Plan{Size: kib, Keys: 100_000}, transactors(1)},
+	{"transactions-16", load.Plan{Size: kib, Keys: 100_000}, transactors(16)},
+	{"worker", load.Plan{Size: kib}, []entry{
+		{"arus", arus1, usual, worker(broker.ExactlyOnce)},
+		{"arus-waiting", arus1, usual, worker(broker.AtLeastOnce)},
+		{"arus-unwaiting", arus1, usual, worker(broker.AtMostOnce)},
+	}},
+	{"compact-small", load.Plan{Size: 100}, compactors},
+	{"compact-large", load.Plan{Size: kib}, compactors},
 	{"start", load.Plan{}, []entry{
 		{"arus", nil, broker.Topic{Partitions: 1}, firstAck(*arus1)},
 		{"kafka", nil, broker.Topic{Partitions: 1}, firstAck(*kafka1)},
@@ -113,16 +140,41 @@ var targets = []target{
 	{"Kafka's client in, zstd", "zstd", produced, "arus-as-kafka", "kafka", 0.7},
 	{"Kafka's client out, zstd", "zstd", consumed, "arus-as-kafka", "kafka", 0.7},
 	{"Queue, Arus merging acks", "queue", consumed, "arus", "rabbitmq", 5},
+	{"Transactions, 1 producer", "transactions", committed, "arus", "kafka", 1},
+	{"Transactions, 16 producers", "transactions-16", committed, "arus", "kafka", 1},
+	{"Commit p50, 1 producer", "transactions", p50, "arus", "kafka", 1},
+	{"Commit p99, 16 producers", "transactions-16", p99, "arus", "kafka", 1},
+	{"Kafka's client, 1 transactional", "transactions", committed, "arus-as-kafka", "kafka", 1},
+	{"Kafka's client, 16 transactional", "transactions-16", committed, "arus-as-kafka", "kafka", 1},
+	{"Exactly-once worker", "worker", consumed, "arus", "arus-waiting", 0.7},
+	{"Exactly-once worker", "worker", consumed, "arus", "arus-unwaiting", 0.7},
+	{"Compact, 100 B", "compact-small", compacted, "arus", "kafka", 1},
+	{"Compact, 1 KiB", "compact-large", compacted, "arus", "kafka", 1},
+	{"Compact under load, 100 B", "compact-small", compacted, "arus-busy", "kafka-busy", 1},
+	{"Compact under load, 1 KiB", "compact-large", compacted, "arus-busy", "kafka-busy", 1},
+	{"Produce meanwhile, 100 B", "compact-small", produced, "arus-busy", "arus-in", 0.8},
+	{"Produce meanwhile, 1 KiB", "compact-large", produced, "arus-busy", "arus-in", 0.8},
 	{"Peak resident memory", "large", memory, "arus", "kafka", 5},
 	{"Start to first ack", "start", startUp, "arus", "kafka", 20},
 }
 
+// yardsticks are ratios between two of a rival's entries, which the page gives for scale.
+var yardsticks = []target{
+	{work: "Kafka's produce meanwhile, 100 B", contest: "compact-small", measure: produced, entry: "kafka-busy", rival: "kafka-in"},
+	{work: "Kafka's produce meanwhile, 1 KiB", contest: "compact-large", measure: produced, entry: "kafka-busy", rival: "kafka-in"},
+}
+
 var rivals = map[string]string{
-	"kafka":       "Kafka",
-	"kafka-flush": "Kafka with fsync",
-	"nats":        "NATS",
-	"nats-always": "NATS with fsync",
-	"rabbitmq":    "RabbitMQ",
-	"disk":        "The bare disk",
-	"arus-16":     "Arus, 16 partitions",
+	"kafka":          "Kafka",
+	"kafka-flush":    "Kafka with fsync",
+	"nats":           "NATS",
+	"nats-always":    "NATS with fsync",
+	"rabbitmq":       "RabbitMQ",
+	"disk":           "The bare disk",
+	"arus-16":        "Arus, 16 partitions",
+	"arus-waiting":   "Arus, at least once",
+	"arus-unwaiting": "Arus, at most once",
+	"arus-in":        "Arus, not compacting",
+	"kafka-busy":     "Kafka under load",
+	"kafka-in":       "Kafka, not compacting",
 }

@@ -128,7 +128,7 @@ func Load(db pebble.Reader, term uint64, now time.Time) (*Machine, []Effect, err
 }
 
 func (s *step) load(key []string, value []byte) error {
-	if key[0] == stored.ProducersName {
+	if key[0] == stored.ProducersName || key[0] == stored.PurgeName { // These keys are not the groups'.
 		return nil
 	}
 	if len(key) < 2 || len(key) != keyParts(key[0], key[1]) {

@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync/atomic"
 
@@ -21,22 +22,31 @@ var kafkaJVM = []string{
 	"-XX:+ExplicitGCInvokesConcurrent", "-XX:MaxInlineLevel=15",
 }
 
+// cleanerLogging has Kafka print when a compaction begins and ends.
+var cleanerLogging = []string{
+	"-Dorg.slf4j.simpleLogger.log.org.apache.kafka.storage.internals.log.Cleaner=info",
+	"-Dorg.slf4j.simpleLogger.log.org.apache.kafka.storage.internals.log.LogCleaner$CleanerThread=info",
+}
+
 // kafkaSettings is the template of server.properties. It lets the kernel size the socket buffers, which makes them
-// larger than Kafka's default of 100 KiB. The last three settings only spare the benchmark some waiting.
+// larger than Kafka's default of 100 KiB. The last four settings only spare the benchmark some waiting.
 const kafkaSettings = `process.roles=broker,controller
 node.id=%d
 listeners=PLAINTEXT://%s,CONTROLLER://%s
 controller.listener.names=CONTROLLER
 controller.quorum.voters=%s
 log.dirs=%s
-offsets.topic.replication.factor=%d
-min.insync.replicas=%d
+offsets.topic.replication.factor=%[6]d
+transaction.state.log.replication.factor=%[6]d
+min.insync.replicas=%[7]d
+transaction.state.log.min.isr=%[7]d
 socket.send.buffer.bytes=-1
 socket.receive.buffer.bytes=-1
 replica.socket.receive.buffer.bytes=-1
 group.initial.rebalance.delay.ms=0
 log.segment.delete.delay.ms=0
 log.initial.task.delay.ms=0
+log.cleaner.backoff.ms=500
 `
 
 type kafkaBroker struct{ servers Servers }
@@ -62,7 +72,7 @@ func Kafka(n int) Start {
 			if output, err := format.CombinedOutput(); err != nil {
 				return nil, fmt.Errorf("format Kafka's folder: %w\n%s", err, output)
 			}
-			return Java(append(kafkaJVM, "kafka.Kafka", file)...), nil
+			return Java(slices.Concat(kafkaJVM, cleanerLogging, []string{"kafka.Kafka", file})...), nil
 		})
 		return kafkaBroker{servers}, err
 	}
@@ -107,6 +117,9 @@ func (b kafkaBroker) Create(ctx context.Context, t Topic) error {
 	if t.Flush {
 		config["flush.messages"] = new("1")
 	}
+	if t.Table {
+		config["segment.ms"] = new(fmt.Sprint(kafkaTableSegmentAge.Milliseconds()))
+	}
 	err := b.servers.until(ctx, func() error {
 		return b.withAdmin(func(admin *kadm.Client) error {
 			_, err := admin.CreateTopic(ctx, int32(t.Partitions), int16(len(b.servers)), config, t.Name)
@@ -142,14 +155,17 @@ type kafkaProducer struct {
 
 // Producer has franz-go's defaults of idempotence, acks from all replicas, batches of 1 MB and a linger of 10 ms.
 func (b kafkaBroker) Producer(ctx context.Context, t Topic, eager bool) (Producer, error) {
-	options := []kgo.Opt{
+	if eager {
+		return b.producer(ctx, t, kgo.ProducerLinger(0))
+	}
+	return b.producer(ctx, t)
+}
+
+func (b kafkaBroker) producer(ctx context.Context, t Topic, options ...kgo.Opt) (*kafkaProducer, error) {
+	client, err := b.client(append(options,
 		kgo.DefaultProduceTopic(t.Name), kgo.ProducerBatchCompression(t.Codec),
 		kgo.MaxBufferedBytes(bufferBytes), kgo.MaxBufferedRecords(bufferBytes),
-	}
-	if eager {
-		options = append(options, kgo.ProducerLinger(0))
-	}
-	client, err := b.client(options...)
+	)...)
 	if err != nil {
 		return nil, err
 	}

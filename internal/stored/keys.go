@@ -8,6 +8,7 @@
 //	raft/<log>/hard                                raftpb.HardState: term and vote
 //	raft/<log>/members                             Membership
 //	raft/<log>/applied                             Checkpoint
+//	raft/<log>/purged                              Purge: the latest that this replica has done
 //	raft/<log>/producer/<id>                       Producer
 //	raft/<log>/producer/~aborted/<end>-<index>     AbortedRange
 //	raft/<log>/staged/<id>                         Producer, of a snapshot that is arriving
@@ -21,6 +22,7 @@
 //	group/@producer/<name>/checkpoint              ProducerCheckpoint
 //	group/@producer/<name>/group/<group>           no value: the group takes part in the name's transaction
 //	group/@producer/<name>/log/<log>               no value: the partition takes part in it
+//	group/@purge                                   Purge
 //	group/<name>/group                             Group
 //	group/<name>/intent/<id>                       Intent
 //	group/<name>/member/<id>                       Member

@@ -76,7 +76,7 @@ func (x KafkaGroup_Phase) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use KafkaGroup_Phase.Descriptor instead.
 func (KafkaGroup_Phase) EnumDescriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{33, 0}
+	return file_stored_proto_rawDescGZIP(), []int{34, 0}
 }
 
 // Changes is an entry in the Raft log of a replicated key-value store: writes to make to Pebble, all or none.
@@ -189,6 +189,62 @@ func (x *Change) GetValue() []byte {
 	return nil
 }
 
+// A Purge asks every replica of a key-value store to remove the old values of earlier entries from its files. It
+// needs feature level 2.
+type Purge struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The term in which it was asked for.
+	Term uint64 `protobuf:"varint,1,opt,name=term,proto3" json:"term,omitempty"`
+	// The offset after all earlier entries.
+	Offset        int64 `protobuf:"varint,2,opt,name=offset,proto3" json:"offset,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Purge) Reset() {
+	*x = Purge{}
+	mi := &file_stored_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Purge) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Purge) ProtoMessage() {}
+
+func (x *Purge) ProtoReflect() protoreflect.Message {
+	mi := &file_stored_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Purge.ProtoReflect.Descriptor instead.
+func (*Purge) Descriptor() ([]byte, []int) {
+	return file_stored_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Purge) GetTerm() uint64 {
+	if x != nil {
+		return x.Term
+	}
+	return 0
+}
+
+func (x *Purge) GetOffset() int64 {
+	if x != nil {
+		return x.Offset
+	}
+	return 0
+}
+
 // Control is an entry of a partition's Raft log that is an instruction, not records.
 type Control struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -214,7 +270,7 @@ type Control struct {
 
 func (x *Control) Reset() {
 	*x = Control{}
-	mi := &file_stored_proto_msgTypes[2]
+	mi := &file_stored_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -226,7 +282,7 @@ func (x *Control) String() string {
 func (*Control) ProtoMessage() {}
 
 func (x *Control) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[2]
+	mi := &file_stored_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -239,7 +295,7 @@ func (x *Control) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Control.ProtoReflect.Descriptor instead.
 func (*Control) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{2}
+	return file_stored_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Control) GetTrimOffset() int64 {
@@ -315,7 +371,7 @@ type OpenTransaction struct {
 
 func (x *OpenTransaction) Reset() {
 	*x = OpenTransaction{}
-	mi := &file_stored_proto_msgTypes[3]
+	mi := &file_stored_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -327,7 +383,7 @@ func (x *OpenTransaction) String() string {
 func (*OpenTransaction) ProtoMessage() {}
 
 func (x *OpenTransaction) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[3]
+	mi := &file_stored_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -340,7 +396,7 @@ func (x *OpenTransaction) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OpenTransaction.ProtoReflect.Descriptor instead.
 func (*OpenTransaction) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{3}
+	return file_stored_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *OpenTransaction) GetTransaction() *v1.Transaction {
@@ -388,7 +444,7 @@ type Marker struct {
 
 func (x *Marker) Reset() {
 	*x = Marker{}
-	mi := &file_stored_proto_msgTypes[4]
+	mi := &file_stored_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -400,7 +456,7 @@ func (x *Marker) String() string {
 func (*Marker) ProtoMessage() {}
 
 func (x *Marker) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[4]
+	mi := &file_stored_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -413,7 +469,7 @@ func (x *Marker) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Marker.ProtoReflect.Descriptor instead.
 func (*Marker) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{4}
+	return file_stored_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Marker) GetTransaction() *v1.Transaction {
@@ -463,7 +519,7 @@ type AbortedRange struct {
 
 func (x *AbortedRange) Reset() {
 	*x = AbortedRange{}
-	mi := &file_stored_proto_msgTypes[5]
+	mi := &file_stored_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -475,7 +531,7 @@ func (x *AbortedRange) String() string {
 func (*AbortedRange) ProtoMessage() {}
 
 func (x *AbortedRange) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[5]
+	mi := &file_stored_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -488,7 +544,7 @@ func (x *AbortedRange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AbortedRange.ProtoReflect.Descriptor instead.
 func (*AbortedRange) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{5}
+	return file_stored_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *AbortedRange) GetStart() int64 {
@@ -555,7 +611,7 @@ type NamedProducer struct {
 
 func (x *NamedProducer) Reset() {
 	*x = NamedProducer{}
-	mi := &file_stored_proto_msgTypes[6]
+	mi := &file_stored_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -567,7 +623,7 @@ func (x *NamedProducer) String() string {
 func (*NamedProducer) ProtoMessage() {}
 
 func (x *NamedProducer) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[6]
+	mi := &file_stored_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -580,7 +636,7 @@ func (x *NamedProducer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NamedProducer.ProtoReflect.Descriptor instead.
 func (*NamedProducer) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{6}
+	return file_stored_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *NamedProducer) GetCurrent() *v1.Transaction {
@@ -666,7 +722,7 @@ type KafkaProducerID struct {
 
 func (x *KafkaProducerID) Reset() {
 	*x = KafkaProducerID{}
-	mi := &file_stored_proto_msgTypes[7]
+	mi := &file_stored_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -678,7 +734,7 @@ func (x *KafkaProducerID) String() string {
 func (*KafkaProducerID) ProtoMessage() {}
 
 func (x *KafkaProducerID) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[7]
+	mi := &file_stored_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -691,7 +747,7 @@ func (x *KafkaProducerID) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KafkaProducerID.ProtoReflect.Descriptor instead.
 func (*KafkaProducerID) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{7}
+	return file_stored_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *KafkaProducerID) GetId() int64 {
@@ -723,7 +779,7 @@ type KafkaHolder struct {
 
 func (x *KafkaHolder) Reset() {
 	*x = KafkaHolder{}
-	mi := &file_stored_proto_msgTypes[8]
+	mi := &file_stored_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -735,7 +791,7 @@ func (x *KafkaHolder) String() string {
 func (*KafkaHolder) ProtoMessage() {}
 
 func (x *KafkaHolder) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[8]
+	mi := &file_stored_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -748,7 +804,7 @@ func (x *KafkaHolder) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KafkaHolder.ProtoReflect.Descriptor instead.
 func (*KafkaHolder) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{8}
+	return file_stored_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *KafkaHolder) GetCurrent() *KafkaProducerID {
@@ -789,7 +845,7 @@ type KafkaSender struct {
 
 func (x *KafkaSender) Reset() {
 	*x = KafkaSender{}
-	mi := &file_stored_proto_msgTypes[9]
+	mi := &file_stored_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -801,7 +857,7 @@ func (x *KafkaSender) String() string {
 func (*KafkaSender) ProtoMessage() {}
 
 func (x *KafkaSender) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[9]
+	mi := &file_stored_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -814,7 +870,7 @@ func (x *KafkaSender) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KafkaSender.ProtoReflect.Descriptor instead.
 func (*KafkaSender) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{9}
+	return file_stored_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *KafkaSender) GetConnection() uint64 {
@@ -856,7 +912,7 @@ type ProducerCheckpoint struct {
 
 func (x *ProducerCheckpoint) Reset() {
 	*x = ProducerCheckpoint{}
-	mi := &file_stored_proto_msgTypes[10]
+	mi := &file_stored_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -868,7 +924,7 @@ func (x *ProducerCheckpoint) String() string {
 func (*ProducerCheckpoint) ProtoMessage() {}
 
 func (x *ProducerCheckpoint) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[10]
+	mi := &file_stored_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -881,7 +937,7 @@ func (x *ProducerCheckpoint) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProducerCheckpoint.ProtoReflect.Descriptor instead.
 func (*ProducerCheckpoint) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{10}
+	return file_stored_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *ProducerCheckpoint) GetValue() []byte {
@@ -906,7 +962,7 @@ type PendingCommit struct {
 
 func (x *PendingCommit) Reset() {
 	*x = PendingCommit{}
-	mi := &file_stored_proto_msgTypes[11]
+	mi := &file_stored_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -918,7 +974,7 @@ func (x *PendingCommit) String() string {
 func (*PendingCommit) ProtoMessage() {}
 
 func (x *PendingCommit) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[11]
+	mi := &file_stored_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -931,7 +987,7 @@ func (x *PendingCommit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PendingCommit.ProtoReflect.Descriptor instead.
 func (*PendingCommit) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{11}
+	return file_stored_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *PendingCommit) GetTransaction() *v1.Transaction {
@@ -980,7 +1036,7 @@ type PendingOffset struct {
 
 func (x *PendingOffset) Reset() {
 	*x = PendingOffset{}
-	mi := &file_stored_proto_msgTypes[12]
+	mi := &file_stored_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -992,7 +1048,7 @@ func (x *PendingOffset) String() string {
 func (*PendingOffset) ProtoMessage() {}
 
 func (x *PendingOffset) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[12]
+	mi := &file_stored_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1005,7 +1061,7 @@ func (x *PendingOffset) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PendingOffset.ProtoReflect.Descriptor instead.
 func (*PendingOffset) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{12}
+	return file_stored_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *PendingOffset) GetTopicId() string {
@@ -1082,7 +1138,7 @@ type Compaction struct {
 
 func (x *Compaction) Reset() {
 	*x = Compaction{}
-	mi := &file_stored_proto_msgTypes[13]
+	mi := &file_stored_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1094,7 +1150,7 @@ func (x *Compaction) String() string {
 func (*Compaction) ProtoMessage() {}
 
 func (x *Compaction) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[13]
+	mi := &file_stored_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1107,7 +1163,7 @@ func (x *Compaction) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Compaction.ProtoReflect.Descriptor instead.
 func (*Compaction) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{13}
+	return file_stored_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Compaction) GetBelow() int64 {
@@ -1155,7 +1211,7 @@ type Erasure struct {
 
 func (x *Erasure) Reset() {
 	*x = Erasure{}
-	mi := &file_stored_proto_msgTypes[14]
+	mi := &file_stored_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1167,7 +1223,7 @@ func (x *Erasure) String() string {
 func (*Erasure) ProtoMessage() {}
 
 func (x *Erasure) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[14]
+	mi := &file_stored_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1180,7 +1236,7 @@ func (x *Erasure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Erasure.ProtoReflect.Descriptor instead.
 func (*Erasure) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{14}
+	return file_stored_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Erasure) GetKeyHash() []byte {
@@ -1226,7 +1282,7 @@ type TimeRange struct {
 
 func (x *TimeRange) Reset() {
 	*x = TimeRange{}
-	mi := &file_stored_proto_msgTypes[15]
+	mi := &file_stored_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1238,7 +1294,7 @@ func (x *TimeRange) String() string {
 func (*TimeRange) ProtoMessage() {}
 
 func (x *TimeRange) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[15]
+	mi := &file_stored_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1251,7 +1307,7 @@ func (x *TimeRange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TimeRange.ProtoReflect.Descriptor instead.
 func (*TimeRange) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{15}
+	return file_stored_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *TimeRange) GetStart() int64 {
@@ -1288,7 +1344,7 @@ type ClosedProducer struct {
 
 func (x *ClosedProducer) Reset() {
 	*x = ClosedProducer{}
-	mi := &file_stored_proto_msgTypes[16]
+	mi := &file_stored_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1300,7 +1356,7 @@ func (x *ClosedProducer) String() string {
 func (*ClosedProducer) ProtoMessage() {}
 
 func (x *ClosedProducer) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[16]
+	mi := &file_stored_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1313,7 +1369,7 @@ func (x *ClosedProducer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ClosedProducer.ProtoReflect.Descriptor instead.
 func (*ClosedProducer) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{16}
+	return file_stored_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *ClosedProducer) GetId() uint64 {
@@ -1351,7 +1407,7 @@ type Identity struct {
 
 func (x *Identity) Reset() {
 	*x = Identity{}
-	mi := &file_stored_proto_msgTypes[17]
+	mi := &file_stored_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1363,7 +1419,7 @@ func (x *Identity) String() string {
 func (*Identity) ProtoMessage() {}
 
 func (x *Identity) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[17]
+	mi := &file_stored_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1376,7 +1432,7 @@ func (x *Identity) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Identity.ProtoReflect.Descriptor instead.
 func (*Identity) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{17}
+	return file_stored_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Identity) GetNodeId() uint64 {
@@ -1428,7 +1484,7 @@ type BootChain struct {
 
 func (x *BootChain) Reset() {
 	*x = BootChain{}
-	mi := &file_stored_proto_msgTypes[18]
+	mi := &file_stored_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1440,7 +1496,7 @@ func (x *BootChain) String() string {
 func (*BootChain) ProtoMessage() {}
 
 func (x *BootChain) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[18]
+	mi := &file_stored_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1453,7 +1509,7 @@ func (x *BootChain) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BootChain.ProtoReflect.Descriptor instead.
 func (*BootChain) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{18}
+	return file_stored_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *BootChain) GetToken() string {
@@ -1485,7 +1541,7 @@ type Boot struct {
 
 func (x *Boot) Reset() {
 	*x = Boot{}
-	mi := &file_stored_proto_msgTypes[19]
+	mi := &file_stored_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1497,7 +1553,7 @@ func (x *Boot) String() string {
 func (*Boot) ProtoMessage() {}
 
 func (x *Boot) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[19]
+	mi := &file_stored_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1510,7 +1566,7 @@ func (x *Boot) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Boot.ProtoReflect.Descriptor instead.
 func (*Boot) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{19}
+	return file_stored_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Boot) GetNumber() uint64 {
@@ -1563,7 +1619,7 @@ type Broker struct {
 
 func (x *Broker) Reset() {
 	*x = Broker{}
-	mi := &file_stored_proto_msgTypes[20]
+	mi := &file_stored_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1575,7 +1631,7 @@ func (x *Broker) String() string {
 func (*Broker) ProtoMessage() {}
 
 func (x *Broker) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[20]
+	mi := &file_stored_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1588,7 +1644,7 @@ func (x *Broker) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Broker.ProtoReflect.Descriptor instead.
 func (*Broker) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{20}
+	return file_stored_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Broker) GetNodeId() uint64 {
@@ -1665,7 +1721,7 @@ type FeatureLevel struct {
 
 func (x *FeatureLevel) Reset() {
 	*x = FeatureLevel{}
-	mi := &file_stored_proto_msgTypes[21]
+	mi := &file_stored_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1677,7 +1733,7 @@ func (x *FeatureLevel) String() string {
 func (*FeatureLevel) ProtoMessage() {}
 
 func (x *FeatureLevel) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[21]
+	mi := &file_stored_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1690,7 +1746,7 @@ func (x *FeatureLevel) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FeatureLevel.ProtoReflect.Descriptor instead.
 func (*FeatureLevel) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{21}
+	return file_stored_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *FeatureLevel) GetLevel() uint32 {
@@ -1723,7 +1779,7 @@ type Placement struct {
 
 func (x *Placement) Reset() {
 	*x = Placement{}
-	mi := &file_stored_proto_msgTypes[22]
+	mi := &file_stored_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1735,7 +1791,7 @@ func (x *Placement) String() string {
 func (*Placement) ProtoMessage() {}
 
 func (x *Placement) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[22]
+	mi := &file_stored_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1748,7 +1804,7 @@ func (x *Placement) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Placement.ProtoReflect.Descriptor instead.
 func (*Placement) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{22}
+	return file_stored_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Placement) GetReplicas() []uint64 {
@@ -1811,7 +1867,7 @@ type Membership struct {
 
 func (x *Membership) Reset() {
 	*x = Membership{}
-	mi := &file_stored_proto_msgTypes[23]
+	mi := &file_stored_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1823,7 +1879,7 @@ func (x *Membership) String() string {
 func (*Membership) ProtoMessage() {}
 
 func (x *Membership) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[23]
+	mi := &file_stored_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1836,7 +1892,7 @@ func (x *Membership) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Membership.ProtoReflect.Descriptor instead.
 func (*Membership) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{23}
+	return file_stored_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Membership) GetVoters() []uint64 {
@@ -1884,7 +1940,7 @@ type Replica struct {
 
 func (x *Replica) Reset() {
 	*x = Replica{}
-	mi := &file_stored_proto_msgTypes[24]
+	mi := &file_stored_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1896,7 +1952,7 @@ func (x *Replica) String() string {
 func (*Replica) ProtoMessage() {}
 
 func (x *Replica) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[24]
+	mi := &file_stored_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1909,7 +1965,7 @@ func (x *Replica) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Replica.ProtoReflect.Descriptor instead.
 func (*Replica) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{24}
+	return file_stored_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Replica) GetId() uint64 {
@@ -1957,7 +2013,7 @@ type Point struct {
 
 func (x *Point) Reset() {
 	*x = Point{}
-	mi := &file_stored_proto_msgTypes[25]
+	mi := &file_stored_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1969,7 +2025,7 @@ func (x *Point) String() string {
 func (*Point) ProtoMessage() {}
 
 func (x *Point) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[25]
+	mi := &file_stored_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1982,7 +2038,7 @@ func (x *Point) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Point.ProtoReflect.Descriptor instead.
 func (*Point) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{25}
+	return file_stored_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Point) GetIndex() uint64 {
@@ -2034,7 +2090,7 @@ type Snapshot struct {
 
 func (x *Snapshot) Reset() {
 	*x = Snapshot{}
-	mi := &file_stored_proto_msgTypes[26]
+	mi := &file_stored_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2046,7 +2102,7 @@ func (x *Snapshot) String() string {
 func (*Snapshot) ProtoMessage() {}
 
 func (x *Snapshot) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[26]
+	mi := &file_stored_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2059,7 +2115,7 @@ func (x *Snapshot) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Snapshot.ProtoReflect.Descriptor instead.
 func (*Snapshot) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{26}
+	return file_stored_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Snapshot) GetStart() *Point {
@@ -2127,7 +2183,7 @@ type StatePage struct {
 
 func (x *StatePage) Reset() {
 	*x = StatePage{}
-	mi := &file_stored_proto_msgTypes[27]
+	mi := &file_stored_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2139,7 +2195,7 @@ func (x *StatePage) String() string {
 func (*StatePage) ProtoMessage() {}
 
 func (x *StatePage) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[27]
+	mi := &file_stored_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2152,7 +2208,7 @@ func (x *StatePage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatePage.ProtoReflect.Descriptor instead.
 func (*StatePage) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{27}
+	return file_stored_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *StatePage) GetTransfer() uint64 {
@@ -2222,7 +2278,7 @@ type Topic struct {
 
 func (x *Topic) Reset() {
 	*x = Topic{}
-	mi := &file_stored_proto_msgTypes[28]
+	mi := &file_stored_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2234,7 +2290,7 @@ func (x *Topic) String() string {
 func (*Topic) ProtoMessage() {}
 
 func (x *Topic) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[28]
+	mi := &file_stored_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2247,7 +2303,7 @@ func (x *Topic) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Topic.ProtoReflect.Descriptor instead.
 func (*Topic) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{28}
+	return file_stored_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Topic) GetTopic() *v1.Topic {
@@ -2310,7 +2366,7 @@ type Checkpoint struct {
 
 func (x *Checkpoint) Reset() {
 	*x = Checkpoint{}
-	mi := &file_stored_proto_msgTypes[29]
+	mi := &file_stored_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2322,7 +2378,7 @@ func (x *Checkpoint) String() string {
 func (*Checkpoint) ProtoMessage() {}
 
 func (x *Checkpoint) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[29]
+	mi := &file_stored_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2335,7 +2391,7 @@ func (x *Checkpoint) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Checkpoint.ProtoReflect.Descriptor instead.
 func (*Checkpoint) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{29}
+	return file_stored_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *Checkpoint) GetIndex() uint64 {
@@ -2437,7 +2493,7 @@ type Producer struct {
 
 func (x *Producer) Reset() {
 	*x = Producer{}
-	mi := &file_stored_proto_msgTypes[30]
+	mi := &file_stored_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2449,7 +2505,7 @@ func (x *Producer) String() string {
 func (*Producer) ProtoMessage() {}
 
 func (x *Producer) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[30]
+	mi := &file_stored_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2462,7 +2518,7 @@ func (x *Producer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Producer.ProtoReflect.Descriptor instead.
 func (*Producer) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{30}
+	return file_stored_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *Producer) GetNextSequence() uint64 {
@@ -2522,7 +2578,7 @@ type Range struct {
 
 func (x *Range) Reset() {
 	*x = Range{}
-	mi := &file_stored_proto_msgTypes[31]
+	mi := &file_stored_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2534,7 +2590,7 @@ func (x *Range) String() string {
 func (*Range) ProtoMessage() {}
 
 func (x *Range) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[31]
+	mi := &file_stored_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2547,7 +2603,7 @@ func (x *Range) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Range.ProtoReflect.Descriptor instead.
 func (*Range) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{31}
+	return file_stored_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *Range) GetStart() int64 {
@@ -2611,7 +2667,7 @@ type Group struct {
 
 func (x *Group) Reset() {
 	*x = Group{}
-	mi := &file_stored_proto_msgTypes[32]
+	mi := &file_stored_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2623,7 +2679,7 @@ func (x *Group) String() string {
 func (*Group) ProtoMessage() {}
 
 func (x *Group) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[32]
+	mi := &file_stored_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2636,7 +2692,7 @@ func (x *Group) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Group.ProtoReflect.Descriptor instead.
 func (*Group) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{32}
+	return file_stored_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *Group) GetMode() v1.GroupMode {
@@ -2758,7 +2814,7 @@ type KafkaGroup struct {
 
 func (x *KafkaGroup) Reset() {
 	*x = KafkaGroup{}
-	mi := &file_stored_proto_msgTypes[33]
+	mi := &file_stored_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2770,7 +2826,7 @@ func (x *KafkaGroup) String() string {
 func (*KafkaGroup) ProtoMessage() {}
 
 func (x *KafkaGroup) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[33]
+	mi := &file_stored_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2783,7 +2839,7 @@ func (x *KafkaGroup) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KafkaGroup.ProtoReflect.Descriptor instead.
 func (*KafkaGroup) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{33}
+	return file_stored_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *KafkaGroup) GetProtocol() string {
@@ -2869,7 +2925,7 @@ type KafkaMember struct {
 
 func (x *KafkaMember) Reset() {
 	*x = KafkaMember{}
-	mi := &file_stored_proto_msgTypes[34]
+	mi := &file_stored_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2881,7 +2937,7 @@ func (x *KafkaMember) String() string {
 func (*KafkaMember) ProtoMessage() {}
 
 func (x *KafkaMember) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[34]
+	mi := &file_stored_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2894,7 +2950,7 @@ func (x *KafkaMember) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KafkaMember.ProtoReflect.Descriptor instead.
 func (*KafkaMember) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{34}
+	return file_stored_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *KafkaMember) GetInstanceId() string {
@@ -3022,7 +3078,7 @@ type KafkaProtocol struct {
 
 func (x *KafkaProtocol) Reset() {
 	*x = KafkaProtocol{}
-	mi := &file_stored_proto_msgTypes[35]
+	mi := &file_stored_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3034,7 +3090,7 @@ func (x *KafkaProtocol) String() string {
 func (*KafkaProtocol) ProtoMessage() {}
 
 func (x *KafkaProtocol) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[35]
+	mi := &file_stored_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3047,7 +3103,7 @@ func (x *KafkaProtocol) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KafkaProtocol.ProtoReflect.Descriptor instead.
 func (*KafkaProtocol) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{35}
+	return file_stored_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *KafkaProtocol) GetName() string {
@@ -3079,7 +3135,7 @@ type KafkaPartitions struct {
 
 func (x *KafkaPartitions) Reset() {
 	*x = KafkaPartitions{}
-	mi := &file_stored_proto_msgTypes[36]
+	mi := &file_stored_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3091,7 +3147,7 @@ func (x *KafkaPartitions) String() string {
 func (*KafkaPartitions) ProtoMessage() {}
 
 func (x *KafkaPartitions) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[36]
+	mi := &file_stored_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3104,7 +3160,7 @@ func (x *KafkaPartitions) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KafkaPartitions.ProtoReflect.Descriptor instead.
 func (*KafkaPartitions) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{36}
+	return file_stored_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *KafkaPartitions) GetTopicUuid() []byte {
@@ -3143,7 +3199,7 @@ type KafkaCommit struct {
 
 func (x *KafkaCommit) Reset() {
 	*x = KafkaCommit{}
-	mi := &file_stored_proto_msgTypes[37]
+	mi := &file_stored_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3155,7 +3211,7 @@ func (x *KafkaCommit) String() string {
 func (*KafkaCommit) ProtoMessage() {}
 
 func (x *KafkaCommit) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[37]
+	mi := &file_stored_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3168,7 +3224,7 @@ func (x *KafkaCommit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KafkaCommit.ProtoReflect.Descriptor instead.
 func (*KafkaCommit) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{37}
+	return file_stored_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *KafkaCommit) GetOffset() int64 {
@@ -3212,7 +3268,7 @@ type Binding struct {
 
 func (x *Binding) Reset() {
 	*x = Binding{}
-	mi := &file_stored_proto_msgTypes[38]
+	mi := &file_stored_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3224,7 +3280,7 @@ func (x *Binding) String() string {
 func (*Binding) ProtoMessage() {}
 
 func (x *Binding) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[38]
+	mi := &file_stored_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3237,7 +3293,7 @@ func (x *Binding) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Binding.ProtoReflect.Descriptor instead.
 func (*Binding) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{38}
+	return file_stored_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *Binding) GetTopicId() string {
@@ -3293,7 +3349,7 @@ type Member struct {
 
 func (x *Member) Reset() {
 	*x = Member{}
-	mi := &file_stored_proto_msgTypes[39]
+	mi := &file_stored_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3305,7 +3361,7 @@ func (x *Member) String() string {
 func (*Member) ProtoMessage() {}
 
 func (x *Member) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[39]
+	mi := &file_stored_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3318,7 +3374,7 @@ func (x *Member) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Member.ProtoReflect.Descriptor instead.
 func (*Member) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{39}
+	return file_stored_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *Member) GetTopics() []string {
@@ -3375,7 +3431,7 @@ type Progress struct {
 
 func (x *Progress) Reset() {
 	*x = Progress{}
-	mi := &file_stored_proto_msgTypes[40]
+	mi := &file_stored_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3387,7 +3443,7 @@ func (x *Progress) String() string {
 func (*Progress) ProtoMessage() {}
 
 func (x *Progress) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[40]
+	mi := &file_stored_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3400,7 +3456,7 @@ func (x *Progress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Progress.ProtoReflect.Descriptor instead.
 func (*Progress) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{40}
+	return file_stored_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *Progress) GetCommitted() int64 {
@@ -3477,7 +3533,7 @@ type Losses struct {
 
 func (x *Losses) Reset() {
 	*x = Losses{}
-	mi := &file_stored_proto_msgTypes[41]
+	mi := &file_stored_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3489,7 +3545,7 @@ func (x *Losses) String() string {
 func (*Losses) ProtoMessage() {}
 
 func (x *Losses) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[41]
+	mi := &file_stored_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3502,7 +3558,7 @@ func (x *Losses) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Losses.ProtoReflect.Descriptor instead.
 func (*Losses) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{41}
+	return file_stored_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *Losses) GetCount() int32 {
@@ -3545,7 +3601,7 @@ type Page struct {
 
 func (x *Page) Reset() {
 	*x = Page{}
-	mi := &file_stored_proto_msgTypes[42]
+	mi := &file_stored_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3557,7 +3613,7 @@ func (x *Page) String() string {
 func (*Page) ProtoMessage() {}
 
 func (x *Page) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[42]
+	mi := &file_stored_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3570,7 +3626,7 @@ func (x *Page) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Page.ProtoReflect.Descriptor instead.
 func (*Page) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{42}
+	return file_stored_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *Page) GetUnsettled() []byte {
@@ -3604,7 +3660,7 @@ type FailureState struct {
 
 func (x *FailureState) Reset() {
 	*x = FailureState{}
-	mi := &file_stored_proto_msgTypes[43]
+	mi := &file_stored_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3616,7 +3672,7 @@ func (x *FailureState) String() string {
 func (*FailureState) ProtoMessage() {}
 
 func (x *FailureState) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[43]
+	mi := &file_stored_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3629,7 +3685,7 @@ func (x *FailureState) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FailureState.ProtoReflect.Descriptor instead.
 func (*FailureState) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{43}
+	return file_stored_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *FailureState) GetFailures() int32 {
@@ -3692,7 +3748,7 @@ type Floor struct {
 
 func (x *Floor) Reset() {
 	*x = Floor{}
-	mi := &file_stored_proto_msgTypes[44]
+	mi := &file_stored_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3704,7 +3760,7 @@ func (x *Floor) String() string {
 func (*Floor) ProtoMessage() {}
 
 func (x *Floor) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[44]
+	mi := &file_stored_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3717,7 +3773,7 @@ func (x *Floor) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Floor.ProtoReflect.Descriptor instead.
 func (*Floor) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{44}
+	return file_stored_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *Floor) GetOffset() int64 {
@@ -3751,7 +3807,7 @@ type Intent struct {
 
 func (x *Intent) Reset() {
 	*x = Intent{}
-	mi := &file_stored_proto_msgTypes[45]
+	mi := &file_stored_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3763,7 +3819,7 @@ func (x *Intent) String() string {
 func (*Intent) ProtoMessage() {}
 
 func (x *Intent) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[45]
+	mi := &file_stored_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3776,7 +3832,7 @@ func (x *Intent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Intent.ProtoReflect.Descriptor instead.
 func (*Intent) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{45}
+	return file_stored_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *Intent) GetId() uint64 {
@@ -3890,7 +3946,7 @@ type DeadLetter struct {
 
 func (x *DeadLetter) Reset() {
 	*x = DeadLetter{}
-	mi := &file_stored_proto_msgTypes[46]
+	mi := &file_stored_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3902,7 +3958,7 @@ func (x *DeadLetter) String() string {
 func (*DeadLetter) ProtoMessage() {}
 
 func (x *DeadLetter) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[46]
+	mi := &file_stored_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3915,7 +3971,7 @@ func (x *DeadLetter) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeadLetter.ProtoReflect.Descriptor instead.
 func (*DeadLetter) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{46}
+	return file_stored_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *DeadLetter) GetTopicId() string {
@@ -3972,7 +4028,7 @@ type DeadLetters struct {
 
 func (x *DeadLetters) Reset() {
 	*x = DeadLetters{}
-	mi := &file_stored_proto_msgTypes[47]
+	mi := &file_stored_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3984,7 +4040,7 @@ func (x *DeadLetters) String() string {
 func (*DeadLetters) ProtoMessage() {}
 
 func (x *DeadLetters) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[47]
+	mi := &file_stored_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3997,7 +4053,7 @@ func (x *DeadLetters) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeadLetters.ProtoReflect.Descriptor instead.
 func (*DeadLetters) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{47}
+	return file_stored_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *DeadLetters) GetLetters() []*DeadLetter {
@@ -4018,7 +4074,7 @@ type Redrive struct {
 
 func (x *Redrive) Reset() {
 	*x = Redrive{}
-	mi := &file_stored_proto_msgTypes[48]
+	mi := &file_stored_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4030,7 +4086,7 @@ func (x *Redrive) String() string {
 func (*Redrive) ProtoMessage() {}
 
 func (x *Redrive) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[48]
+	mi := &file_stored_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4043,7 +4099,7 @@ func (x *Redrive) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Redrive.ProtoReflect.Descriptor instead.
 func (*Redrive) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{48}
+	return file_stored_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *Redrive) GetRanges() []*Range {
@@ -4064,7 +4120,10 @@ const file_stored_proto_rawDesc = "" +
 	"\x06Change\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\fR\x03key\x12\x19\n" +
 	"\x05value\x18\x02 \x01(\fH\x00R\x05value\x88\x01\x01B\b\n" +
-	"\x06_value\"\x94\x03\n" +
+	"\x06_value\"3\n" +
+	"\x05Purge\x12\x12\n" +
+	"\x04term\x18\x01 \x01(\x04R\x04term\x12\x16\n" +
+	"\x06offset\x18\x02 \x01(\x03R\x06offset\"\x94\x03\n" +
 	"\aControl\x12\x1f\n" +
 	"\vtrim_offset\x18\x01 \x01(\x03R\n" +
 	"trimOffset\x12\x1f\n" +
@@ -4410,123 +4469,124 @@ func file_stored_proto_rawDescGZIP() []byte {
 }
 
 var file_stored_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_stored_proto_msgTypes = make([]protoimpl.MessageInfo, 49)
+var file_stored_proto_msgTypes = make([]protoimpl.MessageInfo, 50)
 var file_stored_proto_goTypes = []any{
 	(KafkaGroup_Phase)(0),      // 0: arus.stored.KafkaGroup.Phase
 	(*Changes)(nil),            // 1: arus.stored.Changes
 	(*Change)(nil),             // 2: arus.stored.Change
-	(*Control)(nil),            // 3: arus.stored.Control
-	(*OpenTransaction)(nil),    // 4: arus.stored.OpenTransaction
-	(*Marker)(nil),             // 5: arus.stored.Marker
-	(*AbortedRange)(nil),       // 6: arus.stored.AbortedRange
-	(*NamedProducer)(nil),      // 7: arus.stored.NamedProducer
-	(*KafkaProducerID)(nil),    // 8: arus.stored.KafkaProducerID
-	(*KafkaHolder)(nil),        // 9: arus.stored.KafkaHolder
-	(*KafkaSender)(nil),        // 10: arus.stored.KafkaSender
-	(*ProducerCheckpoint)(nil), // 11: arus.stored.ProducerCheckpoint
-	(*PendingCommit)(nil),      // 12: arus.stored.PendingCommit
-	(*PendingOffset)(nil),      // 13: arus.stored.PendingOffset
-	(*Compaction)(nil),         // 14: arus.stored.Compaction
-	(*Erasure)(nil),            // 15: arus.stored.Erasure
-	(*TimeRange)(nil),          // 16: arus.stored.TimeRange
-	(*ClosedProducer)(nil),     // 17: arus.stored.ClosedProducer
-	(*Identity)(nil),           // 18: arus.stored.Identity
-	(*BootChain)(nil),          // 19: arus.stored.BootChain
-	(*Boot)(nil),               // 20: arus.stored.Boot
-	(*Broker)(nil),             // 21: arus.stored.Broker
-	(*FeatureLevel)(nil),       // 22: arus.stored.FeatureLevel
-	(*Placement)(nil),          // 23: arus.stored.Placement
-	(*Membership)(nil),         // 24: arus.stored.Membership
-	(*Replica)(nil),            // 25: arus.stored.Replica
-	(*Point)(nil),              // 26: arus.stored.Point
-	(*Snapshot)(nil),           // 27: arus.stored.Snapshot
-	(*StatePage)(nil),          // 28: arus.stored.StatePage
-	(*Topic)(nil),              // 29: arus.stored.Topic
-	(*Checkpoint)(nil),         // 30: arus.stored.Checkpoint
-	(*Producer)(nil),           // 31: arus.stored.Producer
-	(*Range)(nil),              // 32: arus.stored.Range
-	(*Group)(nil),              // 33: arus.stored.Group
-	(*KafkaGroup)(nil),         // 34: arus.stored.KafkaGroup
-	(*KafkaMember)(nil),        // 35: arus.stored.KafkaMember
-	(*KafkaProtocol)(nil),      // 36: arus.stored.KafkaProtocol
-	(*KafkaPartitions)(nil),    // 37: arus.stored.KafkaPartitions
-	(*KafkaCommit)(nil),        // 38: arus.stored.KafkaCommit
-	(*Binding)(nil),            // 39: arus.stored.Binding
-	(*Member)(nil),             // 40: arus.stored.Member
-	(*Progress)(nil),           // 41: arus.stored.Progress
-	(*Losses)(nil),             // 42: arus.stored.Losses
-	(*Page)(nil),               // 43: arus.stored.Page
-	(*FailureState)(nil),       // 44: arus.stored.FailureState
-	(*Floor)(nil),              // 45: arus.stored.Floor
-	(*Intent)(nil),             // 46: arus.stored.Intent
-	(*DeadLetter)(nil),         // 47: arus.stored.DeadLetter
-	(*DeadLetters)(nil),        // 48: arus.stored.DeadLetters
-	(*Redrive)(nil),            // 49: arus.stored.Redrive
-	(*v1.Transaction)(nil),     // 50: arus.v1.Transaction
-	(*v1.Offsets)(nil),         // 51: arus.v1.Offsets
-	(*v1.Topic)(nil),           // 52: arus.v1.Topic
-	(v1.GroupMode)(0),          // 53: arus.v1.GroupMode
-	(*v1.GroupConfig)(nil),     // 54: arus.v1.GroupConfig
-	(*v1.Filter)(nil),          // 55: arus.v1.Filter
+	(*Purge)(nil),              // 3: arus.stored.Purge
+	(*Control)(nil),            // 4: arus.stored.Control
+	(*OpenTransaction)(nil),    // 5: arus.stored.OpenTransaction
+	(*Marker)(nil),             // 6: arus.stored.Marker
+	(*AbortedRange)(nil),       // 7: arus.stored.AbortedRange
+	(*NamedProducer)(nil),      // 8: arus.stored.NamedProducer
+	(*KafkaProducerID)(nil),    // 9: arus.stored.KafkaProducerID
+	(*KafkaHolder)(nil),        // 10: arus.stored.KafkaHolder
+	(*KafkaSender)(nil),        // 11: arus.stored.KafkaSender
+	(*ProducerCheckpoint)(nil), // 12: arus.stored.ProducerCheckpoint
+	(*PendingCommit)(nil),      // 13: arus.stored.PendingCommit
+	(*PendingOffset)(nil),      // 14: arus.stored.PendingOffset
+	(*Compaction)(nil),         // 15: arus.stored.Compaction
+	(*Erasure)(nil),            // 16: arus.stored.Erasure
+	(*TimeRange)(nil),          // 17: arus.stored.TimeRange
+	(*ClosedProducer)(nil),     // 18: arus.stored.ClosedProducer
+	(*Identity)(nil),           // 19: arus.stored.Identity
+	(*BootChain)(nil),          // 20: arus.stored.BootChain
+	(*Boot)(nil),               // 21: arus.stored.Boot
+	(*Broker)(nil),             // 22: arus.stored.Broker
+	(*FeatureLevel)(nil),       // 23: arus.stored.FeatureLevel
+	(*Placement)(nil),          // 24: arus.stored.Placement
+	(*Membership)(nil),         // 25: arus.stored.Membership
+	(*Replica)(nil),            // 26: arus.stored.Replica
+	(*Point)(nil),              // 27: arus.stored.Point
+	(*Snapshot)(nil),           // 28: arus.stored.Snapshot
+	(*StatePage)(nil),          // 29: arus.stored.StatePage
+	(*Topic)(nil),              // 30: arus.stored.Topic
+	(*Checkpoint)(nil),         // 31: arus.stored.Checkpoint
+	(*Producer)(nil),           // 32: arus.stored.Producer
+	(*Range)(nil),              // 33: arus.stored.Range
+	(*Group)(nil),              // 34: arus.stored.Group
+	(*KafkaGroup)(nil),         // 35: arus.stored.KafkaGroup
+	(*KafkaMember)(nil),        // 36: arus.stored.KafkaMember
+	(*KafkaProtocol)(nil),      // 37: arus.stored.KafkaProtocol
+	(*KafkaPartitions)(nil),    // 38: arus.stored.KafkaPartitions
+	(*KafkaCommit)(nil),        // 39: arus.stored.KafkaCommit
+	(*Binding)(nil),            // 40: arus.stored.Binding
+	(*Member)(nil),             // 41: arus.stored.Member
+	(*Progress)(nil),           // 42: arus.stored.Progress
+	(*Losses)(nil),             // 43: arus.stored.Losses
+	(*Page)(nil),               // 44: arus.stored.Page
+	(*FailureState)(nil),       // 45: arus.stored.FailureState
+	(*Floor)(nil),              // 46: arus.stored.Floor
+	(*Intent)(nil),             // 47: arus.stored.Intent
+	(*DeadLetter)(nil),         // 48: arus.stored.DeadLetter
+	(*DeadLetters)(nil),        // 49: arus.stored.DeadLetters
+	(*Redrive)(nil),            // 50: arus.stored.Redrive
+	(*v1.Transaction)(nil),     // 51: arus.v1.Transaction
+	(*v1.Offsets)(nil),         // 52: arus.v1.Offsets
+	(*v1.Topic)(nil),           // 53: arus.v1.Topic
+	(v1.GroupMode)(0),          // 54: arus.v1.GroupMode
+	(*v1.GroupConfig)(nil),     // 55: arus.v1.GroupConfig
+	(*v1.Filter)(nil),          // 56: arus.v1.Filter
 }
 var file_stored_proto_depIdxs = []int32{
 	2,  // 0: arus.stored.Changes.changes:type_name -> arus.stored.Change
-	17, // 1: arus.stored.Control.closed_producers:type_name -> arus.stored.ClosedProducer
-	16, // 2: arus.stored.Control.time_range:type_name -> arus.stored.TimeRange
-	14, // 3: arus.stored.Control.compaction:type_name -> arus.stored.Compaction
-	15, // 4: arus.stored.Control.erasure:type_name -> arus.stored.Erasure
-	4,  // 5: arus.stored.Control.begin:type_name -> arus.stored.OpenTransaction
-	5,  // 6: arus.stored.Control.marker:type_name -> arus.stored.Marker
-	50, // 7: arus.stored.OpenTransaction.transaction:type_name -> arus.v1.Transaction
-	50, // 8: arus.stored.Marker.transaction:type_name -> arus.v1.Transaction
-	8,  // 9: arus.stored.Marker.kafka_producer:type_name -> arus.stored.KafkaProducerID
-	50, // 10: arus.stored.NamedProducer.current:type_name -> arus.v1.Transaction
-	5,  // 11: arus.stored.NamedProducer.ending:type_name -> arus.stored.Marker
-	50, // 12: arus.stored.NamedProducer.committed:type_name -> arus.v1.Transaction
-	9,  // 13: arus.stored.NamedProducer.kafka:type_name -> arus.stored.KafkaHolder
-	8,  // 14: arus.stored.KafkaHolder.current:type_name -> arus.stored.KafkaProducerID
-	8,  // 15: arus.stored.KafkaHolder.previous:type_name -> arus.stored.KafkaProducerID
-	10, // 16: arus.stored.KafkaHolder.last_addition:type_name -> arus.stored.KafkaSender
-	50, // 17: arus.stored.PendingCommit.transaction:type_name -> arus.v1.Transaction
-	13, // 18: arus.stored.PendingCommit.offsets:type_name -> arus.stored.PendingOffset
-	51, // 19: arus.stored.PendingCommit.acks:type_name -> arus.v1.Offsets
-	38, // 20: arus.stored.PendingOffset.kafka:type_name -> arus.stored.KafkaCommit
-	26, // 21: arus.stored.Erasure.at:type_name -> arus.stored.Point
-	21, // 22: arus.stored.Identity.founders:type_name -> arus.stored.Broker
-	20, // 23: arus.stored.BootChain.boots:type_name -> arus.stored.Boot
-	26, // 24: arus.stored.Replica.restarting:type_name -> arus.stored.Point
-	26, // 25: arus.stored.Snapshot.start:type_name -> arus.stored.Point
-	24, // 26: arus.stored.Snapshot.members:type_name -> arus.stored.Membership
-	30, // 27: arus.stored.Snapshot.checkpoint:type_name -> arus.stored.Checkpoint
+	18, // 1: arus.stored.Control.closed_producers:type_name -> arus.stored.ClosedProducer
+	17, // 2: arus.stored.Control.time_range:type_name -> arus.stored.TimeRange
+	15, // 3: arus.stored.Control.compaction:type_name -> arus.stored.Compaction
+	16, // 4: arus.stored.Control.erasure:type_name -> arus.stored.Erasure
+	5,  // 5: arus.stored.Control.begin:type_name -> arus.stored.OpenTransaction
+	6,  // 6: arus.stored.Control.marker:type_name -> arus.stored.Marker
+	51, // 7: arus.stored.OpenTransaction.transaction:type_name -> arus.v1.Transaction
+	51, // 8: arus.stored.Marker.transaction:type_name -> arus.v1.Transaction
+	9,  // 9: arus.stored.Marker.kafka_producer:type_name -> arus.stored.KafkaProducerID
+	51, // 10: arus.stored.NamedProducer.current:type_name -> arus.v1.Transaction
+	6,  // 11: arus.stored.NamedProducer.ending:type_name -> arus.stored.Marker
+	51, // 12: arus.stored.NamedProducer.committed:type_name -> arus.v1.Transaction
+	10, // 13: arus.stored.NamedProducer.kafka:type_name -> arus.stored.KafkaHolder
+	9,  // 14: arus.stored.KafkaHolder.current:type_name -> arus.stored.KafkaProducerID
+	9,  // 15: arus.stored.KafkaHolder.previous:type_name -> arus.stored.KafkaProducerID
+	11, // 16: arus.stored.KafkaHolder.last_addition:type_name -> arus.stored.KafkaSender
+	51, // 17: arus.stored.PendingCommit.transaction:type_name -> arus.v1.Transaction
+	14, // 18: arus.stored.PendingCommit.offsets:type_name -> arus.stored.PendingOffset
+	52, // 19: arus.stored.PendingCommit.acks:type_name -> arus.v1.Offsets
+	39, // 20: arus.stored.PendingOffset.kafka:type_name -> arus.stored.KafkaCommit
+	27, // 21: arus.stored.Erasure.at:type_name -> arus.stored.Point
+	22, // 22: arus.stored.Identity.founders:type_name -> arus.stored.Broker
+	21, // 23: arus.stored.BootChain.boots:type_name -> arus.stored.Boot
+	27, // 24: arus.stored.Replica.restarting:type_name -> arus.stored.Point
+	27, // 25: arus.stored.Snapshot.start:type_name -> arus.stored.Point
+	25, // 26: arus.stored.Snapshot.members:type_name -> arus.stored.Membership
+	31, // 27: arus.stored.Snapshot.checkpoint:type_name -> arus.stored.Checkpoint
 	2,  // 28: arus.stored.Snapshot.state:type_name -> arus.stored.Change
 	2,  // 29: arus.stored.StatePage.state:type_name -> arus.stored.Change
-	26, // 30: arus.stored.StatePage.segment_start:type_name -> arus.stored.Point
-	52, // 31: arus.stored.Topic.topic:type_name -> arus.v1.Topic
-	26, // 32: arus.stored.Topic.erased:type_name -> arus.stored.Point
-	14, // 33: arus.stored.Checkpoint.compaction_wanted:type_name -> arus.stored.Compaction
-	14, // 34: arus.stored.Checkpoint.compaction_done:type_name -> arus.stored.Compaction
-	15, // 35: arus.stored.Checkpoint.erasures:type_name -> arus.stored.Erasure
-	26, // 36: arus.stored.Checkpoint.last_erasure:type_name -> arus.stored.Point
-	4,  // 37: arus.stored.Checkpoint.open_transactions:type_name -> arus.stored.OpenTransaction
-	32, // 38: arus.stored.Producer.recent:type_name -> arus.stored.Range
-	53, // 39: arus.stored.Group.mode:type_name -> arus.v1.GroupMode
-	54, // 40: arus.stored.Group.config:type_name -> arus.v1.GroupConfig
-	39, // 41: arus.stored.Group.bindings:type_name -> arus.stored.Binding
-	32, // 42: arus.stored.Group.dead_letters:type_name -> arus.stored.Range
-	34, // 43: arus.stored.Group.kafka:type_name -> arus.stored.KafkaGroup
+	27, // 30: arus.stored.StatePage.segment_start:type_name -> arus.stored.Point
+	53, // 31: arus.stored.Topic.topic:type_name -> arus.v1.Topic
+	27, // 32: arus.stored.Topic.erased:type_name -> arus.stored.Point
+	15, // 33: arus.stored.Checkpoint.compaction_wanted:type_name -> arus.stored.Compaction
+	15, // 34: arus.stored.Checkpoint.compaction_done:type_name -> arus.stored.Compaction
+	16, // 35: arus.stored.Checkpoint.erasures:type_name -> arus.stored.Erasure
+	27, // 36: arus.stored.Checkpoint.last_erasure:type_name -> arus.stored.Point
+	5,  // 37: arus.stored.Checkpoint.open_transactions:type_name -> arus.stored.OpenTransaction
+	33, // 38: arus.stored.Producer.recent:type_name -> arus.stored.Range
+	54, // 39: arus.stored.Group.mode:type_name -> arus.v1.GroupMode
+	55, // 40: arus.stored.Group.config:type_name -> arus.v1.GroupConfig
+	40, // 41: arus.stored.Group.bindings:type_name -> arus.stored.Binding
+	33, // 42: arus.stored.Group.dead_letters:type_name -> arus.stored.Range
+	35, // 43: arus.stored.Group.kafka:type_name -> arus.stored.KafkaGroup
 	0,  // 44: arus.stored.KafkaGroup.phase:type_name -> arus.stored.KafkaGroup.Phase
-	36, // 45: arus.stored.KafkaMember.protocols:type_name -> arus.stored.KafkaProtocol
-	37, // 46: arus.stored.KafkaMember.assigned:type_name -> arus.stored.KafkaPartitions
-	37, // 47: arus.stored.KafkaMember.revoking:type_name -> arus.stored.KafkaPartitions
-	55, // 48: arus.stored.Binding.filters:type_name -> arus.v1.Filter
-	44, // 49: arus.stored.Progress.failure:type_name -> arus.stored.FailureState
-	42, // 50: arus.stored.Progress.losses:type_name -> arus.stored.Losses
-	38, // 51: arus.stored.Progress.kafka_commit:type_name -> arus.stored.KafkaCommit
-	47, // 52: arus.stored.Intent.dead_letter:type_name -> arus.stored.DeadLetter
-	49, // 53: arus.stored.Intent.redrive:type_name -> arus.stored.Redrive
-	48, // 54: arus.stored.Intent.dead_letters:type_name -> arus.stored.DeadLetters
-	47, // 55: arus.stored.DeadLetters.letters:type_name -> arus.stored.DeadLetter
-	32, // 56: arus.stored.Redrive.ranges:type_name -> arus.stored.Range
+	37, // 45: arus.stored.KafkaMember.protocols:type_name -> arus.stored.KafkaProtocol
+	38, // 46: arus.stored.KafkaMember.assigned:type_name -> arus.stored.KafkaPartitions
+	38, // 47: arus.stored.KafkaMember.revoking:type_name -> arus.stored.KafkaPartitions
+	56, // 48: arus.stored.Binding.filters:type_name -> arus.v1.Filter
+	45, // 49: arus.stored.Progress.failure:type_name -> arus.stored.FailureState
+	43, // 50: arus.stored.Progress.losses:type_name -> arus.stored.Losses
+	39, // 51: arus.stored.Progress.kafka_commit:type_name -> arus.stored.KafkaCommit
+	48, // 52: arus.stored.Intent.dead_letter:type_name -> arus.stored.DeadLetter
+	50, // 53: arus.stored.Intent.redrive:type_name -> arus.stored.Redrive
+	49, // 54: arus.stored.Intent.dead_letters:type_name -> arus.stored.DeadLetters
+	48, // 55: arus.stored.DeadLetters.letters:type_name -> arus.stored.DeadLetter
+	33, // 56: arus.stored.Redrive.ranges:type_name -> arus.stored.Range
 	57, // [57:57] is the sub-list for method output_type
 	57, // [57:57] is the sub-list for method input_type
 	57, // [57:57] is the sub-list for extension type_name
@@ -4540,7 +4600,7 @@ func file_stored_proto_init() {
 		return
 	}
 	file_stored_proto_msgTypes[1].OneofWrappers = []any{}
-	file_stored_proto_msgTypes[45].OneofWrappers = []any{
+	file_stored_proto_msgTypes[46].OneofWrappers = []any{
 		(*Intent_DeadLetter)(nil),
 		(*Intent_Redrive)(nil),
 		(*Intent_Delete)(nil),
@@ -4552,7 +4612,7 @@ func file_stored_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_stored_proto_rawDesc), len(file_stored_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   49,
+			NumMessages:   50,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

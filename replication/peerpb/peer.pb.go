@@ -2300,8 +2300,10 @@ type ReplicaStatus struct {
 	TombstonesDroppedOffset int64 `protobuf:"varint,16,opt,name=tombstones_dropped_offset,json=tombstonesDroppedOffset,proto3" json:"tombstones_dropped_offset,omitempty"`
 	// Its oldest open transaction, if it has any.
 	OldestTransaction *stored.OpenTransaction `protobuf:"bytes,17,opt,name=oldest_transaction,json=oldestTransaction,proto3" json:"oldest_transaction,omitempty"`
-	unknownFields     protoimpl.UnknownFields
-	sizeCache         protoimpl.SizeCache
+	// In a key-value store, the latest purge that it has done.
+	Purged        *stored.Purge `protobuf:"bytes,18,opt,name=purged,proto3" json:"purged,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ReplicaStatus) Reset() {
@@ -2449,6 +2451,13 @@ func (x *ReplicaStatus) GetTombstonesDroppedOffset() int64 {
 func (x *ReplicaStatus) GetOldestTransaction() *stored.OpenTransaction {
 	if x != nil {
 		return x.OldestTransaction
+	}
+	return nil
+}
+
+func (x *ReplicaStatus) GetPurged() *stored.Purge {
+	if x != nil {
+		return x.Purged
 	}
 	return nil
 }
@@ -5369,7 +5378,7 @@ const file_peer_proto_rawDesc = "" +
 	"\n" +
 	"free_bytes\x18\x03 \x01(\x03R\tfreeBytes\x12*\n" +
 	"\atraffic\x18\x04 \x01(\v2\x10.arus.v1.TrafficR\atraffic\x12#\n" +
-	"\rkafka_address\x18\x05 \x01(\tR\fkafkaAddress\"\xf9\x04\n" +
+	"\rkafka_address\x18\x05 \x01(\tR\fkafkaAddress\"\xa5\x05\n" +
 	"\rReplicaStatus\x12\x10\n" +
 	"\x03log\x18\x01 \x01(\tR\x03log\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\x04R\x02id\x12$\n" +
@@ -5389,7 +5398,8 @@ const file_peer_proto_rawDesc = "" +
 	"\x06erased\x18\x0e \x01(\v2\x12.arus.stored.PointR\x06erased\x125\n" +
 	"\x0ecleaning_error\x18\x0f \x01(\v2\x0e.arus.v1.ErrorR\rcleaningError\x12:\n" +
 	"\x19tombstones_dropped_offset\x18\x10 \x01(\x03R\x17tombstonesDroppedOffset\x12K\n" +
-	"\x12oldest_transaction\x18\x11 \x01(\v2\x1c.arus.stored.OpenTransactionR\x11oldestTransaction\"\x1a\n" +
+	"\x12oldest_transaction\x18\x11 \x01(\v2\x1c.arus.stored.OpenTransactionR\x11oldestTransaction\x12*\n" +
+	"\x06purged\x18\x12 \x01(\v2\x12.arus.stored.PurgeR\x06purged\"\x1a\n" +
 	"\x04Logs\x12\x12\n" +
 	"\x04logs\x18\x01 \x03(\tR\x04logs\"k\n" +
 	"\x0ePrepareRequest\x12;\n" +
@@ -5760,29 +5770,30 @@ var file_peer_proto_goTypes = []any{
 	(*stored.Broker)(nil),                    // 87: arus.stored.Broker
 	(*v1.Traffic)(nil),                       // 88: arus.v1.Traffic
 	(*stored.OpenTransaction)(nil),           // 89: arus.stored.OpenTransaction
-	(*v1.CommitTransactionRequest)(nil),      // 90: arus.v1.CommitTransactionRequest
-	(*v1.ControlRequest)(nil),                // 91: arus.v1.ControlRequest
-	(*v1.Offsets)(nil),                       // 92: arus.v1.Offsets
-	(v1.GroupMode)(0),                        // 93: arus.v1.GroupMode
-	(*v1.Position)(nil),                      // 94: arus.v1.Position
-	(*v1.Holding)(nil),                       // 95: arus.v1.Holding
-	(*v1.Gap)(nil),                           // 96: arus.v1.Gap
-	(*v1.Stalled)(nil),                       // 97: arus.v1.Stalled
-	(*v1.Commit)(nil),                        // 98: arus.v1.Commit
-	(*v1.TopicHold)(nil),                     // 99: arus.v1.TopicHold
-	(*stored.KafkaProducerID)(nil),           // 100: arus.stored.KafkaProducerID
-	(*stored.KafkaSender)(nil),               // 101: arus.stored.KafkaSender
-	(*v1.TransactionStatus)(nil),             // 102: arus.v1.TransactionStatus
-	(*stored.Membership)(nil),                // 103: arus.stored.Membership
-	(*v1.OpenProducerRequest)(nil),           // 104: arus.v1.OpenProducerRequest
-	(*v1.DeleteProducerRequest)(nil),         // 105: arus.v1.DeleteProducerRequest
-	(*v1.ForceAbortTransactionRequest)(nil),  // 106: arus.v1.ForceAbortTransactionRequest
-	(*v1.ListTransactionsRequest)(nil),       // 107: arus.v1.ListTransactionsRequest
-	(*v1.ControlResponse)(nil),               // 108: arus.v1.ControlResponse
-	(*v1.OpenProducerResponse)(nil),          // 109: arus.v1.OpenProducerResponse
-	(*v1.DeleteProducerResponse)(nil),        // 110: arus.v1.DeleteProducerResponse
-	(*v1.ForceAbortTransactionResponse)(nil), // 111: arus.v1.ForceAbortTransactionResponse
-	(*v1.ListTransactionsResponse)(nil),      // 112: arus.v1.ListTransactionsResponse
+	(*stored.Purge)(nil),                     // 90: arus.stored.Purge
+	(*v1.CommitTransactionRequest)(nil),      // 91: arus.v1.CommitTransactionRequest
+	(*v1.ControlRequest)(nil),                // 92: arus.v1.ControlRequest
+	(*v1.Offsets)(nil),                       // 93: arus.v1.Offsets
+	(v1.GroupMode)(0),                        // 94: arus.v1.GroupMode
+	(*v1.Position)(nil),                      // 95: arus.v1.Position
+	(*v1.Holding)(nil),                       // 96: arus.v1.Holding
+	(*v1.Gap)(nil),                           // 97: arus.v1.Gap
+	(*v1.Stalled)(nil),                       // 98: arus.v1.Stalled
+	(*v1.Commit)(nil),                        // 99: arus.v1.Commit
+	(*v1.TopicHold)(nil),                     // 100: arus.v1.TopicHold
+	(*stored.KafkaProducerID)(nil),           // 101: arus.stored.KafkaProducerID
+	(*stored.KafkaSender)(nil),               // 102: arus.stored.KafkaSender
+	(*v1.TransactionStatus)(nil),             // 103: arus.v1.TransactionStatus
+	(*stored.Membership)(nil),                // 104: arus.stored.Membership
+	(*v1.OpenProducerRequest)(nil),           // 105: arus.v1.OpenProducerRequest
+	(*v1.DeleteProducerRequest)(nil),         // 106: arus.v1.DeleteProducerRequest
+	(*v1.ForceAbortTransactionRequest)(nil),  // 107: arus.v1.ForceAbortTransactionRequest
+	(*v1.ListTransactionsRequest)(nil),       // 108: arus.v1.ListTransactionsRequest
+	(*v1.ControlResponse)(nil),               // 109: arus.v1.ControlResponse
+	(*v1.OpenProducerResponse)(nil),          // 110: arus.v1.OpenProducerResponse
+	(*v1.DeleteProducerResponse)(nil),        // 111: arus.v1.DeleteProducerResponse
+	(*v1.ForceAbortTransactionResponse)(nil), // 112: arus.v1.ForceAbortTransactionResponse
+	(*v1.ListTransactionsResponse)(nil),      // 113: arus.v1.ListTransactionsResponse
 }
 var file_peer_proto_depIdxs = []int32{
 	3,   // 0: arus.peer.Packet.envelopes:type_name -> arus.peer.Envelope
@@ -5830,158 +5841,159 @@ var file_peer_proto_depIdxs = []int32{
 	73,  // 42: arus.peer.ReplicaStatus.erased:type_name -> arus.stored.Point
 	79,  // 43: arus.peer.ReplicaStatus.cleaning_error:type_name -> arus.v1.Error
 	89,  // 44: arus.peer.ReplicaStatus.oldest_transaction:type_name -> arus.stored.OpenTransaction
-	90,  // 45: arus.peer.PrepareRequest.request:type_name -> arus.v1.CommitTransactionRequest
-	91,  // 46: arus.peer.Commands.request:type_name -> arus.v1.ControlRequest
-	80,  // 47: arus.peer.KafkaRequest.transaction:type_name -> arus.v1.Transaction
-	79,  // 48: arus.peer.KafkaResponse.error:type_name -> arus.v1.Error
-	67,  // 49: arus.peer.RecoveredEnds.offsets:type_name -> arus.peer.RecoveredEnds.OffsetsEntry
-	77,  // 50: arus.peer.Filters.filters:type_name -> arus.v1.Filter
-	39,  // 51: arus.peer.MemberCommand.join:type_name -> arus.peer.Join
-	40,  // 52: arus.peer.MemberCommand.commit:type_name -> arus.peer.Settle
-	40,  // 53: arus.peer.MemberCommand.fail:type_name -> arus.peer.Settle
-	41,  // 54: arus.peer.MemberCommand.seek:type_name -> arus.peer.Seek
-	0,   // 55: arus.peer.MemberCommand.leave:type_name -> arus.peer.Empty
-	92,  // 56: arus.peer.MemberCommand.ack:type_name -> arus.v1.Offsets
-	92,  // 57: arus.peer.MemberCommand.extend:type_name -> arus.v1.Offsets
-	92,  // 58: arus.peer.MemberCommand.return:type_name -> arus.v1.Offsets
-	92,  // 59: arus.peer.MemberCommand.unreadable:type_name -> arus.v1.Offsets
-	0,   // 60: arus.peer.MemberCommand.retire:type_name -> arus.peer.Empty
-	0,   // 61: arus.peer.MemberCommand.client_lost:type_name -> arus.peer.Empty
-	37,  // 62: arus.peer.MemberCommand.fails:type_name -> arus.peer.Fails
-	90,  // 63: arus.peer.MemberCommand.prepare:type_name -> arus.v1.CommitTransactionRequest
-	38,  // 64: arus.peer.MemberCommand.uncommitted:type_name -> arus.peer.Uncommitted
-	40,  // 65: arus.peer.Fails.fails:type_name -> arus.peer.Settle
-	93,  // 66: arus.peer.Join.mode:type_name -> arus.v1.GroupMode
-	94,  // 67: arus.peer.Join.start:type_name -> arus.v1.Position
-	68,  // 68: arus.peer.Join.resume:type_name -> arus.peer.Join.ResumeEntry
-	95,  // 69: arus.peer.Join.holding:type_name -> arus.v1.Holding
-	43,  // 70: arus.peer.MemberEvent.assigned:type_name -> arus.peer.Assigned
-	0,   // 71: arus.peer.MemberEvent.dismissed:type_name -> arus.peer.Empty
-	44,  // 72: arus.peer.MemberEvent.joined:type_name -> arus.peer.Joined
-	45,  // 73: arus.peer.MemberEvent.granted:type_name -> arus.peer.Granted
-	96,  // 74: arus.peer.MemberEvent.gap:type_name -> arus.v1.Gap
-	97,  // 75: arus.peer.MemberEvent.stalled:type_name -> arus.v1.Stalled
-	0,   // 76: arus.peer.MemberEvent.retired:type_name -> arus.peer.Empty
-	98,  // 77: arus.peer.MemberEvent.committed:type_name -> arus.v1.Commit
-	79,  // 78: arus.peer.MemberEvent.error:type_name -> arus.v1.Error
-	69,  // 79: arus.peer.MemberEvent.refusals:type_name -> arus.peer.MemberEvent.RefusalsEntry
-	46,  // 80: arus.peer.Assigned.assignments:type_name -> arus.peer.Assignment
-	70,  // 81: arus.peer.Assigned.filters:type_name -> arus.peer.Assigned.FiltersEntry
-	92,  // 82: arus.peer.Joined.held:type_name -> arus.v1.Offsets
-	48,  // 83: arus.peer.ExpireRequest.partitions:type_name -> arus.peer.Expired
-	71,  // 84: arus.peer.LogOffsets.offsets:type_name -> arus.peer.LogOffsets.OffsetsEntry
-	78,  // 85: arus.peer.HoldsRequest.bounds:type_name -> arus.stored.Range
-	99,  // 86: arus.peer.HoldsResponse.holds:type_name -> arus.v1.TopicHold
-	100, // 87: arus.peer.OpenKafkaRequest.producer:type_name -> arus.stored.KafkaProducerID
-	100, // 88: arus.peer.AddKafkaRequest.producer:type_name -> arus.stored.KafkaProducerID
-	101, // 89: arus.peer.AddKafkaRequest.sender:type_name -> arus.stored.KafkaSender
-	100, // 90: arus.peer.EndKafkaRequest.producer:type_name -> arus.stored.KafkaProducerID
-	101, // 91: arus.peer.EndKafkaRequest.sender:type_name -> arus.stored.KafkaSender
-	57,  // 92: arus.peer.KafkaStatuses.statuses:type_name -> arus.peer.KafkaStatus
-	102, // 93: arus.peer.KafkaStatus.status:type_name -> arus.v1.TransactionStatus
-	100, // 94: arus.peer.KafkaStatus.producer:type_name -> arus.stored.KafkaProducerID
-	80,  // 95: arus.peer.AddPartitionRequest.transaction:type_name -> arus.v1.Transaction
-	80,  // 96: arus.peer.EndRequest.transaction:type_name -> arus.v1.Transaction
-	80,  // 97: arus.peer.Transactions.transactions:type_name -> arus.v1.Transaction
-	75,  // 98: arus.peer.Markers.markers:type_name -> arus.stored.Marker
-	73,  // 99: arus.peer.Erased.PointsEntry.value:type_name -> arus.stored.Point
-	103, // 100: arus.peer.Report.MembersEntry.value:type_name -> arus.stored.Membership
-	23,  // 101: arus.peer.Report.DamagedEntry.value:type_name -> arus.peer.Damage
-	79,  // 102: arus.peer.MemberEvent.RefusalsEntry.value:type_name -> arus.v1.Error
-	35,  // 103: arus.peer.Assigned.FiltersEntry.value:type_name -> arus.peer.Filters
-	1,   // 104: arus.peer.LinkService.Send:input_type -> arus.peer.Packet
-	4,   // 105: arus.peer.LinkService.SendSnapshot:input_type -> arus.peer.Piece
-	10,  // 106: arus.peer.ReplicaService.Append:input_type -> arus.peer.AppendRequest
-	14,  // 107: arus.peer.ReplicaService.CloseProducers:input_type -> arus.peer.CloseProducersRequest
-	9,   // 108: arus.peer.ReplicaService.Trim:input_type -> arus.peer.LogPosition
-	9,   // 109: arus.peer.ReplicaService.Bounds:input_type -> arus.peer.LogPosition
-	9,   // 110: arus.peer.ReplicaService.Await:input_type -> arus.peer.LogPosition
-	15,  // 111: arus.peer.ReplicaService.Read:input_type -> arus.peer.ReadRequest
-	9,   // 112: arus.peer.ReplicaService.OffsetAt:input_type -> arus.peer.LogPosition
-	9,   // 113: arus.peer.ReplicaService.TimeAt:input_type -> arus.peer.LogPosition
-	7,   // 114: arus.peer.ReplicaService.Lookup:input_type -> arus.peer.LookupRequest
-	9,   // 115: arus.peer.ReplicaService.Compact:input_type -> arus.peer.LogPosition
-	6,   // 116: arus.peer.ReplicaService.Erase:input_type -> arus.peer.EraseRequest
-	5,   // 117: arus.peer.ReplicaService.WriteMarker:input_type -> arus.peer.MarkerRequest
-	0,   // 118: arus.peer.DoorService.Greet:input_type -> arus.peer.Empty
-	87,  // 119: arus.peer.DoorService.Join:input_type -> arus.stored.Broker
-	18,  // 120: arus.peer.NodeService.Decide:input_type -> arus.peer.Decision
-	25,  // 121: arus.peer.NodeService.Follow:input_type -> arus.peer.Decided
-	26,  // 122: arus.peer.NodeService.Survey:input_type -> arus.peer.SurveyRequest
-	29,  // 123: arus.peer.NodeService.Usurp:input_type -> arus.peer.Logs
-	0,   // 124: arus.peer.NodeService.Stop:input_type -> arus.peer.Empty
-	31,  // 125: arus.peer.SessionService.Control:input_type -> arus.peer.Commands
-	30,  // 126: arus.peer.SessionService.Prepare:input_type -> arus.peer.PrepareRequest
-	36,  // 127: arus.peer.GroupService.Attend:input_type -> arus.peer.MemberCommand
-	0,   // 128: arus.peer.GroupService.FollowTopics:input_type -> arus.peer.Empty
-	0,   // 129: arus.peer.GroupService.Mend:input_type -> arus.peer.Empty
-	34,  // 130: arus.peer.GroupService.MendAhead:input_type -> arus.peer.RecoveredEnds
-	83,  // 131: arus.peer.GroupService.Bindings:input_type -> arus.v1.Topic
-	0,   // 132: arus.peer.GroupService.ForgetBindings:input_type -> arus.peer.Empty
-	47,  // 133: arus.peer.GroupService.Expire:input_type -> arus.peer.ExpireRequest
-	50,  // 134: arus.peer.GroupService.Compactable:input_type -> arus.peer.LogOffsets
-	51,  // 135: arus.peer.GroupService.Holds:input_type -> arus.peer.HoldsRequest
-	32,  // 136: arus.peer.GroupService.Kafka:input_type -> arus.peer.KafkaRequest
-	104, // 137: arus.peer.TransactionService.Open:input_type -> arus.v1.OpenProducerRequest
-	58,  // 138: arus.peer.TransactionService.AddPartition:input_type -> arus.peer.AddPartitionRequest
-	59,  // 139: arus.peer.TransactionService.End:input_type -> arus.peer.EndRequest
-	105, // 140: arus.peer.TransactionService.Delete:input_type -> arus.v1.DeleteProducerRequest
-	106, // 141: arus.peer.TransactionService.ForceAbort:input_type -> arus.v1.ForceAbortTransactionRequest
-	107, // 142: arus.peer.TransactionService.List:input_type -> arus.v1.ListTransactionsRequest
-	61,  // 143: arus.peer.TransactionService.Resolve:input_type -> arus.peer.Transactions
-	53,  // 144: arus.peer.TransactionService.OpenKafka:input_type -> arus.peer.OpenKafkaRequest
-	54,  // 145: arus.peer.TransactionService.AddKafka:input_type -> arus.peer.AddKafkaRequest
-	55,  // 146: arus.peer.TransactionService.EndKafka:input_type -> arus.peer.EndKafkaRequest
-	107, // 147: arus.peer.TransactionService.ListKafka:input_type -> arus.v1.ListTransactionsRequest
-	0,   // 148: arus.peer.LinkService.Send:output_type -> arus.peer.Empty
-	0,   // 149: arus.peer.LinkService.SendSnapshot:output_type -> arus.peer.Empty
-	12,  // 150: arus.peer.ReplicaService.Append:output_type -> arus.peer.AppendResponse
-	0,   // 151: arus.peer.ReplicaService.CloseProducers:output_type -> arus.peer.Empty
-	0,   // 152: arus.peer.ReplicaService.Trim:output_type -> arus.peer.Empty
-	78,  // 153: arus.peer.ReplicaService.Bounds:output_type -> arus.stored.Range
-	78,  // 154: arus.peer.ReplicaService.Await:output_type -> arus.stored.Range
-	16,  // 155: arus.peer.ReplicaService.Read:output_type -> arus.peer.ReadResponse
-	9,   // 156: arus.peer.ReplicaService.OffsetAt:output_type -> arus.peer.LogPosition
-	9,   // 157: arus.peer.ReplicaService.TimeAt:output_type -> arus.peer.LogPosition
-	8,   // 158: arus.peer.ReplicaService.Lookup:output_type -> arus.peer.LookupResponse
-	9,   // 159: arus.peer.ReplicaService.Compact:output_type -> arus.peer.LogPosition
-	73,  // 160: arus.peer.ReplicaService.Erase:output_type -> arus.stored.Point
-	0,   // 161: arus.peer.ReplicaService.WriteMarker:output_type -> arus.peer.Empty
-	17,  // 162: arus.peer.DoorService.Greet:output_type -> arus.peer.Greeting
-	82,  // 163: arus.peer.DoorService.Join:output_type -> arus.stored.Identity
-	25,  // 164: arus.peer.NodeService.Decide:output_type -> arus.peer.Decided
-	0,   // 165: arus.peer.NodeService.Follow:output_type -> arus.peer.Empty
-	27,  // 166: arus.peer.NodeService.Survey:output_type -> arus.peer.SurveyResponse
-	0,   // 167: arus.peer.NodeService.Usurp:output_type -> arus.peer.Empty
-	0,   // 168: arus.peer.NodeService.Stop:output_type -> arus.peer.Empty
-	108, // 169: arus.peer.SessionService.Control:output_type -> arus.v1.ControlResponse
-	0,   // 170: arus.peer.SessionService.Prepare:output_type -> arus.peer.Empty
-	42,  // 171: arus.peer.GroupService.Attend:output_type -> arus.peer.MemberEvent
-	0,   // 172: arus.peer.GroupService.FollowTopics:output_type -> arus.peer.Empty
-	0,   // 173: arus.peer.GroupService.Mend:output_type -> arus.peer.Empty
-	0,   // 174: arus.peer.GroupService.MendAhead:output_type -> arus.peer.Empty
-	35,  // 175: arus.peer.GroupService.Bindings:output_type -> arus.peer.Filters
-	0,   // 176: arus.peer.GroupService.ForgetBindings:output_type -> arus.peer.Empty
-	49,  // 177: arus.peer.GroupService.Expire:output_type -> arus.peer.ExpireResponse
-	50,  // 178: arus.peer.GroupService.Compactable:output_type -> arus.peer.LogOffsets
-	52,  // 179: arus.peer.GroupService.Holds:output_type -> arus.peer.HoldsResponse
-	33,  // 180: arus.peer.GroupService.Kafka:output_type -> arus.peer.KafkaResponse
-	109, // 181: arus.peer.TransactionService.Open:output_type -> arus.v1.OpenProducerResponse
-	80,  // 182: arus.peer.TransactionService.AddPartition:output_type -> arus.v1.Transaction
-	60,  // 183: arus.peer.TransactionService.End:output_type -> arus.peer.EndResponse
-	110, // 184: arus.peer.TransactionService.Delete:output_type -> arus.v1.DeleteProducerResponse
-	111, // 185: arus.peer.TransactionService.ForceAbort:output_type -> arus.v1.ForceAbortTransactionResponse
-	112, // 186: arus.peer.TransactionService.List:output_type -> arus.v1.ListTransactionsResponse
-	62,  // 187: arus.peer.TransactionService.Resolve:output_type -> arus.peer.Markers
-	100, // 188: arus.peer.TransactionService.OpenKafka:output_type -> arus.stored.KafkaProducerID
-	80,  // 189: arus.peer.TransactionService.AddKafka:output_type -> arus.v1.Transaction
-	100, // 190: arus.peer.TransactionService.EndKafka:output_type -> arus.stored.KafkaProducerID
-	56,  // 191: arus.peer.TransactionService.ListKafka:output_type -> arus.peer.KafkaStatuses
-	148, // [148:192] is the sub-list for method output_type
-	104, // [104:148] is the sub-list for method input_type
-	104, // [104:104] is the sub-list for extension type_name
-	104, // [104:104] is the sub-list for extension extendee
-	0,   // [0:104] is the sub-list for field type_name
+	90,  // 45: arus.peer.ReplicaStatus.purged:type_name -> arus.stored.Purge
+	91,  // 46: arus.peer.PrepareRequest.request:type_name -> arus.v1.CommitTransactionRequest
+	92,  // 47: arus.peer.Commands.request:type_name -> arus.v1.ControlRequest
+	80,  // 48: arus.peer.KafkaRequest.transaction:type_name -> arus.v1.Transaction
+	79,  // 49: arus.peer.KafkaResponse.error:type_name -> arus.v1.Error
+	67,  // 50: arus.peer.RecoveredEnds.offsets:type_name -> arus.peer.RecoveredEnds.OffsetsEntry
+	77,  // 51: arus.peer.Filters.filters:type_name -> arus.v1.Filter
+	39,  // 52: arus.peer.MemberCommand.join:type_name -> arus.peer.Join
+	40,  // 53: arus.peer.MemberCommand.commit:type_name -> arus.peer.Settle
+	40,  // 54: arus.peer.MemberCommand.fail:type_name -> arus.peer.Settle
+	41,  // 55: arus.peer.MemberCommand.seek:type_name -> arus.peer.Seek
+	0,   // 56: arus.peer.MemberCommand.leave:type_name -> arus.peer.Empty
+	93,  // 57: arus.peer.MemberCommand.ack:type_name -> arus.v1.Offsets
+	93,  // 58: arus.peer.MemberCommand.extend:type_name -> arus.v1.Offsets
+	93,  // 59: arus.peer.MemberCommand.return:type_name -> arus.v1.Offsets
+	93,  // 60: arus.peer.MemberCommand.unreadable:type_name -> arus.v1.Offsets
+	0,   // 61: arus.peer.MemberCommand.retire:type_name -> arus.peer.Empty
+	0,   // 62: arus.peer.MemberCommand.client_lost:type_name -> arus.peer.Empty
+	37,  // 63: arus.peer.MemberCommand.fails:type_name -> arus.peer.Fails
+	91,  // 64: arus.peer.MemberCommand.prepare:type_name -> arus.v1.CommitTransactionRequest
+	38,  // 65: arus.peer.MemberCommand.uncommitted:type_name -> arus.peer.Uncommitted
+	40,  // 66: arus.peer.Fails.fails:type_name -> arus.peer.Settle
+	94,  // 67: arus.peer.Join.mode:type_name -> arus.v1.GroupMode
+	95,  // 68: arus.peer.Join.start:type_name -> arus.v1.Position
+	68,  // 69: arus.peer.Join.resume:type_name -> arus.peer.Join.ResumeEntry
+	96,  // 70: arus.peer.Join.holding:type_name -> arus.v1.Holding
+	43,  // 71: arus.peer.MemberEvent.assigned:type_name -> arus.peer.Assigned
+	0,   // 72: arus.peer.MemberEvent.dismissed:type_name -> arus.peer.Empty
+	44,  // 73: arus.peer.MemberEvent.joined:type_name -> arus.peer.Joined
+	45,  // 74: arus.peer.MemberEvent.granted:type_name -> arus.peer.Granted
+	97,  // 75: arus.peer.MemberEvent.gap:type_name -> arus.v1.Gap
+	98,  // 76: arus.peer.MemberEvent.stalled:type_name -> arus.v1.Stalled
+	0,   // 77: arus.peer.MemberEvent.retired:type_name -> arus.peer.Empty
+	99,  // 78: arus.peer.MemberEvent.committed:type_name -> arus.v1.Commit
+	79,  // 79: arus.peer.MemberEvent.error:type_name -> arus.v1.Error
+	69,  // 80: arus.peer.MemberEvent.refusals:type_name -> arus.peer.MemberEvent.RefusalsEntry
+	46,  // 81: arus.peer.Assigned.assignments:type_name -> arus.peer.Assignment
+	70,  // 82: arus.peer.Assigned.filters:type_name -> arus.peer.Assigned.FiltersEntry
+	93,  // 83: arus.peer.Joined.held:type_name -> arus.v1.Offsets
+	48,  // 84: arus.peer.ExpireRequest.partitions:type_name -> arus.peer.Expired
+	71,  // 85: arus.peer.LogOffsets.offsets:type_name -> arus.peer.LogOffsets.OffsetsEntry
+	78,  // 86: arus.peer.HoldsRequest.bounds:type_name -> arus.stored.Range
+	100, // 87: arus.peer.HoldsResponse.holds:type_name -> arus.v1.TopicHold
+	101, // 88: arus.peer.OpenKafkaRequest.producer:type_name -> arus.stored.KafkaProducerID
+	101, // 89: arus.peer.AddKafkaRequest.producer:type_name -> arus.stored.KafkaProducerID
+	102, // 90: arus.peer.AddKafkaRequest.sender:type_name -> arus.stored.KafkaSender
+	101, // 91: arus.peer.EndKafkaRequest.producer:type_name -> arus.stored.KafkaProducerID
+	102, // 92: arus.peer.EndKafkaRequest.sender:type_name -> arus.stored.KafkaSender
+	57,  // 93: arus.peer.KafkaStatuses.statuses:type_name -> arus.peer.KafkaStatus
+	103, // 94: arus.peer.KafkaStatus.status:type_name -> arus.v1.TransactionStatus
+	101, // 95: arus.peer.KafkaStatus.producer:type_name -> arus.stored.KafkaProducerID
+	80,  // 96: arus.peer.AddPartitionRequest.transaction:type_name -> arus.v1.Transaction
+	80,  // 97: arus.peer.EndRequest.transaction:type_name -> arus.v1.Transaction
+	80,  // 98: arus.peer.Transactions.transactions:type_name -> arus.v1.Transaction
+	75,  // 99: arus.peer.Markers.markers:type_name -> arus.stored.Marker
+	73,  // 100: arus.peer.Erased.PointsEntry.value:type_name -> arus.stored.Point
+	104, // 101: arus.peer.Report.MembersEntry.value:type_name -> arus.stored.Membership
+	23,  // 102: arus.peer.Report.DamagedEntry.value:type_name -> arus.peer.Damage
+	79,  // 103: arus.peer.MemberEvent.RefusalsEntry.value:type_name -> arus.v1.Error
+	35,  // 104: arus.peer.Assigned.FiltersEntry.value:type_name -> arus.peer.Filters
+	1,   // 105: arus.peer.LinkService.Send:input_type -> arus.peer.Packet
+	4,   // 106: arus.peer.LinkService.SendSnapshot:input_type -> arus.peer.Piece
+	10,  // 107: arus.peer.ReplicaService.Append:input_type -> arus.peer.AppendRequest
+	14,  // 108: arus.peer.ReplicaService.CloseProducers:input_type -> arus.peer.CloseProducersRequest
+	9,   // 109: arus.peer.ReplicaService.Trim:input_type -> arus.peer.LogPosition
+	9,   // 110: arus.peer.ReplicaService.Bounds:input_type -> arus.peer.LogPosition
+	9,   // 111: arus.peer.ReplicaService.Await:input_type -> arus.peer.LogPosition
+	15,  // 112: arus.peer.ReplicaService.Read:input_type -> arus.peer.ReadRequest
+	9,   // 113: arus.peer.ReplicaService.OffsetAt:input_type -> arus.peer.LogPosition
+	9,   // 114: arus.peer.ReplicaService.TimeAt:input_type -> arus.peer.LogPosition
+	7,   // 115: arus.peer.ReplicaService.Lookup:input_type -> arus.peer.LookupRequest
+	9,   // 116: arus.peer.ReplicaService.Compact:input_type -> arus.peer.LogPosition
+	6,   // 117: arus.peer.ReplicaService.Erase:input_type -> arus.peer.EraseRequest
+	5,   // 118: arus.peer.ReplicaService.WriteMarker:input_type -> arus.peer.MarkerRequest
+	0,   // 119: arus.peer.DoorService.Greet:input_type -> arus.peer.Empty
+	87,  // 120: arus.peer.DoorService.Join:input_type -> arus.stored.Broker
+	18,  // 121: arus.peer.NodeService.Decide:input_type -> arus.peer.Decision
+	25,  // 122: arus.peer.NodeService.Follow:input_type -> arus.peer.Decided
+	26,  // 123: arus.peer.NodeService.Survey:input_type -> arus.peer.SurveyRequest
+	29,  // 124: arus.peer.NodeService.Usurp:input_type -> arus.peer.Logs
+	0,   // 125: arus.peer.NodeService.Stop:input_type -> arus.peer.Empty
+	31,  // 126: arus.peer.SessionService.Control:input_type -> arus.peer.Commands
+	30,  // 127: arus.peer.SessionService.Prepare:input_type -> arus.peer.PrepareRequest
+	36,  // 128: arus.peer.GroupService.Attend:input_type -> arus.peer.MemberCommand
+	0,   // 129: arus.peer.GroupService.FollowTopics:input_type -> arus.peer.Empty
+	0,   // 130: arus.peer.GroupService.Mend:input_type -> arus.peer.Empty
+	34,  // 131: arus.peer.GroupService.MendAhead:input_type -> arus.peer.RecoveredEnds
+	83,  // 132: arus.peer.GroupService.Bindings:input_type -> arus.v1.Topic
+	0,   // 133: arus.peer.GroupService.ForgetBindings:input_type -> arus.peer.Empty
+	47,  // 134: arus.peer.GroupService.Expire:input_type -> arus.peer.ExpireRequest
+	50,  // 135: arus.peer.GroupService.Compactable:input_type -> arus.peer.LogOffsets
+	51,  // 136: arus.peer.GroupService.Holds:input_type -> arus.peer.HoldsRequest
+	32,  // 137: arus.peer.GroupService.Kafka:input_type -> arus.peer.KafkaRequest
+	105, // 138: arus.peer.TransactionService.Open:input_type -> arus.v1.OpenProducerRequest
+	58,  // 139: arus.peer.TransactionService.AddPartition:input_type -> arus.peer.AddPartitionRequest
+	59,  // 140: arus.peer.TransactionService.End:input_type -> arus.peer.EndRequest
+	106, // 141: arus.peer.TransactionService.Delete:input_type -> arus.v1.DeleteProducerRequest
+	107, // 142: arus.peer.TransactionService.ForceAbort:input_type -> arus.v1.ForceAbortTransactionRequest
+	108, // 143: arus.peer.TransactionService.List:input_type -> arus.v1.ListTransactionsRequest
+	61,  // 144: arus.peer.TransactionService.Resolve:input_type -> arus.peer.Transactions
+	53,  // 145: arus.peer.TransactionService.OpenKafka:input_type -> arus.peer.OpenKafkaRequest
+	54,  // 146: arus.peer.TransactionService.AddKafka:input_type -> arus.peer.AddKafkaRequest
+	55,  // 147: arus.peer.TransactionService.EndKafka:input_type -> arus.peer.EndKafkaRequest
+	108, // 148: arus.peer.TransactionService.ListKafka:input_type -> arus.v1.ListTransactionsRequest
+	0,   // 149: arus.peer.LinkService.Send:output_type -> arus.peer.Empty
+	0,   // 150: arus.peer.LinkService.SendSnapshot:output_type -> arus.peer.Empty
+	12,  // 151: arus.peer.ReplicaService.Append:output_type -> arus.peer.AppendResponse
+	0,   // 152: arus.peer.ReplicaService.CloseProducers:output_type -> arus.peer.Empty
+	0,   // 153: arus.peer.ReplicaService.Trim:output_type -> arus.peer.Empty
+	78,  // 154: arus.peer.ReplicaService.Bounds:output_type -> arus.stored.Range
+	78,  // 155: arus.peer.ReplicaService.Await:output_type -> arus.stored.Range
+	16,  // 156: arus.peer.ReplicaService.Read:output_type -> arus.peer.ReadResponse
+	9,   // 157: arus.peer.ReplicaService.OffsetAt:output_type -> arus.peer.LogPosition
+	9,   // 158: arus.peer.ReplicaService.TimeAt:output_type -> arus.peer.LogPosition
+	8,   // 159: arus.peer.ReplicaService.Lookup:output_type -> arus.peer.LookupResponse
+	9,   // 160: arus.peer.ReplicaService.Compact:output_type -> arus.peer.LogPosition
+	73,  // 161: arus.peer.ReplicaService.Erase:output_type -> arus.stored.Point
+	0,   // 162: arus.peer.ReplicaService.WriteMarker:output_type -> arus.peer.Empty
+	17,  // 163: arus.peer.DoorService.Greet:output_type -> arus.peer.Greeting
+	82,  // 164: arus.peer.DoorService.Join:output_type -> arus.stored.Identity
+	25,  // 165: arus.peer.NodeService.Decide:output_type -> arus.peer.Decided
+	0,   // 166: arus.peer.NodeService.Follow:output_type -> arus.peer.Empty
+	27,  // 167: arus.peer.NodeService.Survey:output_type -> arus.peer.SurveyResponse
+	0,   // 168: arus.peer.NodeService.Usurp:output_type -> arus.peer.Empty
+	0,   // 169: arus.peer.NodeService.Stop:output_type -> arus.peer.Empty
+	109, // 170: arus.peer.SessionService.Control:output_type -> arus.v1.ControlResponse
+	0,   // 171: arus.peer.SessionService.Prepare:output_type -> arus.peer.Empty
+	42,  // 172: arus.peer.GroupService.Attend:output_type -> arus.peer.MemberEvent
+	0,   // 173: arus.peer.GroupService.FollowTopics:output_type -> arus.peer.Empty
+	0,   // 174: arus.peer.GroupService.Mend:output_type -> arus.peer.Empty
+	0,   // 175: arus.peer.GroupService.MendAhead:output_type -> arus.peer.Empty
+	35,  // 176: arus.peer.GroupService.Bindings:output_type -> arus.peer.Filters
+	0,   // 177: arus.peer.GroupService.ForgetBindings:output_type -> arus.peer.Empty
+	49,  // 178: arus.peer.GroupService.Expire:output_type -> arus.peer.ExpireResponse
+	50,  // 179: arus.peer.GroupService.Compactable:output_type -> arus.peer.LogOffsets
+	52,  // 180: arus.peer.GroupService.Holds:output_type -> arus.peer.HoldsResponse
+	33,  // 181: arus.peer.GroupService.Kafka:output_type -> arus.peer.KafkaResponse
+	110, // 182: arus.peer.TransactionService.Open:output_type -> arus.v1.OpenProducerResponse
+	80,  // 183: arus.peer.TransactionService.AddPartition:output_type -> arus.v1.Transaction
+	60,  // 184: arus.peer.TransactionService.End:output_type -> arus.peer.EndResponse
+	111, // 185: arus.peer.TransactionService.Delete:output_type -> arus.v1.DeleteProducerResponse
+	112, // 186: arus.peer.TransactionService.ForceAbort:output_type -> arus.v1.ForceAbortTransactionResponse
+	113, // 187: arus.peer.TransactionService.List:output_type -> arus.v1.ListTransactionsResponse
+	62,  // 188: arus.peer.TransactionService.Resolve:output_type -> arus.peer.Markers
+	101, // 189: arus.peer.TransactionService.OpenKafka:output_type -> arus.stored.KafkaProducerID
+	80,  // 190: arus.peer.TransactionService.AddKafka:output_type -> arus.v1.Transaction
+	101, // 191: arus.peer.TransactionService.EndKafka:output_type -> arus.stored.KafkaProducerID
+	56,  // 192: arus.peer.TransactionService.ListKafka:output_type -> arus.peer.KafkaStatuses
+	149, // [149:193] is the sub-list for method output_type
+	105, // [105:149] is the sub-list for method input_type
+	105, // [105:105] is the sub-list for extension type_name
+	105, // [105:105] is the sub-list for extension extendee
+	0,   // [0:105] is the sub-list for field type_name
 }
 
 func init() { file_peer_proto_init() }
