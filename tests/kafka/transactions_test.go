@@ -141,7 +141,7 @@ func TestKafkasTransactionsCommand(t *testing.T) {
 func TestAConnectSourceWritesExactlyOnce(t *testing.T) {
 	testtool.Make(t, connectJars)
 	settings := []string{"exactly.once.source.support=enabled", "offset.flush.interval.ms=500", "session.timeout.ms=3000",
-		"heartbeat.interval.ms=500", "scheduled.rebalance.max.delay.ms=0"}
+		"heartbeat.interval.ms=500", "scheduled.rebalance.max.delay.ms=0", "value.converter=org.apache.kafka.connect.storage.StringConverter"}
 	c := startCluster(t, 3)
 	p := &filePipeline{input: writeFile(t, "input", "")}
 	w := startWorker(t, c, settings...)
