@@ -3,6 +3,9 @@ package kafka
 import (
 	"fmt"
 	"maps"
+	"os"
+	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -65,6 +68,23 @@ func (w *wordCount) keepBusy() {
 	w.send(500)
 }
 
+// hang returns the index of an instance that has stopped in a transaction, with a count of the word stored and not committed.
+func (w *wordCount) hang(c cluster, instances []*testbroker.Process, traps, word string) (hung int) {
+	check(w.t, os.WriteFile(filepath.Join(traps, word), nil, 0o600))
+	w.sent[word]++
+	check(w.t, w.client.ProduceSync(patient(w.t), &kgo.Record{Topic: "sentences", Value: []byte(word)}).FirstErr())
+	uncommitted := kafkaClient(w.t, c.addr(), kgo.ConsumeTopics("counts"))
+	defer uncommitted.Close()
+	for stored := false; !stored; {
+		stored = slices.ContainsFunc(poll(w.t, uncommitted, 1), func(r *kgo.Record) bool { return string(r.Key) == word })
+	}
+	eventually(w.t, "an instance hangs", func() bool {
+		hung = slices.IndexFunc(instances, func(p *testbroker.Process) bool { return strings.Contains(p.Stdout.String(), "hanging") })
+		return hung >= 0
+	})
+	return hung
+}
+
 func TestStreamsCountsExactlyWhileItAndBrokersAreKilled(t *testing.T) {
 	testtool.Make(t, streamsJars)
 	c := startCluster(t, 3)
@@ -73,16 +93,18 @@ func TestStreamsCountsExactlyWhileItAndBrokersAreKilled(t *testing.T) {
 	w := &wordCount{t: t, sent: map[string]int{}, counted: map[string]int{}}
 	w.client = kafkaClient(t, c.addr(), kgo.ConsumeTopics("counts"), kgo.FetchIsolationLevel(kgo.ReadCommitted()), kgo.MetadataMinAge(time.Second))
 	servers, stateDirs := c[0].Addr+","+c[1].Addr+","+c[2].Addr, []string{t.TempDir(), t.TempDir()}
+	traps := t.TempDir()
 	launch := func(instance int) *testbroker.Process {
-		return start(t, java(inRepository(streamsJars+"/*"), "clients/streams/WordCount.java", servers, stateDirs[instance]), "")
+		return start(t, java(inRepository(streamsJars+"/*"), "clients/streams/WordCount.java", servers, stateDirs[instance], traps), "")
 	}
 	instances := []*testbroker.Process{launch(0), launch(1)}
 
 	// Each broker dies once, so the coordinator does too.
 	for round, broker := range c {
 		w.keepBusy()
-		instances[round%2].Kill()
-		instances[round%2] = launch(round % 2)
+		hung := w.hang(c, instances, traps, fmt.Sprint("trap", round))
+		instances[hung].Kill()
+		instances[hung] = launch(hung)
 		w.keepBusy()
 		broker.Kill()
 		w.keepBusy()
@@ -99,8 +121,11 @@ func TestStreamsCountsExactlyWhileItAndBrokersAreKilled(t *testing.T) {
 	// A sentence that was counted twice would show only later, so the application must first have nothing left to do.
 	eventually(t, "the group has no lag", func() bool { return c.lag(t, "word-count") == 0 })
 	committed := strings.Count(c.readToEnd(t, "counts", 3, kgo.ReadCommitted()), "\n")
-	equal(t, "the counts that are committed", committed, 3*w.sentences)
+	equal(t, "the counts that are committed", committed, 3*w.sentences+len(c))
 	aborted := strings.Count(c.readToEnd(t, "counts", 3, kgo.ReadUncommitted()), "\n") - committed
+	if aborted < len(c) {
+		t.Fatalf("%d counts were aborted, though %d instances were killed in a transaction", aborted, len(c))
+	}
 	t.Logf("%d counts were committed, and %d aborted", committed, aborted)
 }
 

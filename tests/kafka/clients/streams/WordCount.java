@@ -1,5 +1,7 @@
+import java.io.File;
 import java.util.List;
 import java.util.Properties;
+import java.util.concurrent.locks.LockSupport;
 import org.apache.kafka.common.serialization.Serdes;
 import org.apache.kafka.streams.KafkaStreams;
 import org.apache.kafka.streams.StreamsBuilder;
@@ -7,7 +9,10 @@ import org.apache.kafka.streams.errors.StreamsUncaughtExceptionHandler.StreamThr
 
 /**
  * Counts the words of the topic "sentences" into the topic "counts", through a repartition topic
- * and a store. Its arguments are the servers and a folder for its state.
+ * and a store. Its arguments are the servers, a folder for its state, and a folder of traps.
+ *
+ * <p>A trap is a file that is named after a word. The instance that counts the word deletes the
+ * file and hangs, with that count sent and not committed.
  */
 public final class WordCount {
   public static void main(String[] args) {
@@ -25,14 +30,16 @@ public final class WordCount {
     settings.put("heartbeat.interval.ms", 1000);
 
     var builder = new StreamsBuilder();
-    builder
-        .<String, String>stream("sentences")
-        .flatMapValues(sentence -> List.of(sentence.split(" ")))
-        .groupBy((key, word) -> word)
-        .count()
-        .toStream()
-        .mapValues(count -> count.toString())
-        .to("counts");
+    var counts =
+        builder
+            .<String, String>stream("sentences")
+            .flatMapValues(sentence -> List.of(sentence.split(" ")))
+            .groupBy((key, word) -> word)
+            .count()
+            .toStream()
+            .mapValues(count -> count.toString());
+    counts.to("counts");
+    counts.foreach((word, count) -> hangIfTrapped(new File(args[2], word)));
     var streams = new KafkaStreams(builder.build(), settings);
     streams.setUncaughtExceptionHandler(
         error -> {
@@ -41,5 +48,14 @@ public final class WordCount {
           return StreamThreadExceptionResponse.SHUTDOWN_CLIENT;
         });
     streams.start();
+  }
+
+  private static void hangIfTrapped(File trap) {
+    if (trap.delete()) {
+      System.out.println("hanging");
+      while (true) {
+        LockSupport.park();
+      }
+    }
   }
 }
