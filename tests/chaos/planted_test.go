@@ -107,7 +107,11 @@ var bugs = []bug{
 
 	{"a late commit or abort that ends the next transaction", []edit{
 		{"transactions/machine.go", "	case t.GetNumber() < p.Current.GetNumber():\n		return nil, errEnded(p, t)\n", ""},
-	}, "simulated-1", "none", kinds{check.TwoOutcomes, check.TransactionLost}},
+	}, "simulated-1", "none", kinds{check.TwoOutcomes}},
+
+	{"a commit of an aborted transaction confirmed", []edit{
+		{"server/internal/broker/transactions.go", `return nil, errAborted(t, "an earlier call aborted it")`, "return new(arusv1.CommitTransactionResponse), nil"},
+	}, "simulated-1", "none", kinds{check.TransactionLost}},
 
 	{"a late batch that joins the next transaction", []edit{
 		{"server/internal/broker/participants.go", "p.added.GetNumber() == t.GetNumber()", "p.added.GetNumber() >= t.GetNumber()"},
