@@ -40,7 +40,6 @@ var faults = []fault{
 	{"kill", 0, kill},
 	{"restart", 0, restart},
 	{"pause", process, pause},
-	{"kill-coordinator", cluster, killCoordinator},
 
 	{"isolate", cluster, isolate},
 	{"one-way", cluster, oneWay},
@@ -48,6 +47,7 @@ var faults = []fault{
 	{"cut-clients", 0, cutClients},
 	{"slow-links", 0, slowLinks},
 	{"lost-replies", 0, loseReplies},
+	{"kill-coordinator", cluster, killCoordinator},
 
 	{"clock", simulation, jumpClock},
 	{"full-disk", simulation, fillDisks},

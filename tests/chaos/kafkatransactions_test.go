@@ -144,7 +144,7 @@ func (c *kafkaClient) abort(ctx context.Context) outcome {
 func (c *kafkaClient) close() { c.Close() }
 
 // readWithKafka is a read_committed reader with no group.
-func (w *transactional) readWithKafka(f *follower) {
+func (w *transactional) readWithKafka(f *trackedReader) {
 	reader, err := kgo.NewClient(w.kafkaOptions(f.name, kgo.ConsumeTopics(transactionalTopics...))...)
 	if err != nil {
 		w.broke(f.name, err)

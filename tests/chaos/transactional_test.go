@@ -3,13 +3,11 @@ package chaos
 import (
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	arus "github.com/arusmq/arus/clients/go"
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/errs"
 	"github.com/arusmq/arus/tests/chaos/history"
@@ -66,7 +64,7 @@ func (w *transactional) logger(who string) *slog.Logger {
 func (w *transactional) work(sending context.Context) {
 	defer close(w.done)
 	client := w.filtered.newClient(w.brokers...)
-	readers := []*follower{
+	readers := []*trackedReader{
 		w.follow("stub-reader", w.readWithStubs), w.follow("go-reader", w.readWithGo(client)), w.follow("kafka-reader", w.readWithKafka),
 	}
 	var producers, workers sync.WaitGroup
@@ -150,126 +148,5 @@ func (w *transactional) awaitStable() {
 		w.awaitPartitions(topic, "has no transaction open", func(p *arusv1.PartitionStatus) error {
 			return unless(p.GetHeldBack() == nil, "it is %v", p)
 		})
-	}
-}
-
-// readEverywhere reads the topics through each broker, and then waits for the readers that have followed them all along.
-func (w *transactional) readEverywhere(readers []*follower) {
-	var final *follower
-	for _, b := range w.brokers {
-		final = w.newFollower(b.String())
-		next := map[topicPartition]int64{}
-		w.await(fmt.Sprint(b, " serves the transactions"), func() error {
-			return final.fetchAll(func() *broker { return b }, next)
-		})
-		final.noteEnd()
-	}
-	for _, reader := range readers {
-		w.await(reader.name+" is at the end", func() error { return reader.behind(final) })
-		reader.noteEnd()
-	}
-}
-
-// readWithGo returns a reader of the Go client.
-func (w *transactional) readWithGo(client *arus.Client) func(*follower) {
-	return func(f *follower) {
-		var reader *arus.Reader
-		w.await(f.name+" is open", func() (err error) {
-			reader, err = client.NewReader(w.ctx, arus.ReaderConfig{Topics: transactionalTopics, OnGap: func(gap arus.Gap) { w.broke(f.name, gap) }})
-			return err
-		})
-		if reader == nil {
-			return
-		}
-		defer reader.Close()
-		for record, err := range reader.All(w.ctx) {
-			if err == nil {
-				f.got(topicPartition{record.Topic, record.Partition}, record.Offset, record.Value)
-			} else if w.ctx.Err() == nil {
-				w.broke(f.name, err)
-			}
-		}
-	}
-}
-
-// readWithStubs makes each fetch through any broker.
-func (w *transactional) readWithStubs(f *follower) {
-	for next := map[topicPartition]int64{}; w.ctx.Err() == nil; w.sleep(200 * time.Millisecond) {
-		_ = f.fetchAll(w.anyBroker, next) // It goes on from where it failed.
-	}
-}
-
-type topicPartition struct {
-	topic     string
-	partition int32
-}
-
-// A follower writes down what one reader gets, from the start of each partition.
-type follower struct {
-	*run
-	name string
-
-	mu   sync.Mutex
-	ends map[topicPartition]int64 // the offset after the last record that it got
-}
-
-func (w *transactional) newFollower(name string) *follower {
-	return &follower{run: w.run, name: name, ends: map[topicPartition]int64{}}
-}
-
-// follow starts a reader, which must go on until the run ends.
-func (w *transactional) follow(name string, read func(*follower)) *follower {
-	f := w.newFollower(name)
-	w.tasks.Go(func() { read(f) })
-	return f
-}
-
-func (f *follower) got(p topicPartition, offset int64, value []byte) {
-	f.Add(history.Event{Op: history.Got, Who: f.name, Topic: p.topic, Partition: p.partition, Offset: offset, Value: string(value)})
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	f.ends[p] = offset + 1
-}
-
-func (f *follower) noteEnd() {
-	if f.ctx.Err() == nil {
-		f.Add(history.Event{Op: history.GotAll, Who: f.name})
-	}
-}
-
-// behind returns an error unless it has come as far as a reader that has finished.
-func (f *follower) behind(final *follower) (err error) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	for p, end := range final.ends {
-		err = errors.Join(err, unless(f.ends[p] >= end, "it is at %d of %d in %v", f.ends[p], end, p))
-	}
-	return err
-}
-
-// fetchAll reads each partition from its offset in next to its stable offset, and updates next.
-func (f *follower) fetchAll(through func() *broker, next map[topicPartition]int64) (err error) {
-	for _, topic := range transactionalTopics {
-		for partition := range int32(transactionalPartitions) {
-			err = errors.Join(err, f.fetch(through(), topicPartition{topic, partition}, next))
-		}
-	}
-	return err
-}
-
-func (f *follower) fetch(b *broker, p topicPartition, next map[topicPartition]int64) error {
-	for {
-		reply, err := call(f.run, b.api.Fetch, &arusv1.FetchRequest{Topic: p.topic, Partition: p.partition, Start: arus.AtOffset(next[p]).Proto()})
-		if err != nil {
-			return err
-		}
-		for _, batch := range reply.GetBatches() {
-			for i, record := range batch.GetRecords() {
-				f.got(p, batch.GetBaseOffset()+int64(i), record.GetValue())
-			}
-		}
-		if next[p] = reply.GetNextOffset(); next[p] >= reply.GetEndOffset() {
-			return nil
-		}
 	}
 }
