@@ -68,37 +68,32 @@ func (c *stubClient) send(ctx context.Context, t *transaction, records []*histor
 		c.next = &arusv1.Transaction{Producer: c.next.GetProducer(), Epoch: c.next.GetEpoch(), Number: c.next.GetNumber() + 1}
 		c.name.begun = append(c.name.begun, c.current)
 	}
+	earlier := c.name.begun[:len(c.name.begun)-1] // Each of these has an outcome, or a later holder.
 	for _, e := range records {
-		if rand.N(6) == 0 {
-			c.replay(ctx)
+		if len(earlier) > 0 && rand.N(3) == 0 {
+			age := rand.N(1 + rand.N(min(replayReach, len(earlier)))) // The latest is the likeliest.
+			c.replay(ctx, earlier[len(earlier)-1-age], []string{"batch", "commit", "abort"}[rand.N(3)])
 		}
 		if err := c.sendIn(ctx, c.current.wire, e); err != nil {
 			return err
 		}
 	}
+	if len(earlier) > 0 {
+		c.replay(ctx, earlier[len(earlier)-1], "commit")
+	}
 	return nil
 }
 
-// replay sends a late message for one of the name's earlier transactions. Each of those has an outcome, or a later holder.
-func (c *stubClient) replay(ctx context.Context) {
-	earlier := c.name.begun[:len(c.name.begun)-1]
-	if len(earlier) == 0 {
-		return
-	}
-	t := earlier[len(earlier)-1]
-	if rand.N(2) == 0 {
-		t = earlier[len(earlier)-1-rand.N(min(replayReach, len(earlier)))]
-	}
-	switch rand.N(3) {
-	case 0:
-		t.note(history.Replayed, "batch")
+// replay sends a late batch, commit or abort for a transaction that has ended.
+func (c *stubClient) replay(ctx context.Context, t stubTransaction, message string) {
+	t.note(history.Replayed, message)
+	switch message {
+	case "batch":
 		_ = c.sendIn(ctx, t.wire, t.newRecord(history.Ledger, rand.Int32N(transactionalPartitions))) // Nobody may read it.
-	case 1:
-		t.note(history.Replayed, "commit")
+	case "commit":
 		t.note(history.Committing, "")
 		t.noteOutcome(t.commitThrough(ctx, c.anyBroker()))
-	default:
-		t.note(history.Replayed, "abort")
+	case "abort":
 		t.noteOutcome(t.abortThrough(ctx, c.anyBroker()))
 	}
 }
