@@ -43,7 +43,7 @@ type EraseErrors struct {
 	Offsets map[string]map[int64]bool
 }
 
-func (c EraseErrors) run(s *step) error {
+func (c EraseErrors) run(s *step) error { //nolint:unparam // It implements Command.
 	for _, g := range s.groups {
 		for p := range g.partitions {
 			offsets := c.Offsets[p.partitionID().String()]

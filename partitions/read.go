@@ -17,19 +17,31 @@ import (
 
 // Read appends to dst a verified run of whole frames. The run begins with the first frame that covers the offset from or
 // a later one, which in the history may be sparse. It has at most maxBytes, but always includes that first frame. It has no record and no empty
-// frame at or past the offset limit.
+// frame at or past the offset limit. A hole that spans the limit is shortened.
 //
 // The run might stop early, at the end of a segment or before damage. It is empty only if no frame qualifies. It
 // returns ErrTrimmed if from is before Start.
 func (l *Log) Read(dst []byte, from, limit int64, maxBytes int) ([]byte, error) {
 	err := l.read(func(all segments) error {
 		s, r, err := all.locate(from, limit, maxBytes)
-		if s != nil {
-			dst, err = s.Read(dst, r)
+		if s == nil {
+			return err
+		}
+		before := len(dst)
+		dst, err = s.Read(dst, r)
+		if err == nil && r.To.Offset > limit {
+			shortenHole(dst[before:], limit)
 		}
 		return err
 	})
 	return dst, err
+}
+
+// shortenHole makes a hole end at an offset.
+func shortenHole(hole batch.Frame, end int64) {
+	h := hole.Header()
+	h.Count = int(end - h.BaseOffset)
+	hole.SetHeader(h)
 }
 
 // Span is a run of whole frames in a file. Their payloads have not been verified,
@@ -76,8 +88,11 @@ func (ss segments) locate(from, limit int64, maxBytes int) (*segment.Segment, se
 		return nil, segment.Range{}, nil
 	}
 	s, first, err := ss.findOffset(from)
-	if s == nil || first.Header.NextOffset() > limit {
+	if s == nil {
 		return nil, segment.Range{}, err
+	}
+	if h := first.Header; h.NextOffset() > limit && (!h.IsHole() || h.BaseOffset >= limit) {
+		return nil, segment.Range{}, nil
 	}
 	r, err := s.Extend(first, segment.Limits{Bytes: maxBytes, Offset: limit, Index: math.MaxUint64})
 	if err != nil {

@@ -81,3 +81,24 @@ func TestAQueueGetsNoAbortedRecord(t *testing.T) {
 	equal(t, "the records", s.take(1), []string{"plain"})
 	equal(t, "the lag", b.group("q").GetSummary().GetLag(), 1)
 }
+
+func TestACommitGetsItsAnswerThoughItsSessionsBrokerIsDown(t *testing.T) {
+	t.Parallel()
+	brokers := startCluster(t, 3, Config{})
+	coordinator := brokers[0].cluster().GetCoordinator()
+	b, other := brokers[coordinator-1], brokers[coordinator%3]
+	b.topic("in", 1)
+	b.put("in", 0, "a", "b")
+	s := other.join(member("g", "m", "in"))
+	id, epoch := s.id(), s.assigned()[0].GetEpoch()
+	s.take(2)
+	commitWith := func(in *arusv1.Transaction, offset int64) error {
+		commits := []*arusv1.Commit{{Epoch: epoch, Offset: offset}}
+		return second(b.CommitTransaction(b.ctx, &arusv1.CommitTransactionRequest{Transaction: in, SessionId: id, Commits: commits}))
+	}
+	committed := b.begin("worker")
+	must(0, commitWith(committed, 1))(t)
+	other.crash()
+	b.eventually("the repeat was answered", func() bool { return commitWith(committed, 1) == nil })
+	refused(t, commitWith(following(committed), 2), errs.TransactionAborted)
+}

@@ -117,8 +117,7 @@ func TestAnAbortedRecordReplacesNoValueInACompactedTopic(t *testing.T) {
 	b.expectChangelog("0:a=1 1:b=1 5:c=2 7:b=4")
 	b.compact()
 	b.expectChangelog("0:a=1 5:c=2 7:b=4")
-	left := must(stored.Dump(b.server.Node().State(), stored.Key("raft")))(t)
-	equal(t, "an aborted range is left", slices.ContainsFunc(left, func(c *stored.Change) bool { return bytes.Contains(c.GetKey(), []byte("aborted")) }), false)
+	equal(t, "an aborted range is left", b.hasAbortedRange(), false)
 }
 
 func TestAnErasureReachesOpenTransactions(t *testing.T) {
@@ -131,4 +130,42 @@ func TestAnErasureReachesOpenTransactions(t *testing.T) {
 	equal(t, "the files with the key", b.filesWith("secret"), nil)
 	b.commitAll(open)
 	b.expectChangelog("1:kept=y")
+}
+
+func TestAHoleThatSpansTheStableOffsetIsNoGap(t *testing.T) {
+	t.Parallel()
+	b := start(t)
+	b.topic("t", 1)
+	b.change("first=1")
+	b.change("secret=1")
+	open := b.begin("p")
+	must(0, b.trySendIn(open, "t", 0, changes("secret=2")))(t)
+	must(0, b.trySendIn(open, "t", 0, changes("last=1")))(t)
+	b.erase("t", "secret", false)
+	s := b.open(reading(&arusv1.Source{Topic: "t"}))
+	s.take(1)
+	s.awaitPosition(2)
+	b.commitAll(open)
+	s.take(1)
+	s.expectNoGap()
+}
+
+// A follower that copies the log can read trimmed records until it has applied the trim, so it needs their aborted ranges.
+func TestAnAbortedRangeStaysUntilItsRecordsHaveLeftTheFiles(t *testing.T) {
+	t.Parallel()
+	b := start(t)
+	b.topic("t", 1)
+	open := b.begin("p")
+	b.sendIn(open, "t", 0, "x")
+	b.abortAll(open)
+	b.put("t", 0, "a", "b")
+	must(b.TrimTopic(b.ctx, &arusv1.TrimTopicRequest{Name: "t", Before: at(2)}))(t)
+	equal(t, "the range is kept while its segment is", b.hasAbortedRange(), true)
+	must(b.TrimTopic(b.ctx, &arusv1.TrimTopicRequest{Name: "t", Before: theEnd}))(t)
+	equal(t, "the range is kept afterwards", b.hasAbortedRange(), false)
+}
+
+func (b *broker) hasAbortedRange() bool {
+	all := must(stored.Dump(b.server.Node().State(), stored.Key("raft")))(b.t)
+	return slices.ContainsFunc(all, func(c *stored.Change) bool { return bytes.Contains(c.GetKey(), []byte("aborted")) })
 }

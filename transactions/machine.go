@@ -22,11 +22,13 @@ import (
 
 // The bounds on what a Machine holds.
 const (
-	maxProducers         = 100_000
-	maxParticipants      = 10_000 // the partitions and groups of one transaction
-	maxTotalParticipants = 1_000_000
-	maxCheckpointBytes   = 4 << 10
-	maxTotalCheckpoints  = 64 << 20 // in bytes
+	maxProducers = 100_000
+	// Anyone who may produce can have names generated. So those get only a part of maxProducers, and one principal a part of that.
+	maxGenerated, maxGeneratedEach = 50_000, 10_000
+	maxParticipants                = 10_000 // the partitions and groups of one transaction
+	maxTotalParticipants           = 1_000_000
+	maxCheckpointBytes             = 4 << 10
+	maxTotalCheckpoints            = 64 << 20 // in bytes
 	// rememberedEpochs is for how many epochs of a name the last commit is remembered.
 	rememberedEpochs = 8
 )
@@ -38,6 +40,9 @@ const epochCounterBits = 40
 type Machine struct {
 	lastEpoch uint64
 	producers map[string]*producer
+	// generated counts the generated names, and generatedBy those of each principal.
+	generated   int
+	generatedBy map[string]int
 	// deadlines has the open transactions, so that a Tick need not search for them.
 	deadlines map[*producer]time.Time
 

@@ -223,3 +223,18 @@ func TestOnlyATransactionThatWillGetNoMarkerIsResolved(t *testing.T) {
 		equal(t, w.m.Resolve(lost).GetCommit(), false)
 	}
 }
+
+func TestOnePrincipalCannotUseUpTheNames(t *testing.T) {
+	w := newWorld(t)
+	first := w.open(names.GenerateProducer("greedy"), "")
+	w.failOver("")
+	for range maxGeneratedEach - 1 {
+		_, err := w.m.Step(w.now, Open{Name: names.GenerateProducer("greedy"), Opened: new(arusv1.OpenProducerResponse)})
+		equal(t, err, nil)
+	}
+	w.open(names.GenerateProducer("greedy"), "LIMIT_EXCEEDED")
+	w.open(names.GenerateProducer("modest"), "")
+	w.open("chosen", "")
+	w.expect(Delete{first.GetProducer(), new(bool)}, "")
+	w.open(names.GenerateProducer("greedy"), "")
+}

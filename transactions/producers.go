@@ -54,20 +54,48 @@ func (s *step) open(name string, timeout time.Duration) (*producer, error) {
 		return nil, errs.InvalidRequest.New("a transaction's timeout must be from %v to %v, not %v", minTimeout, maxTimeout, timeout)
 	}
 	p := s.producers[name]
-	if p == nil && len(s.producers) >= maxProducers {
-		return nil, errs.LimitExceeded.New("the cluster has %d producers' names, which is the limit; reuse names, or delete some", maxProducers)
+	if p == nil {
+		if err := s.checkRoomForName(name); err != nil {
+			return nil, err
+		}
 	}
 	s.lastEpoch++
 	switch {
 	case p == nil:
 		p = &producer{NamedProducer: &stored.NamedProducer{FirstEpoch: s.lastEpoch}, participants: map[participant]bool{}}
 		s.producers[name] = p
+		s.countName(name, 1)
 	case p.isOpen():
 		s.decide(p, false)
 	}
 	p.Current = &arusv1.Transaction{Producer: name, Epoch: s.lastEpoch, Number: 1}
 	p.TimeoutMs, p.Deleted, p.AbortCause = timeout.Milliseconds(), false, ""
 	return p, nil
+}
+
+func (m *Machine) checkRoomForName(name string) error {
+	owner, generated := names.GeneratedOwner(name)
+	switch {
+	case len(m.producers) >= maxProducers:
+		return errs.LimitExceeded.New("the cluster has %d producers' names, which is the limit; reuse names, or delete some", maxProducers)
+	case generated && (m.generated >= maxGenerated || m.generatedBy[owner] >= maxGeneratedEach):
+		return errs.LimitExceeded.New("a principal may have %d generated producers' names, and the cluster %d; "+
+			"use one for many transactions, and delete it afterwards", maxGeneratedEach, maxGenerated)
+	}
+	return nil
+}
+
+// countName keeps count of the generated names, as one is added or removed.
+func (m *Machine) countName(name string, change int) {
+	owner, generated := names.GeneratedOwner(name)
+	if !generated {
+		return
+	}
+	m.generated += change
+	m.generatedBy[owner] += change
+	if m.generatedBy[owner] == 0 {
+		delete(m.generatedBy, owner)
+	}
 }
 
 // Delete forgets a name and its checkpoint, and aborts its open transaction.
@@ -97,6 +125,7 @@ func (s *step) delete(p *producer) {
 		return
 	}
 	delete(s.producers, p.name())
+	s.countName(p.name(), -1)
 	s.Changes = append(s.Changes, stored.Delete(key(p.name(), kindState)))
 }
 

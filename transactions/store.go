@@ -30,7 +30,9 @@ func (s *step) save(p *producer) {
 // Load returns the producers as Pebble has them, for a coordinator that begins its term now. It also returns the transactions
 // whose markers the previous coordinator might not have written.
 func Load(db pebble.Reader, term uint64, now time.Time) (*Machine, []Ending, error) {
-	m := &Machine{lastEpoch: term << epochCounterBits, producers: map[string]*producer{}, deadlines: map[*producer]time.Time{}}
+	m := &Machine{
+		lastEpoch: term << epochCounterBits, producers: map[string]*producer{}, generatedBy: map[string]int{}, deadlines: map[*producer]time.Time{},
+	}
 	if err := stored.Scan(db, stored.Key(stored.GroupsPrefix, stored.ProducersName), m.load); err != nil {
 		return nil, nil, err
 	}
@@ -57,6 +59,7 @@ func (m *Machine) load(key []string, value []byte) error {
 	case kind == kindState:
 		p = &producer{NamedProducer: new(stored.NamedProducer), participants: map[participant]bool{}}
 		m.producers[name] = p
+		m.countName(name, 1)
 		return proto.Unmarshal(value, p.NamedProducer)
 	case p == nil:
 		return errors.New("the producer has no state of its own")

@@ -23,6 +23,10 @@ func (h *Hub) Prepare(ctx context.Context, principal string, req *arusv1.CommitT
 	if count := max(acks, len(req.GetCommits())); count > maxPrepared {
 		return errs.LimitExceeded.New("a transaction has at most %d commits or acks, not %d", maxPrepared, count)
 	}
+	// The transaction must get its final answer even if that broker never comes back.
+	if node := nodeOf(req.GetSessionId()); node != h.node.ID() && !h.node.Network.Live(node) {
+		return errs.SessionNotFound.New("the member's session is on no broker that can be reached")
+	}
 	_, err := cluster.Query(ctx, h.brokerOf(req.GetSessionId()), sessionAPI.Prepare, &peerpb.PrepareRequest{Request: req, Principal: principal})
 	return err
 }

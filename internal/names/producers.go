@@ -30,6 +30,12 @@ func IsGeneratedFor(name, principal string) bool {
 	return IsGeneratedProducer(name) && strings.HasPrefix(name, generatedPrefix(principal))
 }
 
+// GeneratedOwner returns the part of a generated name that stands for its principal. ok is false for any other name.
+func GeneratedOwner(name string) (owner string, ok bool) {
+	owner, _, _ = strings.Cut(name, ".")
+	return owner, IsGeneratedProducer(name)
+}
+
 func generatedPrefix(principal string) string {
 	hash := sha256.Sum256([]byte(principal))
 	return "@" + hex.EncodeToString(hash[:12]) + "."

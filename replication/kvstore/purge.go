@@ -10,6 +10,7 @@ import (
 
 	"github.com/arusmq/arus/internal/ctxtime"
 	"github.com/arusmq/arus/internal/stored"
+	"github.com/arusmq/arus/partitions"
 	"github.com/arusmq/arus/replication/peerpb"
 )
 
@@ -77,7 +78,7 @@ func (s *Store) trimPast(ctx context.Context, offset int64) error {
 	if log.Start().Offset > offset {
 		return nil
 	}
-	end := log.End()
+	var end partitions.Point
 	if err := s.WhileIdle(func() error {
 		end = log.End()
 		return log.Trim(end.Offset, 0) // This deletes nothing, and seals the active segment.

@@ -42,19 +42,27 @@ func (m *machine) Apply(entries []partitions.Entry) error {
 		if err := m.checkpoint(pebble.Sync); err != nil {
 			return err
 		}
-		if err := m.dropAborted(before.Start, after.Start); err != nil {
-			return err
-		}
 		if _, hasDeadLetters := names.DeadLetterOwner(m.topic); hasDeadLetters { // A purge is a request to delete.
 			defer m.disk.Store.WipeJournalLater()
 		}
-		return m.storage.Log().Trim(after.Start, m.applied)
+		return m.trim(after.Start)
 	case len(m.transactions.unsaved) > 0: // Readers look for aborted ranges only in Pebble.
 		return m.checkpoint(pebble.NoSync)
 	case m.unsavedEntries >= checkpointEntries || m.unsavedBytes >= checkpointBytes || len(m.producers.unsaved) >= checkpointEntries:
 		return m.checkpoint(pebble.NoSync)
 	}
 	return nil
+}
+
+// trim deletes the segments before an offset. It keeps the aborted ranges of the trimmed records that are still in a file,
+// because a follower that copies the log can read those until it has applied the trim.
+func (m *machine) trim(offset int64) error {
+	log := m.storage.Log()
+	before := log.Start().Offset
+	if err := log.Trim(offset, m.applied); err != nil {
+		return err
+	}
+	return m.dropAborted(before, log.Start().Offset)
 }
 
 // advance applies entries to the state in memory. It returns the bounds before and after, and the entries' time ranges.

@@ -474,8 +474,8 @@ type Join struct {
 	// concurrency is set.
 	Prefetch int32 `protobuf:"varint,11,opt,name=prefetch,proto3" json:"prefetch,omitempty"`
 	// How many records a queue's member works on at once: 1 to 10,000. If prefetch is unset, the
-	// member may hold this many records, plus about as many as it settles in a tenth of a second, up
-	// to 2,048 more.
+	// member may hold this many records, plus about as many as it settles in a tenth of a second or in
+	// one transaction, up to 2,048 more.
 	Concurrency int32 `protobuf:"varint,12,opt,name=concurrency,proto3" json:"concurrency,omitempty"`
 	// The records that a queue's member still holds from its last stream. A member that reconnects
 	// sets this field even if the list is empty. It keeps the listed records if they are still its

@@ -323,8 +323,8 @@ export type Join = Message<"arus.v1.Join"> & {
 
   /**
    * How many records a queue's member works on at once: 1 to 10,000. If prefetch is unset, the
-   * member may hold this many records, plus about as many as it settles in a tenth of a second, up
-   * to 2,048 more.
+   * member may hold this many records, plus about as many as it settles in a tenth of a second or in
+   * one transaction, up to 2,048 more.
    *
    * @generated from field: int32 concurrency = 12;
    */
