@@ -230,7 +230,7 @@ func (w *worker) runSession(alive, polling context.Context, flow kafkaFlow) erro
 	if _, _, err := session.Client().ProducerID(polling); err != nil {
 		return err
 	}
-	for ; polling.Err() == nil; sleep(polling, 100*time.Millisecond) {
+	for ; polling.Err() == nil; sleep(polling, 200*time.Millisecond) {
 		if inputs := w.recordsOf(w.name, session.PollFetches(polling)); len(inputs) > 0 {
 			if err := w.transform(alive, session, watch, inputs); err != nil {
 				return err

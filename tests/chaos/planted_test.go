@@ -80,7 +80,7 @@ var bugs = []bug{
 	}, "binary-1", "lost-replies", kinds{check.Duplicate}},
 
 	{"a Kafka commit kept only in memory", []edit{
-		{"consumergroup/kafkaoffsets.go", "		if o.InLog {\n			s.moveTo(p, o.Commit.Offset)\n		}\n		s.setKafkaCommit(p, o.Commit)\n		s.save(p)\n",
+		{"consumergroup/kafkaoffsets.go", "		s.commitForKafka(p, o.Commit, o.InLog)\n",
 			"		p.Committed, p.Unset, p.KafkaCommit = o.Commit.Offset, false, o.Commit\n"},
 	}, "binary-1", "kill", kinds{check.CommitLost}},
 

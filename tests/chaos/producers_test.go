@@ -62,7 +62,7 @@ func (p *namedProducer) open() (*holder, error) {
 // produce runs transactions until sending ends, and then until one more has committed. So it leaves none open or in doubt.
 func (p *namedProducer) produce(sending context.Context) {
 	var h *holder
-	for ; sending.Err() == nil; sleep(sending, 150*time.Millisecond) {
+	for ; sending.Err() == nil; p.pause(sending) {
 		if h == nil {
 			h, _ = p.open() // It tries again.
 		} else {

@@ -52,7 +52,7 @@ func (w *transactional) readWithGo(client *arus.Client) func(*trackedReader) {
 
 // readWithStubs makes each fetch through any broker.
 func (w *transactional) readWithStubs(f *trackedReader) {
-	for next := map[topicPartition]int64{}; w.ctx.Err() == nil; w.sleep(200 * time.Millisecond) {
+	for next := map[topicPartition]int64{}; w.ctx.Err() == nil; w.sleep(500 * time.Millisecond) {
 		_ = f.fetchAll(w.anyBroker, next) // It goes on from where it failed.
 	}
 }

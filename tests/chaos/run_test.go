@@ -95,6 +95,7 @@ func (s scenario) play(t *testing.T) {
 	stopSending := r.startWorkload()
 	r.awaitActors()
 	r.awaitProgress()
+	stopTransacting := r.transactional.start() // Any sooner, it would only slow the programs' start.
 	began := time.Now()
 	for n := 0; r.ctx.Err() == nil && (n < *rounds || time.Since(began) < *duration); n++ {
 		r.round(random, faults, s.operationsOf(n))
@@ -103,6 +104,7 @@ func (s scenario) play(t *testing.T) {
 	r.awaitProgress()
 	lasted := time.Since(began)
 	r.Add(history.Event{Op: history.Healed, Who: "run"})
+	stopTransacting()
 	stopSending()
 	r.drain()
 	<-r.transactional.done

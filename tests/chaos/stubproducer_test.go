@@ -178,7 +178,7 @@ func (t stubTransaction) abortThrough(ctx context.Context, b *broker) outcome {
 // publishAtomically sends batches that the broker spreads over partitions, in a transaction of its own, until ctx ends.
 func (w *transactional) publishAtomically(ctx context.Context) {
 	h := &holder{producer: &namedProducer{transactional: w, name: "atomic-publisher"}}
-	for ; ctx.Err() == nil; sleep(ctx, 500*time.Millisecond) {
+	for ; ctx.Err() == nil; sleep(ctx, w.Pace(500*time.Millisecond)) {
 		t, batch := h.begin(), new(arusv1.Batch)
 		for range 4 {
 			value := []byte(t.newRecord(history.Ledger, 0).Value)

@@ -59,6 +59,19 @@ func (w *transactional) logger(who string) *slog.Logger {
 	return slog.New(slog.NewTextHandler(w.clientLog, nil)).With("who", who)
 }
 
+// start runs the workload in the background. After stop, it finishes and closes done.
+func (w *transactional) start() (stop func()) {
+	sending, stop := context.WithCancel(w.ctx)
+	w.tasks.Go(func() { w.work(sending) })
+	return stop
+}
+
+// pause sleeps between two steps of the workload, and for longer while the machine cannot keep up.
+func (w *transactional) pause(ctx context.Context) {
+	const usual = 200 * time.Millisecond
+	sleep(ctx, min(w.Pace(usual), 4*usual))
+}
+
 // work runs the workload until sending ends, which is after the last fault. It then lets the groups finish, and reads all
 // that they and the producers have written.
 func (w *transactional) work(sending context.Context) {

@@ -62,7 +62,6 @@ func (r *run) startWorkload() (stopSending func()) {
 	stubs.Go(func() { r.changeTable(sending) })
 	stubs.Go(func() { r.eraseKeys(sending) })
 	r.tasks.Go(stubs.Wait)
-	r.tasks.Go(func() { r.transactional.work(sending) })
 	r.tasks.Go(r.watchGroups)
 	r.tasks.Go(r.watchKafkaGroups)
 	return func() {
