@@ -111,12 +111,26 @@ func (j *job) repairAndSkip(offsets int64, o RepairOptions) (reports []Report, e
 	return reports, j.fs.SyncDir(j.parent)
 }
 
-// skip moves the durable mark of an intact log past its end. The log then looks damaged, and repairing it leaves a gap
-// of that many offsets.
+// skip leaves a gap of that many offsets at the end of an intact log. It may take several rounds, because a round can
+// find the entry that it looks for among the whole frames of a torn tail. It then keeps that entry, and leaves no gap.
 func (j *job) skip(r *Report, offsets int64, o RepairOptions) error {
+	for target := r.End.Offset + offsets; r.End.Offset < target; {
+		before := r.End.Index
+		if err := j.extendTo(r, target, o); err != nil {
+			return err
+		}
+		if r.End.Index <= before {
+			return fmt.Errorf("%s cannot be made to skip to offset %d", r.Dir, target)
+		}
+	}
+	return nil
+}
+
+// extendTo moves the durable mark of an intact log past its end, to offset. The log then looks damaged, and is repaired.
+func (j *job) extendTo(r *Report, offset int64, o RepairOptions) error {
 	state, _ := j.stateOf(r.ID) // An error is possible only with LastCopy, which allows a repair without the state.
 	mark := index.Point(r.End)
-	mark.Offset += offsets
+	mark.Offset = offset
 	mark.Index = max(mark.Index+1, state.Applied)
 	if err := meta.CreateMark(j.fs, r.Dir, meta.Record{Point: mark, TopicID: r.ID.TopicID}); err != nil {
 		return err
