@@ -76,7 +76,7 @@ func TestCostOfAnIdleLog(t *testing.T) {
 	defer closeStore()
 	equal(t, "Load after kill -9", m.cost(load), loadCost)
 	equal(t, "the first entry after Load", m.cost(elect), "open:1 sync:1 write:2")
-	equal(t, "Remove", m.cost(func() { check(s.Remove(orders)) }), "open:1 read:1 remove:1 rename:1 sync:1")
+	equal(t, "Remove, which syncs the rename and the removal", m.cost(func() { check(s.Remove(orders)) }), "open:1 read:1 remove:1 rename:1 sync:2")
 }
 
 func TestCostOfAnIdleLogWithAnIndex(t *testing.T) {

@@ -23,7 +23,8 @@ func (b *broker) valuesHere(topicID string) string {
 		if err != nil || len(run) == 0 {
 			return strings.Join(values, " ")
 		}
-		for item := range batch.Items(run, from) {
+		for item, err := range batch.Items(run, from) {
+			must(0, err)(b.t)
 			values = append(values, string(item.Decode().Value))
 		}
 		from = batch.End(run)

@@ -63,6 +63,9 @@ scene("the list and a record's page stop at an open transaction, and pass over a
   await checkout.abort();
   await checkout.send("orders", 0, "open");
   await see(page, "kept 149");
+  await open("/topics"); // The list starts afresh, so that it has passed the aborted records before it is paused.
+  await open("/topics/orders");
+  await see(page, "kept 149");
   await press(page, "Load older");
   await see(page, "152 records, newest first.");
   assert.deepEqual(await values(page), ["first", "behind", ...numbered(150, (i) => `kept ${i}`)].reverse());

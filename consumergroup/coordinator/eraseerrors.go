@@ -14,7 +14,9 @@ import (
 func (e *eraser) eraseErrors(ctx context.Context) error {
 	var failed map[string][]int64
 	err := e.lead.read(func(m *consumergroup.Machine) error {
-		failed = m.FailedRecords(func(id string) bool { return id == e.topic.GetId() || names.Reserved(e.node.Catalog.ByID(id).GetName()) })
+		failed = m.FailedRecords(func(id string) bool {
+			return id == e.topic.GetId() || names.Reserved(e.node.Catalog.ByID(id).GetName())
+		})
 		return nil
 	})
 	if err != nil {

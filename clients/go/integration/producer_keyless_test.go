@@ -38,12 +38,10 @@ func TestSendRefusesARecordWithNoKeyWhileTheTopicIsCompacted(t *testing.T) {
 func TestRecordsWithNoKeyFailAloneAfterATopicBecomesCompacted(t *testing.T) {
 	t.Parallel()
 	ctx, broker := bounded(t), arustest.Start(t)
-	client, proxy := broker.Client(), startProxy(t, broker.Addr())
-	p := newProducer(t, newClient(t, proxy.addr()), arus.ProducerConfig{Topic: "t"})
+	client := broker.Client()
+	p, open := heldBack(t, broker, arus.ProducerConfig{}) // So that all the records share a batch.
 	updateTopic(t, client, &arusv1.TopicConfig{Compact: new(true)})
 
-	proxy.refusing.Store(true) // So that all the records share a batch.
-	proxy.cut()
 	var results collector[entry]
 	var want []string
 	hasKey := func(n int) bool { return n%5 >= 2 }
@@ -55,7 +53,7 @@ func TestRecordsWithNoKeyFailAloneAfterATopicBecomesCompacted(t *testing.T) {
 		}
 		check(t, p.Send(ctx, record, func(_ arus.Receipt, err error) { results.add(entry{number: n, err: err}) }))
 	}
-	proxy.refusing.Store(false)
+	open()
 
 	for n, result := range results.await(t, 50) {
 		wantEqual(t, []int{result.number}, n)
