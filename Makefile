@@ -1,7 +1,7 @@
 # Needs Go. The tests also need the programs in tools/install-packages, which installs
 # them where there is apt. Everything else is pinned, and is fetched on first use.
 
-.PHONY: build test test-race test-binary test-long test-faults test-jvm lint lint-proto lint-go driver-go generate check-generated bench-own fuzz system-packages
+.PHONY: build test test-race test-server test-binary test-long test-faults test-jvm lint lint-proto lint-go driver-go generate check-generated bench-own fuzz system-packages
 
 # As released. Only the race detector needs cgo, and each further setting compiles every dependency again.
 export CGO_ENABLED := 0
@@ -24,24 +24,29 @@ include clients/java/java.mk clients/web/web.mk console/console.mk bench/bench.m
 
 # What several parts need is built first. Three parts then run together, because each spends much of its time waiting.
 test: system-packages build driver-go driver-java driver-web
-	$(MAKE) -j3 test-race test-binary test-console test-web test-jvm
+	$(MAKE) -j3 test-jvm test-race test-binary test-console test-web test-server
 	$(MAKE) test-faults test-bench
 
 # These packages run the broker as the built binary. The rest have all that they test in their own process.
 BINARY_TESTS := ./tests ./deploy ./internal/testsupport/testbroker
 FAULT_TESTS := ./tests/chaos ./tests/overload
+# It measures the memory of its process, so it runs alone.
+MEMORY_TEST := TestNoNumberOfProducers
 # It only reads text, on one goroutine.
 MANUAL_TESTS := ./tests/manual
 tested-packages = $(patsubst github.com/arusmq/arus/%,./%,$(shell go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}{{end}}' ./...))
 
 # The longest packages go first, so that none runs alone at the end.
-LONGEST_TESTS := ./server ./clients/go/integration ./partitions
+LONGEST_TESTS := ./clients/go/integration ./partitions
 # The race detector makes this test slow, so test-long runs it.
 KILLED_WORKER_TEST := TestAWorkerThatIsKilledThreeTimesRepeatsNothing
 test-race:
-	$(RACE) -timeout 15m -skip $(KILLED_WORKER_TEST) $(LONGEST_TESTS) $(filter-out $(LONGEST_TESTS) $(BINARY_TESTS) $(FAULT_TESTS) $(MANUAL_TESTS) $(KAFKA_TESTS) $(OUTBOX_TESTS),$(tested-packages))
+	$(RACE) -timeout 15m -skip $(KILLED_WORKER_TEST) $(LONGEST_TESTS) $(filter-out ./server $(LONGEST_TESTS) $(BINARY_TESTS) $(FAULT_TESTS) $(MANUAL_TESTS) $(KAFKA_TESTS) $(OUTBOX_TESTS),$(tested-packages))
 
-# The race detector makes these several times as slow, so test-long runs them with it.
+# The race detector makes this target and the next several times as slow, so test-long runs them with it.
+test-server:
+	$(GO_TEST) -parallel 4 -timeout 15m ./server -skip $(MEMORY_TEST)
+
 test-binary: build driver-go driver-java driver-web
 	$(GO_TEST) -p 1 -parallel 4 -timeout 15m $(BINARY_TESTS) $(MANUAL_TESTS)
 
@@ -53,11 +58,11 @@ test-jvm:
 # The race detector would starve the fault tests of processor time, and distort the memory that the overload tests measure.
 test-faults:
 	$(GO_TEST) -p 1 $(FAULT_TESTS)
-	$(GO_TEST) ./server -run TestNoNumberOfProducers
+	$(GO_TEST) ./server -run $(MEMORY_TEST)
 
 # What `make test` runs without the race detector, but that can run with it. The binary gets the detector too.
 test-long: system-packages driver-java driver-web
-	$(RACE) -timeout 30m $(BINARY_TESTS) $(MANUAL_TESTS)
+	$(RACE) -timeout 30m ./server $(BINARY_TESTS) $(MANUAL_TESTS)
 	$(RACE) ./clients/go/integration -run $(KILLED_WORKER_TEST)
 
 driver-go:
