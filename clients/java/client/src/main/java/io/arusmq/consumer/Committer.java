@@ -61,6 +61,7 @@ final class Committer {
   }
 
   void start() {
+    session.watchOutputs(() -> !results.isEmpty());
     thread.start();
   }
 

@@ -42,6 +42,7 @@ abstract sealed class Session permits StreamSession, QueueSession {
   private boolean closing;
   private boolean ended;
   private @Nullable ArusException failure;
+  private BooleanSupplier outputsWait = () -> false;
 
   static Deadline after(Duration timeout) {
     return Deadline.after(NANOSECONDS.convert(timeout), NANOSECONDS);
@@ -143,10 +144,19 @@ abstract sealed class Session permits StreamSession, QueueSession {
     return new ArusException(Reason.TIMEOUT, text, true, true, outage);
   }
 
+  /** Sets what says, under the lock, whether exactly-once handlers' sends are yet to commit. */
+  final synchronized void watchOutputs(BooleanSupplier waiting) {
+    outputsWait = waiting;
+  }
+
   // What the connector calls.
 
   final synchronized Open resume(Open.Builder open) {
     carryOver(open);
+    if (outputsWait.getAsBoolean()) {
+      // Their topic may be full or offline. The broker must not blame the next records for that.
+      open.getJoinBuilder().setCommitsEach(false);
+    }
     return open.build();
   }
 
