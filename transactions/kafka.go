@@ -190,7 +190,10 @@ func (c EndKafka) run(s *step) error {
 	switch {
 	case err != nil && c.NewEpoch && s.hasJustEnded(c.Name, c.Claimed):
 		p = s.producers[c.Name]
-		err = c.checkRepeat(p)
+		// A commit after the broker's own abort keeps its ProducerFenced, which Kafka Streams recovers from.
+		if !c.Commit || p.AbortCause == "" {
+			err = c.checkRepeat(p)
+		}
 	case err != nil:
 	case p.isOpen() && !c.NewEpoch && !sentAfter(c.Sender, p.Kafka.LastAddition):
 		err = errs.StaleEpoch.New("the request to end a transaction of producer %q may be a delayed one, for an earlier transaction", c.Name)

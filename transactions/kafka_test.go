@@ -94,11 +94,11 @@ func TestTheBrokersAbortEndsAKafkaEpochButNotTheHold(t *testing.T) {
 	w.expect(Tick{}, "abort 1 in [t/0] []")
 	w.finishKafka()
 	w.expect(addKafka(first, nil), fenced)
-	w.endKafka(first, true, wrongState)
+	w.endKafka(first, true, fenced)
 	second := w.endKafka(first, false, "")
 	w.expect(addKafka(second, nil), "")
 	w.expect(ForceAbort{Name: "p", Aborted: new(Status)}, "abort 2 in [t/0] []")
-	w.endKafka(second, true, wrongState)
+	w.endKafka(second, true, fenced)
 
 	w.openKafka(nil, "")
 	w.openKafka(second, fenced)

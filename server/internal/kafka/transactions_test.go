@@ -282,7 +282,7 @@ func TestATimeoutEndsTheEpoch(t *testing.T) {
 		expectCode(t, "beginning", x.addPartition(), nil)
 		eventually(t, "the abort", func() bool { return x.view(readCommitted) == "[], stable 1 of 1, latest 1" })
 		expectCode(t, "the rest of the transaction", x.sendBatch("late"), kerr.InvalidProducerEpoch)
-		expectCode(t, "its commit", x.end(true), map[bool]*kerr.Error{false: kerr.ProducerFenced, true: kerr.InvalidTxnState}[kip890])
+		expectCode(t, "its commit", x.end(true), kerr.ProducerFenced)
 		expectCode(t, "asking for the next epoch", x.init(initRequest("x", x.id, x.epoch)), nil)
 		equal(t, "the next epoch", x.epoch, int16(1))
 	})
