@@ -19,6 +19,9 @@ import (
 // lastKafkaEpoch is the highest epoch that Kafka gives a producer. After it the producer gets the next id.
 const lastKafkaEpoch = math.MaxInt16 - 1
 
+// KafkaIDBit is set in the producer id of every name, and in no other that a broker gives out.
+const KafkaIDBit = 1 << 62
+
 // Kafka's names for the states of a transaction.
 const (
 	kafkaEmpty          = "Empty"
@@ -63,7 +66,7 @@ func (p *producer) bumpKafkaEpoch() {
 	previous := p.Kafka.Current
 	next := &stored.KafkaProducerID{Id: previous.GetId(), Epoch: previous.GetEpoch() + 1}
 	if next.Epoch > lastKafkaEpoch {
-		next.Id, next.Epoch = (next.Id+1)&math.MaxInt64, 0 // Ids are random, so the next one is as likely to be unused as any.
+		next.Id, next.Epoch = (next.Id+1)&math.MaxInt64|KafkaIDBit, 0 // Ids are random, so the next one is as likely to be unused as any.
 	}
 	p.Kafka = &stored.KafkaHolder{Current: next, Previous: previous}
 }

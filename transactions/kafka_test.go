@@ -59,7 +59,7 @@ func TestAProducerGetsANewIDAfterItsLastEpoch(t *testing.T) {
 	w.m.producers["p"].Kafka.Current = last
 	w.expect(addKafka(last, nil), "")
 	next := w.endKafka(last, true, "commit 1 in [t/0] []")
-	equal(t, sameKafkaID(next, &kafkaID{Id: 8}), true)
+	equal(t, sameKafkaID(next, &kafkaID{Id: 8 | KafkaIDBit}), true)
 	w.finishKafka()
 	w.failOver("")
 	equal(t, sameKafkaID(w.endKafka(last, true, ""), next), true)

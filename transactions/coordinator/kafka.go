@@ -62,7 +62,8 @@ func (s service) OpenKafka(ctx context.Context, req *peerpb.OpenKafkaRequest) (*
 	}
 	opened := new(stored.KafkaProducerID)
 	timeout := time.Duration(req.GetTimeoutMs()) * time.Millisecond
-	err = lead.runKafka(ctx, transactions.OpenKafka{Name: req.GetName(), Claimed: req.GetProducer(), Timeout: timeout, NewID: rand.Int64(), Opened: opened})
+	newID := rand.Int64() | transactions.KafkaIDBit
+	err = lead.runKafka(ctx, transactions.OpenKafka{Name: req.GetName(), Claimed: req.GetProducer(), Timeout: timeout, NewID: newID, Opened: opened})
 	if err == nil && !lead.awaitMarkers(ctx, req.GetName()) {
 		return nil, transactions.StillEnding(req.GetName())
 	}

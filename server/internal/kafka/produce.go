@@ -19,6 +19,7 @@ import (
 	"github.com/arusmq/arus/server/internal/auth"
 	"github.com/arusmq/arus/server/internal/broker"
 	"github.com/arusmq/arus/server/internal/kafka/records"
+	"github.com/arusmq/arus/transactions"
 )
 
 const (
@@ -45,8 +46,12 @@ var produceCodes = errorCodes{
 	errs.TransactionEnded: kerr.InvalidTxnState,
 }
 
-var errNoTransactionalID = as(kerr.TransactionalIDAuthorizationFailed,
-	errs.InvalidRequest.New("the batch is part of a transaction, and its request has no transactional id"))
+var (
+	errNoTransactionalID = as(kerr.TransactionalIDAuthorizationFailed,
+		errs.InvalidRequest.New("the batch is part of a transaction, and its request has no transactional id"))
+	errOutsideTransaction = as(kerr.InvalidTxnState,
+		errs.InvalidRequest.New("the batch has a transactional producer's id, and is not part of a transaction"))
+)
 
 // A producer is a connection's state for producing.
 type producer struct {
@@ -161,9 +166,7 @@ func (p *production) readBatch(r *frameReader, topic *producedTopic) {
 	sent, overload := c.readPayload(r, wanted, unchargedBytes)
 	defer sent.free()
 	p.overloaded = p.overloaded || overload != nil
-	if refusal == nil && p.producerName == "" && records.IsTransactional(sent.Bytes) {
-		refusal = errNoTransactionalID
-	}
+	refusal = cmp.Or(refusal, p.checkTransactional(sent.Bytes))
 	// A batch may arrive long after its request began. The caller's context ends only a moment after its credentials do,
 	// so they are checked here.
 	switch refusal = cmp.Or(refusal, overload, c.identity.caller.Check()); {
@@ -180,6 +183,19 @@ func (p *production) readBatch(r *frameReader, topic *producedTopic) {
 	default:
 		p.store(topic.name, result, sent)
 	}
+}
+
+// checkTransactional checks that a batch is part of a transaction if its producer is transactional, and that its request then
+// names the producer. Any reader sees a producer's id and sequence. Without this check, another writer could use them up, and
+// the transaction's own batch would be taken for a repeat.
+func (p *production) checkTransactional(sent []byte) error {
+	switch transactional := records.IsTransactional(sent); {
+	case transactional && p.producerName == "":
+		return errNoTransactionalID
+	case !transactional && records.ProducerOf(sent).ID >= transactions.KafkaIDBit:
+		return errOutsideTransaction
+	}
+	return nil
 }
 
 // store starts to store a batch. Its result is set when that ends.
@@ -308,7 +324,7 @@ func (c *conn) initProducerID(ctx context.Context, req *kmsg.InitProducerIDReque
 		res.ErrorCode, res.ProducerID, res.ProducerEpoch = c.code(codes, err), -1, -1
 		return nil
 	}
-	res.ProducerID = rand.Int64()
+	res.ProducerID = rand.Int64N(transactions.KafkaIDBit)
 	return nil
 }
 

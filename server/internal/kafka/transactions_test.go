@@ -301,6 +301,23 @@ func TestALateBatchBeginsNoTransaction(t *testing.T) {
 	})
 }
 
+func TestAnotherWriterCannotUseATransactionsSequence(t *testing.T) {
+	inBothFlows(t, func(t *testing.T, kip890 bool) {
+		b := testbroker.Start(t, server.Config{})
+		createTopic(t, b, "t", 1)
+		x := openTransactor(dial(t, b), kip890)
+		x.write("first")
+		forged := call[*kmsg.ProduceResponse](dial(t, b), produceRequest("t", 0, batchOf(x.numbering, "forged")))
+		if forged.Topics[0].Partitions[0].ErrorCode == 0 {
+			t.Error("a batch with the transaction's producer id was stored outside it")
+		}
+		x.write("second")
+		expectCode(t, "committing", x.end(true), nil)
+		committed := kafkaClient(t, b, kgo.ConsumeTopics("t"), kgo.FetchIsolationLevel(kgo.ReadCommitted()))
+		equal(t, "the records", valuesOf(poll(t, committed, 2)), []string{"0:first", "1:second"})
+	})
+}
+
 func TestADelayedEndTxnDoesNotEndTheNextTransaction(t *testing.T) {
 	inBothFlows(t, func(t *testing.T, kip890 bool) {
 		b := startWithTopic(t, 1)
