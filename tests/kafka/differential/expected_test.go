@@ -132,6 +132,12 @@ var expected = []struct {
 		"ConsumerGroupHeartbeat, an empty group id | ErrorCode: INVALID_REQUEST → INVALID_GROUP_ID",
 	}},
 
+	// Transactions
+
+	{"Kafka Streams cannot recover from INVALID_TXN_STATE, which Kafka gave until KAFKA-20785.", []string{
+		"EndTxn, a commit after a timeout | ErrorCode: INVALID_TXN_STATE → PRODUCER_FENCED",
+	}},
+
 	// SASL and errors
 
 	{"Both mechanisms are always offered. The test's Kafka has only PLAIN.", []string{
