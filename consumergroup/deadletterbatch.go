@@ -99,8 +99,8 @@ func (s *step) finishDeadLetters(g *group, c Finish) {
 }
 
 // checkRoomForDeadLetter fails if too many dead letters are waiting to be stored. The limit is higher than the number
-// of records that a queue can have unsettled. So it can be reached only if seeks keep moving the group on while its
-// dead letters are still waiting.
+// of records in a queue's windows. So it is reached only if dead letters wait for long, and meanwhile seeks move the group
+// on or the records that it has set aside fail too.
 func (g *group) checkRoomForDeadLetter() error {
 	if len(g.intents) < maxIntents {
 		return nil

@@ -31,7 +31,8 @@ func (s *step) closeWindow(p *partition) {
 	s.saveWindow(p)
 }
 
-// unsettledLimit returns how many unsettled records each of a queue group's partitions may have.
+// unsettledLimit returns how many unsettled records each of a queue group's partitions may have, besides those
+// that are set aside.
 func (g *group) unsettledLimit() int {
 	partitions := 0
 	for _, b := range g.Bindings {

@@ -27,7 +27,7 @@ func (m *Machine) FailedRecords(chosen func(topicID string) bool) map[string][]i
 			if p.window == nil {
 				continue
 			}
-			for r := range p.window.UnsettledRecords() {
+			for r := range p.window.UnpackedRecords() {
 				if r.FailureState().GetLastError() != "" {
 					failed[log] = append(failed[log], r.Offset())
 				}
@@ -54,7 +54,7 @@ func (c EraseErrors) run(s *step) error { //nolint:unparam // It implements Comm
 			if p.window == nil || len(offsets) == 0 {
 				continue
 			}
-			for r := range p.window.UnsettledRecords() {
+			for r := range p.window.UnpackedRecords() {
 				if r.FailureState() != nil && offsets[r.Offset()] {
 					r.ReplaceFailure(withErrorErased(r.FailureState()))
 				}

@@ -78,7 +78,7 @@ func FuzzLoad(f *testing.F) {
 		if err := stored.Write(p.db, pebble.NoSync, change); err != nil {
 			t.Fatal(err)
 		}
-		if _, _, err := Load(p.db, p.term+1, p.now); err != nil {
+		if _, _, err := Load(p.db, p.term+1, 0, p.now); err != nil {
 			if !strings.Contains(err.Error(), "reading "+Prefix+"/") {
 				t.Fatalf("the error names no key: %v", err)
 			}

@@ -39,7 +39,7 @@ func (s *step) create(c Create) (*group, error) {
 	g := newGroup(c.Group)
 	g.Mode, g.ProducerId = cmp.Or(c.Mode, arusv1.GroupMode_GROUP_MODE_STREAM), c.ProducerID
 	g.Config = defaultConfig()
-	g.setUp(s.now)
+	s.setUp(g)
 	if err := s.update(g, Update{Config: c.Config, Bind: c.Bindings}); err != nil {
 		return nil, err
 	}
@@ -114,8 +114,10 @@ func (s *step) update(g *group, c Update) error {
 		g.CreatedByMember = false
 	}
 	s.save(g)
-	if g.queue != nil {
-		g.queue.SetOrdered(config.GetKeyOrder())
+	if g.queue != nil && g.queue.SetOrdered(config.GetKeyOrder()) {
+		for p := range g.partitions {
+			s.cancelScan(p)
+		}
 		s.dispatchLater(g)
 	}
 	for _, b := range c.Bind {

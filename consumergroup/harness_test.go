@@ -20,11 +20,12 @@ type failer interface {
 
 // A world is a machine with its Pebble, on fake time.
 type world struct {
-	t    failer
-	db   *pebble.DB
-	m    *Machine
-	term uint64
-	now  time.Time
+	queueBytes int64
+	t          failer
+	db         *pebble.DB
+	m          *Machine
+	term       uint64
+	now        time.Time
 }
 
 func newWorld(t failer) *world {
@@ -33,7 +34,7 @@ func newWorld(t failer) *world {
 		t.Fatalf("%v", err)
 	}
 	t.Cleanup(func() { _ = db.Close() })
-	w := &world{t: t, db: db, now: time.Unix(1000, 0)}
+	w := &world{t: t, db: db, queueBytes: 64 << 20, now: time.Unix(1000, 0)}
 	w.failOver()
 	return w
 }
@@ -46,7 +47,7 @@ func (quiet) Infof(string, ...any) {}
 func (w *world) failOver() (effects []Effect) {
 	w.term++
 	var err error
-	w.m, effects, err = Load(w.db, w.term, w.now)
+	w.m, effects, err = Load(w.db, w.term, w.queueBytes, w.now)
 	if err != nil {
 		w.t.Fatalf("%v", err)
 	}

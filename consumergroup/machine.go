@@ -21,6 +21,7 @@ import (
 	"time"
 
 	"github.com/arusmq/arus/consumergroup/internal/kafkagroup"
+	"github.com/arusmq/arus/consumergroup/internal/queue"
 	"github.com/arusmq/arus/internal/errs"
 	"github.com/arusmq/arus/internal/names"
 	"github.com/arusmq/arus/internal/stored"
@@ -35,6 +36,7 @@ const (
 	maxDeadLetterRanges = 20_000 // separate ranges in a group's list of dead letters, which splits when some are taken from its middle
 	maxErrorBytes       = 1_024
 	// A queue group's partitions share maxUnsettled evenly, but each partition's limit is at least minUnsettled.
+	// The records that it sets aside do not count.
 	maxUnsettled = 65_536
 	minUnsettled = 128
 )
@@ -61,6 +63,7 @@ type Machine struct {
 	absent   map[*member]time.Time
 	revoking map[*partition]time.Time
 
+	queueBudget   queue.Budget
 	kafkaBudget   kafkagroup.Budget
 	metadataBytes int // in the commits of Kafka's clients
 }

@@ -198,7 +198,7 @@ func (c *clients) applyEffects(effects []Effect) {
 }
 
 func (c *clients) checkStore() {
-	loaded, _, err := Load(c.db, 0, c.now)
+	loaded, _, err := Load(c.db, 0, 0, c.now)
 	if err != nil {
 		c.t.Fatalf("%v", err)
 	}

@@ -3,7 +3,6 @@ package consumergroup
 import (
 	"errors"
 	"maps"
-	"slices"
 
 	"github.com/arusmq/arus/internal/errs"
 )
@@ -43,7 +42,7 @@ func (c *queueClients) checkPreview(target Target) {
 	}
 	move, lettered := moves[0], c.beingDeadLettered()
 	for offset := range int64(len(c.logs["t"])) {
-		_, pending := slices.BinarySearch(move.Pending, offset)
+		pending := move.Pending.Contains(offset)
 		if toDo := pending || offset >= move.Cursor; toDo == (c.done[offset] || lettered[offset]) {
 			c.t.Fatalf("the preview is wrong about offset %d: %+v", offset, move)
 		}

@@ -8,6 +8,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/arusmq/arus/consumergroup/internal/queue"
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/stored"
 )
@@ -93,6 +94,11 @@ func TestRandomQueueHistories(t *testing.T) {
 			"reject": func(t *rapid.T) {
 				if offset := c.status().CommittedOffset + rapid.Int64Range(0, 40).Draw(t, "ahead"); offset < int64(len(c.logs["t"])) {
 					c.reject(offset)
+				}
+			},
+			"forget keys": func(*rapid.T) {
+				for _, ordered := range []bool{false, true} {
+					c.do(Update{Group: "g", Config: &arusv1.GroupConfig{KeyOrder: &ordered}})
 				}
 			},
 			"finish": func(*rapid.T) { c.finish() },
@@ -270,16 +276,29 @@ func (c *queueClients) check(g Granted, offset int64) {
 }
 
 func (c *queueClients) checkStore() {
-	loaded, _, err := Load(c.db, 0, c.now)
+	if status := c.status(); status.Lag != status.Unseen-c.doneBefore(status.Unseen) {
+		c.t.Fatalf("%d records are done before offset %d: %v", c.doneBefore(status.Unseen), status.Unseen, status)
+	}
+	loaded, _, err := Load(c.db, 0, 0, c.now)
 	if err != nil {
 		c.t.Fatalf("%v", err)
 	}
 	w, committed := loaded.groups["g"].topics["t"][0].window, c.status().CommittedOffset
 	for offset := range int64(len(c.logs["t"])) {
-		if settled := offset < w.Cursor() && w.Find(offset) == nil; settled != c.done[offset] || offset < committed && !settled {
+		_, unsettled := w.Peek(offset)
+		if settled := offset < w.Cursor() && !unsettled; settled != c.done[offset] || offset < committed && !settled {
 			c.t.Fatalf("Pebble says of offset %d that settled is %v", offset, settled)
 		}
 	}
+}
+
+func (c *queueClients) doneBefore(end int64) (count int64) {
+	for offset, done := range c.done {
+		if done && offset < end {
+			count++
+		}
+	}
+	return count
 }
 
 func (c *queueClients) drain() {
@@ -305,6 +324,9 @@ func (c *queueClients) drain() {
 	}
 	if committed := c.status().CommittedOffset; len(c.done) != len(c.logs["t"]) || committed != int64(len(c.done)) {
 		c.t.Fatalf("%d of %d records are done, and %d committed", len(c.done), len(c.logs["t"]), committed)
+	}
+	if budget := c.m.queueBudget; budget != (queue.Budget{Bytes: budget.Bytes}) {
+		c.t.Fatalf("memory is still in use: %+v", budget)
 	}
 	for _, kind := range []string{kindIntent, kindQueued, kindFailureState} {
 		if left, _ := stored.Dump(c.db, stored.Key(Prefix, "g", kind)); len(left) > 0 {

@@ -75,7 +75,10 @@ func (s *step) reclaim(m *member, claimed *arusv1.Offsets, kept map[*queue.Recor
 		return nil
 	}
 	for _, offset := range claimed.GetOffsets() {
-		r := w.Find(offset)
+		r, _ := w.Peek(offset)
+		if m.group.inherited[m] {
+			r = w.Find(offset)
+		}
 		if r == nil || kept[r] || r.GivenUp() {
 			continue
 		}
@@ -122,6 +125,7 @@ func (s *step) tickQueue(g *group) {
 		}
 	}
 	g.queue.RollRatePeriod(s.now)
+	g.queue.SetAsideSlowKeys(g.unsettledLimit(), s.now)
 	s.dispatchLater(g)
 }
 

@@ -43,7 +43,7 @@ func (m *Machine) PlanReject(c Reject) (*Scan, error) {
 	}
 	limit := 1
 	if p.window != nil {
-		limit = max(0, p.group.unsettledLimit()-p.window.Unsettled())
+		limit = p.window.Room(p.group.unsettledLimit())
 	}
 	return &Scan{TopicID: c.TopicID, Partition: c.Partition, From: p.cursor(), Limit: limit, Filters: p.binding.Filters}, nil
 }
@@ -112,7 +112,7 @@ func (c Reject) inQueue(s *step, p *partition) error {
 		if err != nil {
 			return err
 		}
-		if _, rereading := w.FirstUnread(); rereading || w.Unsettled()+len(items) > p.group.unsettledLimit() {
+		if _, rereading := w.FirstUnread(); rereading || len(items) > w.Room(p.group.unsettledLimit()) {
 			return errs.Unavailable.New("group %q is reading %s just now; try again", p.group.name, p.name())
 		}
 		s.cancelScan(p)

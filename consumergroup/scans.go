@@ -85,13 +85,26 @@ func (s *step) requestScan(p *partition) {
 	if p.scan != 0 {
 		return
 	}
-	var from int64
-	from, p.rereading = p.window.FirstUnread()
-	if p.rereading { // No filters apply: these records stay in the queue even if the filters have changed.
-		s.beginScan(p, Scan{From: from, Limit: int(min(p.window.Cursor()-from, maxUnsettled)), Wait: true})
-	} else if limit := p.window.Demand(p.group.unsettledLimit()); limit > 0 && p.subscriber() != nil {
+	most := p.group.unsettledLimit()
+	if from, unread := p.window.FirstUnread(); unread {
+		s.requestReread(p, from, p.window.Room(most))
+	} else if limit := p.window.Demand(most); limit > 0 && p.subscriber() != nil {
 		s.beginScan(p, Scan{From: p.window.Cursor(), Limit: limit, Filters: p.binding.Filters, Wait: true})
 	}
+}
+
+// minReread is the least that a scan for keys asks for, since most of the records that it finds may be settled.
+const minReread = 4096
+
+// requestReread starts a scan for the keys of a window's records, unless the window has no room for them. No filters
+// apply: these records stay in the queue even if the filters have changed.
+func (s *step) requestReread(p *partition, from int64, room int) {
+	if room == 0 {
+		return
+	}
+	limit := min(p.window.Cursor()-from, int64(max(room, minReread)))
+	s.beginScan(p, Scan{From: from, Limit: int(limit), Wait: true})
+	p.rereading = true
 }
 
 // skipUnmatched starts a scan of a filtered partition that no member is reading, to move its committed offset up to the
@@ -117,7 +130,7 @@ func (c Scanned) run(s *step) error {
 	s.endScan(p)
 	switch {
 	case rereading:
-		p.window.Reread(c.Items, c.Next)
+		p.window.Reread(c.Items, c.Next, p.group.unsettledLimit())
 		s.dispatchLater(p.group)
 		s.requestScan(p)
 	case p.window != nil:

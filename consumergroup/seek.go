@@ -1,6 +1,7 @@
 package consumergroup
 
 import (
+	"github.com/arusmq/arus/consumergroup/internal/queue"
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/errs"
 	"github.com/arusmq/arus/internal/names"
@@ -38,9 +39,9 @@ type Move struct {
 	Floor int64
 	// The group is done with the records before Cursor, except those in Pending.
 	Cursor int64
-	// Pending is the offsets of a queue's records that are yet to be processed, in order.
+	// Pending is the offsets of a queue's records that are yet to be processed.
 	// It leaves out those that are being dead-lettered.
-	Pending []int64
+	Pending queue.OffsetSet
 	// InFlight counts the pending records that members hold and that the move skips or delivers again.
 	InFlight int64
 	// Filters is nil if the group reads every record.
@@ -111,13 +112,9 @@ func (m *Machine) describeMove(p *partition, t Target) Move {
 		}
 		return move
 	}
-	move.Cursor = p.window.Cursor()
-	for r := range p.window.UnsettledRecords() {
-		if r.GivenUp() {
-			continue
-		}
-		move.Pending = append(move.Pending, r.Offset())
-		if r.Holder() != nil && (!t.Forward || r.Offset() < t.Offset) {
+	move.Cursor, move.Pending = p.window.Cursor(), p.window.Pending()
+	for r := range p.window.UnpackedRecords() {
+		if r.Holder() != nil && !r.GivenUp() && (!t.Forward || r.Offset() < t.Offset) {
 			move.InFlight++
 		}
 	}

@@ -40,10 +40,10 @@ func (s *step) findHeld(c Records) (h heldRecords, err error) {
 	}
 	h.records = make([]*queue.Record, 0, len(c.Offsets))
 	for _, offset := range c.Offsets {
-		switch r := h.window.Find(offset); {
+		switch r, unsettled := h.window.Peek(offset); {
 		case r != nil && r.Holder() == h.worker:
 			h.records = append(h.records, r)
-		case h.notHeld == nil && (r != nil || offset < 0 || offset >= h.window.Cursor()):
+		case h.notHeld == nil && (unsettled || offset < 0 || offset >= h.window.Cursor()):
 			h.notHeld = errNotHeld(c.Epoch, offset)
 		}
 	}

@@ -95,9 +95,9 @@ func newGroup(name string) *group {
 }
 
 // setUp creates the queue of a queue group that was just created or loaded.
-func (g *group) setUp(now time.Time) {
+func (s *step) setUp(g *group) {
 	if g.Mode == arusv1.GroupMode_GROUP_MODE_QUEUE {
-		g.queue, g.inherited = queue.New(g.Config.GetKeyOrder(), now), map[*member]bool{}
+		g.queue, g.inherited = queue.New(g.Config.GetKeyOrder(), &s.queueBudget, s.now), map[*member]bool{}
 	}
 }
 

@@ -12,6 +12,7 @@ import (
 	"github.com/cockroachdb/pebble/v2"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/arusmq/arus/consumergroup/internal/queue"
 	"github.com/arusmq/arus/internal/stored"
 )
 
@@ -84,11 +85,11 @@ func (s *step) saveWindow(p *partition) {
 }
 
 // Load returns the groups as Pebble has them, for a coordinator that begins its term now, and the effects that the
-// previous coordinator might have left undone.
+// previous coordinator might have left undone. queueBytes is the memory for the records that queues set aside.
 //
 // Every member starts out disconnected, with a full session timeout. So nobody
 // is given a partition or a record that its old owner may still be working on.
-func Load(db pebble.Reader, term uint64, now time.Time) (*Machine, []Effect, error) {
+func Load(db pebble.Reader, term uint64, queueBytes int64, now time.Time) (*Machine, []Effect, error) {
 	s := &step{now: now, Machine: &Machine{
 		lastEpoch: Epoch(term << epochCounterBits),
 		groups:    map[string]*group{},
@@ -97,6 +98,8 @@ func Load(db pebble.Reader, term uint64, now time.Time) (*Machine, []Effect, err
 		scans:     map[ScanID]*partition{},
 		absent:    map[*member]time.Time{},
 		revoking:  map[*partition]time.Time{},
+
+		queueBudget: queue.Budget{Bytes: queueBytes},
 	}}
 	if err := stored.Scan(db, stored.Key(Prefix), s.load); err != nil {
 		return nil, nil, err
@@ -187,7 +190,7 @@ func (s *step) loadGroup(name string, value []byte) error {
 	g := newGroup(name)
 	s.groups[strings.ToLower(name)] = g
 	err := proto.Unmarshal(value, g.Group)
-	g.setUp(s.now)
+	s.setUp(g)
 	g.kafka = s.openMembership(g, g.Kafka)
 	for _, b := range g.Bindings {
 		g.addPartitions(b)

@@ -82,12 +82,12 @@ func (p *partition) gapsBefore(offset int64) (gaps []*arusv1.Gap) {
 		}
 		gaps = append(gaps, &arusv1.Gap{Epoch: p.Epoch, Topic: p.binding.Topic, Partition: p.index, StartOffset: start, EndOffset: end})
 	}
-	for r := range p.window.UnsettledRecords() {
-		if r.Offset() >= offset {
+	for unsettled := range p.window.UnsettledOffsets {
+		if unsettled >= offset {
 			break
 		}
-		if r.Holder() == nil { // A member that holds a record may still finish it.
-			add(r.Offset(), r.Offset()+1)
+		if r, _ := p.window.Peek(unsettled); r == nil || r.Holder() == nil { // A member that holds a record may still finish it.
+			add(unsettled, unsettled+1)
 		}
 	}
 	if cursor := p.window.Cursor(); cursor < offset {

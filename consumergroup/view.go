@@ -63,7 +63,7 @@ func (m *Machine) View(name string, now time.Time) (View, error) {
 	v, i := g.view(), 0
 	for p := range g.partitions {
 		if status := v.Partitions[i]; p.window != nil {
-			status.Blocker = p.window.Blocker(status.Full, now)
+			status.Blocker = p.window.Blocker(p.window.Unsettled() >= g.unsettledLimit(), now)
 		}
 		i++
 	}
@@ -128,7 +128,7 @@ func (p *partition) view(limit int) PartitionView {
 		Losses:          p.losses().GetCount(),
 	}
 	if w := p.window; w != nil {
-		v.Unseen, v.Lag, v.Full = w.Cursor(), int64(w.Unsettled()), w.Unsettled() >= limit
+		v.Unseen, v.Lag, v.Full = w.Cursor(), int64(w.Unsettled()), w.Room(limit) == 0
 		v.Backlog = w.Backlog()
 	}
 	return v

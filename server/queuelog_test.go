@@ -122,50 +122,58 @@ func TestARecordThatExpiresInAMembersHandsFreesItsKey(t *testing.T) {
 	}
 }
 
-func TestAQueueAtItsCapNamesTheKeyThatBlocks(t *testing.T) {
+func TestAStuckKeyStopsNoOtherAndIsNamed(t *testing.T) {
 	t.Parallel()
-	const limit, flood = 65_536, 70_000
-	for _, partitions := range []int32{1, 2} {
+	// Each flood is more than one partition's window takes.
+	for partitions, flood := range map[int32]int{1: 100_000, 512: 200} {
 		t.Run(fmt.Sprint("partitions=", partitions), func(t *testing.T) {
 			b := start(t)
 			b.topic("t", partitions)
 			b.bound("q", queueMode, whole("t"))
 			s := b.join(worker("m", 10_000))
-			var heads []job
-			for p := range partitions {
-				b.enqueue("t", p, "old1", "old2")
-				s.must(fail(s.expectOne("old1"), anHour))
+			enqueueFlood := func(job string) {
 				for range 2 {
-					b.enqueue("t", p, slices.Repeat([]string{"hot1"}, flood/2)...)
+					b.enqueue("t", 0, slices.Repeat([]string{job}, flood/2)...)
 				}
-				b.enqueue("t", p, "beyond")
-				heads = append(heads, s.expectOne("hot1")) // A full partition leaves room for the next.
-				b.eventually("the partition was full", func() bool { return b.group("q").GetPartitions()[p].GetFull() })
 			}
-			group := b.group("q")
-			for _, p := range group.GetPartitions() {
-				blocker := p.GetBlocker()
-				equal(t, "the blocker", []any{string(blocker.GetKey()), blocker.GetOffset(), blocker.GetMember()}, []any{"hot", 2, "m"})
-				equal(t, "records behind it", blocker.GetBehind(), int32(p.GetBacklog().GetBlocked()-1))
-				equal(t, "lag", p.GetLag(), flood+3)
-			}
-			if tracked := group.GetSummary().GetLag() - group.GetSummary().GetBacklog().GetReady(); tracked < limit/2 || tracked > limit {
-				t.Fatalf("the group tracks %d records: %v", tracked, group)
-			}
+			enqueueFlood("failing1")
+			b.enqueue("t", 0, "beyond")
+			s.must(fail(s.expectOne("failing1"), anHour))
+			s.must(ack(s.expectOne("beyond")))
+
+			enqueueFlood("hung1")
+			b.enqueue("t", 0, "hung2", "further")
+			hung := s.expectOne("hung1")
+			s.must(ack(s.expectOne("further")))
+
+			p := b.group("q").GetPartitions()[0]
+			blocker := p.GetBlocker()
+			equal(t, "the blocker", []any{string(blocker.GetKey()), blocker.GetOffset(), blocker.GetMember()}, []any{"hung", flood + 1, "m"})
+			equal(t, "records behind it", int(blocker.GetBehind()), flood)
+			equal(t, "lag and full", []any{p.GetLag(), p.GetFull()}, []any{2*flood + 1, false})
 
 			b.configure("q", &arusv1.GroupConfig{KeyOrder: new(false)})
-			for _, j := range heads {
-				s.must(ack(j))
-			}
-			for left := int(partitions) * (flood + 1); left > 0; {
+			s.must(ack(hung))
+			for left := 2*flood - 1; left > 0; {
 				got := s.receive(1)
 				s.must(ack(got...))
 				left -= len(got)
 			}
-			b.awaitBacklog("q", fmt.Sprint("waiting=", partitions))
-			equal(t, "full", b.group("q").GetPartitions()[0].GetFull(), false)
+			b.awaitBacklog("q", "waiting=1")
 		})
 	}
+}
+
+func TestAQueueWhoseMembersAreBusyReadsOnlyOneWindow(t *testing.T) {
+	t.Parallel()
+	b := start(t)
+	b.topic("t", 64)
+	b.bound("q", queueMode, whole("t"))
+	s := b.join(worker("m", 1))
+	b.enqueue("t", 0, slices.Repeat([]string{"hot1"}, 2000)...)
+	s.expectOne("hot1")
+	b.eventually("the partition was full", func() bool { return b.group("q").GetPartitions()[0].GetFull() })
+	equal(t, "the records that it has read", b.group("q").GetPartitions()[0].GetBacklog().GetBlocked()+1, 65_536/64)
 }
 
 // verified returns a delivery's jobs as a client that asked for raw batches gets at them.

@@ -163,6 +163,7 @@ func (s *Server) open(listening *net.TCPAddr, peerSocket net.Listener, trust *tl
 	cache := new(batchcache.Cache)
 	s.groups = coordinator.New(s.node, cache, c.Logger)
 	s.groups.KafkaSessionTimeout = c.KafkaSessionTimeout
+	s.groups.QueueBytes = c.shares().Queues
 	s.transactions = transactions.New(s.node, s.groups, c.Logger)
 	s.consumers = delivery.NewHub(s.node, s.groups, cache, c.Logger)
 	serving, beginDrain := context.WithCancel(context.Background())

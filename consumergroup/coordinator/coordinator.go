@@ -37,6 +37,8 @@ var errNoCoordinator = errs.Unavailable.New("the groups have no coordinator just
 type Coordinator struct {
 	// KafkaSessionTimeout is that of the members that use KIP-848. It may be changed only before the node is started.
 	KafkaSessionTimeout time.Duration
+	// QueueBytes is the memory for the records that queues set aside. It must be set before the node is started.
+	QueueBytes int64
 
 	node     *cluster.Node
 	logger   *slog.Logger
@@ -118,7 +120,7 @@ type owner Coordinator
 func (o *owner) Lead(term kvstore.Term) error {
 	c := (*Coordinator)(o)
 	now := c.node.Clock().Steady() // A jump of the clock must neither end a lease nor prolong a backoff.
-	machine, effects, err := consumergroup.Load(c.node.State(), term.Number, now())
+	machine, effects, err := consumergroup.Load(c.node.State(), term.Number, c.QueueBytes, now())
 	if err != nil {
 		return err
 	}

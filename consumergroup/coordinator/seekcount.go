@@ -42,7 +42,7 @@ func (m moveCounter) count(ctx context.Context, bounds cluster.Bounds) *arusv1.M
 	first := max(bounds.Start, move.Floor) // Earlier records are gone, or about to be.
 	unread := m.tally(ctx, max(first, move.Cursor), move.Offset)
 	effect := &arusv1.MoveEffect{
-		Skipped:       m.pendingIn(first, move.Offset) + unread.chosen + unread.unknown,
+		Skipped:       move.Pending.Count(first, move.Offset) + unread.chosen + unread.unknown,
 		SkippedAtMost: unread.unknown > 0,
 		InFlight:      move.InFlight,
 	}
@@ -81,13 +81,6 @@ func (m moveCounter) endOfLog(ctx context.Context, bounds cluster.Bounds) int64 
 	return bounds.End
 }
 
-// pendingIn returns how many of the queue's pending records are in a range of offsets.
-func (m moveCounter) pendingIn(from, to int64) int64 {
-	start, _ := slices.BinarySearch(m.move.Pending, from)
-	end, _ := slices.BinarySearch(m.move.Pending, to)
-	return int64(max(0, end-start))
-}
-
 // A tally counts a range of records by whether they match the group's filters. A record is chosen if it matches, left
 // out if it does not, and unknown if it was not examined.
 type tally struct {
@@ -100,7 +93,7 @@ func (m moveCounter) tally(ctx context.Context, from, to int64) tally {
 	if from >= to {
 		return tally{}
 	}
-	pending := m.pendingIn(from, to)
+	pending := m.move.Pending.Count(from, to)
 	if m.move.Filters == nil && !m.logs.node.MayHaveHoles(m.move.TopicID) {
 		return tally{chosen: to - from - pending}
 	}
@@ -113,8 +106,7 @@ func (m moveCounter) tally(ctx context.Context, from, to int64) tally {
 		if err != nil || m.budget.Add(-1-int64(len(item.Encoded))) < 0 {
 			return t
 		}
-		_, isPending := slices.BinarySearch(m.move.Pending, item.Offset)
-		t.add(isPending, matcher.Matches(item.Encoded))
+		t.add(m.move.Pending.Contains(item.Offset), matcher.Matches(item.Encoded))
 	}
 	t.unknown = 0 // The other offsets have no record.
 	return t

@@ -122,15 +122,66 @@ func BenchmarkQueueAcks(b *testing.B) {
 
 const stuckKey = "stuck"
 
-// oneInTenStuck gives the stuck key enough records to fill what a queue tracks.
+func failIfStuck(r *arus.Record) error {
+	if string(r.Key) == stuckKey {
+		return arus.RetryAfter(errors.New("stuck"), time.Hour)
+	}
+	return nil
+}
+
+// BenchmarkStuckKey compares the rate of 1,000 keys alone with their rate when a million records of a stuck key are spread among
+// theirs. Those records must be read too, and that time is included. The count is the other keys' records: -benchtime 2000000x.
+func BenchmarkStuckKey(b *testing.B) {
+	const stuck = 1_000_000
+	broker := startBroker(b)
+	rate := func(topic string, stuck int) float64 {
+		broker.topic = topic
+		total, others := b.N+stuck, 0
+		broker.fill(total, func(r *arus.Record, i int) {
+			if (i+1)*stuck/total > i*stuck/total {
+				r.Key = append(r.Key[:0], stuckKey...)
+				return
+			}
+			keyed(r, others)
+			others++
+		})
+		return broker.rateOfOtherKeys(b.N)
+	}
+	alone, beside := rate("alone", 0), rate("beside", stuck)
+	b.ReportMetric(0, "ns/op")
+	b.ReportMetric(alone, "alone-records/s")
+	b.ReportMetric(beside, "beside-records/s")
+	b.ReportMetric(beside/alone, "ratio")
+}
+
+// rateOfOtherKeys returns the rate at which one member handles the n records that do not have the stuck key.
+func (b *broker) rateOfOtherKeys(n int) float64 {
+	var handled atomic.Int64
+	finished, began := make(chan struct{}), time.Now()
+	c, err := b.queueMember(queueWorkers, func(_ context.Context, r *arus.Record) error {
+		err := failIfStuck(r)
+		if err == nil && handled.Add(1) == int64(n) {
+			close(finished)
+		}
+		return err
+	})
+	check(b.t, err)
+	select {
+	case <-finished:
+	case <-c.Done():
+	}
+	check(b.t, errors.Join(c.Close(b.t.Context()), c.Err()))
+	return float64(n) / time.Since(began).Seconds()
+}
+
 func oneInTenStuck(r *arus.Record, i int) {
 	if keyed(r, i); i%10 == 0 {
 		r.Key = append(r.Key[:0], stuckKey...)
 	}
 }
 
-// BenchmarkQueueMemory watches a broker while a queue gets as far as it can through a backlog: all
-// the way, or until a stuck key stops it. Another process stored the backlog. Run it with -benchtime 1x.
+// BenchmarkQueueMemory watches a broker while a queue works through a backlog, all but the
+// records of a stuck key. Another process stored the backlog. Run it with -benchtime 1x.
 func BenchmarkQueueMemory(b *testing.B) {
 	run := func(backlog int, label func(*arus.Record, int)) func(*testing.B) {
 		return func(b *testing.B) {
@@ -175,12 +226,7 @@ func (s *scope) end() {
 
 // watchQueue runs a member until the queue has nothing more for it, and returns the largest live heap seen.
 func (b *broker) watchQueue() (live uint64, status *arusv1.GroupPartitionStatus) {
-	c, err := b.queueMember(queueWorkers, func(_ context.Context, r *arus.Record) error {
-		if string(r.Key) == stuckKey {
-			return arus.RetryAfter(errors.New("stuck"), time.Hour)
-		}
-		return nil
-	})
+	c, err := b.queueMember(queueWorkers, func(_ context.Context, r *arus.Record) error { return failIfStuck(r) })
 	check(b.t, err)
 	for before := int64(-1); ; before = status.GetLag() {
 		time.Sleep(250 * time.Millisecond)

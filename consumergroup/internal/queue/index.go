@@ -2,16 +2,15 @@ package queue
 
 import (
 	"cmp"
+	"encoding/binary"
 	"slices"
 
 	"github.com/arusmq/arus/internal/stored"
 )
 
-// pageOffsets is how many consecutive offsets form a page, which is stored under one key in Pebble. An ack rewrites
-// only its own pages, so its cost does not grow with the records that are stuck elsewhere in the window.
-const pageOffsets = 256
-
-// An offsetIndex holds a window's records by offset, and tracks which changes to them are not saved yet.
+// An offsetIndex holds a window's unsettled records by offset, and tracks which changes to them are not saved yet.
+//
+// Each has a bit in a page. A blocked or unread record usually has no Record, and is then called packed.
 type offsetIndex struct {
 	pages []*page // in order; none is empty
 
@@ -20,8 +19,8 @@ type offsetIndex struct {
 }
 
 type page struct {
-	first   int64
-	records []*Record // in order
+	bitmap
+	records []*Record // of the offsets that are not packed, in order
 	unsaved bool
 }
 
@@ -30,7 +29,15 @@ type failureAt struct {
 	failure *stored.FailureState
 }
 
-// records yields the records in order. The index must not change meanwhile.
+func (p *page) search(offset int64) (int, bool) {
+	return slices.BinarySearchFunc(p.records, offset, func(r *Record, offset int64) int { return cmp.Compare(r.offset, offset) })
+}
+
+func (b *offsetIndex) searchPages(offset int64) (int, bool) {
+	return slices.BinarySearchFunc(b.pages, pageStart(offset), func(p *page, first int64) int { return cmp.Compare(p.first, first) })
+}
+
+// records yields the records that are not packed, in order. The index must not change meanwhile.
 func (b *offsetIndex) records(yield func(*Record) bool) {
 	for _, p := range b.pages {
 		for _, r := range p.records {
@@ -41,45 +48,90 @@ func (b *offsetIndex) records(yield func(*Record) bool) {
 	}
 }
 
-func (b *offsetIndex) locate(offset int64) (pageIndex, recordIndex int, found bool) {
-	pageIndex, found = slices.BinarySearchFunc(b.pages, offset-offset%pageOffsets, func(p *page, first int64) int { return cmp.Compare(p.first, first) })
-	if found {
-		recordIndex, found = slices.BinarySearchFunc(b.pages[pageIndex].records, offset, func(r *Record, offset int64) int { return cmp.Compare(r.offset, offset) })
+// lookUp reports whether the index has an offset. It also returns the record, unless that is packed.
+func (b *offsetIndex) lookUp(offset int64) (_ *Record, found bool) {
+	i, found := b.searchPages(offset)
+	if !found || offset < 0 || !b.pages[i].contains(offset) {
+		return nil, false
 	}
-	return pageIndex, recordIndex, found
+	if j, unpacked := b.pages[i].search(offset); unpacked {
+		return b.pages[i].records[j], true
+	}
+	return nil, true
 }
 
-func (b *offsetIndex) find(offset int64) *Record {
-	if i, j, found := b.locate(offset); found {
-		return b.pages[i].records[j]
+// firstFrom returns the lowest offset in the index that is at least from.
+func (b *offsetIndex) firstFrom(from int64) (_ int64, found bool) {
+	for i, _ := b.searchPages(from); i < len(b.pages); i++ {
+		for offset := range b.pages[i].offsets {
+			if offset >= from {
+				return offset, true
+			}
+		}
 	}
-	return nil
+	return 0, false
 }
 
-// add appends a record, whose offset must be above all the others.
-func (b *offsetIndex) add(r *Record) {
-	if first := r.offset - r.offset%pageOffsets; len(b.pages) == 0 || b.pages[len(b.pages)-1].first != first {
-		b.pages = append(b.pages, &page{first: first})
+// addPacked adds an offset, which must be above all the others.
+func (b *offsetIndex) addPacked(offset int64) {
+	if first := pageStart(offset); len(b.pages) == 0 || b.pages[len(b.pages)-1].first != first {
+		b.pages = append(b.pages, &page{bitmap: bitmap{first: first}})
 	}
 	p := b.pages[len(b.pages)-1]
-	p.records = append(p.records, r)
+	p.add(offset)
 	b.notePage(p)
 }
 
-func (b *offsetIndex) remove(r *Record) {
-	i, j, _ := b.locate(r.offset)
+// attach gives a packed offset its record.
+func (b *offsetIndex) attach(r *Record) {
+	i, _ := b.searchPages(r.offset)
 	p := b.pages[i]
+	j, _ := p.search(r.offset)
+	p.records = slices.Insert(p.records, j, r)
+}
+
+func (b *offsetIndex) remove(r *Record) {
+	i, _ := b.searchPages(r.offset)
+	p := b.pages[i]
+	j, _ := p.search(r.offset)
 	p.records = slices.Delete(p.records, j, j+1)
+	p.bitmap.remove(r.offset)
 	switch {
-	case len(p.records) == 0:
-		b.pages = slices.Delete(b.pages, i, i+1)
+	case p.empty():
+		b.pages = deletePage(b.pages, i)
 	case len(p.records) <= cap(p.records)/8: // Free the spare capacity: a stuck key leaves many pages that are nearly empty.
-		p.records = slices.Clone(p.records)
+		p.records = append([]*Record(nil), p.records...)
 	}
 	b.notePage(p)
 	if r.hasSavedFailure {
 		b.noteFailure(r.offset, nil)
 	}
+}
+
+// deletePage moves the pages on the shorter side of the one that it deletes. A stuck key can leave very many pages, and
+// those that empty are near one end or the other.
+func deletePage(pages []*page, i int) []*page {
+	if i >= len(pages)/2 {
+		return slices.Delete(pages, i, i+1)
+	}
+	copy(pages[1:], pages[:i])
+	pages[0] = nil
+	return pages[1:]
+}
+
+// removePacked removes the packed offsets that are at least from and less than to. It calls removed with each.
+func (b *offsetIndex) removePacked(from, to int64, removed func(offset int64)) {
+	for i, _ := b.searchPages(from); i < len(b.pages) && b.pages[i].first < to; i++ {
+		p := b.pages[i]
+		for offset := range p.offsets {
+			if _, unpacked := p.search(offset); !unpacked && from <= offset && offset < to {
+				p.bitmap.remove(offset)
+				b.notePage(p)
+				removed(offset)
+			}
+		}
+	}
+	b.pages = slices.DeleteFunc(b.pages, (*page).empty)
 }
 
 func (b *offsetIndex) removeAll() {
@@ -90,6 +142,7 @@ func (b *offsetIndex) removeAll() {
 	}
 	for _, p := range b.pages {
 		p.records = nil
+		clear(p.words[:])
 		b.notePage(p)
 	}
 	b.pages = nil
@@ -131,13 +184,12 @@ func (b *offsetIndex) UnsavedFailureStates(yield func(int64, *stored.FailureStat
 }
 
 func (p *page) encode() *stored.Page {
-	if len(p.records) == 0 {
+	if p.empty() {
 		return nil
 	}
-	bits := make([]byte, pageOffsets/8)
-	for _, r := range p.records {
-		n := r.offset - p.first
-		bits[n/8] |= 1 << (n % 8)
+	bits := make([]byte, 0, pageOffsets/8)
+	for _, word := range p.words {
+		bits = binary.LittleEndian.AppendUint64(bits, word)
 	}
 	return &stored.Page{Unsettled: bits}
 }
@@ -149,16 +201,18 @@ func (w *Window) LoadPage(first int64, saved *stored.Page) bool {
 	if first < 0 || first%pageOffsets != 0 || len(saved.GetUnsettled()) > pageOffsets/8 || len(w.pages) > 0 && first <= w.pages[len(w.pages)-1].first {
 		return false
 	}
-	p := &page{first: first}
-	for n := range 8 * len(saved.GetUnsettled()) {
-		if saved.GetUnsettled()[n/8]&(1<<(n%8)) != 0 {
-			r := &Record{window: w, offset: first + int64(n)}
-			r.updateState()
-			p.records = append(p.records, r)
-		}
+	p := &page{bitmap: bitmap{first: first}}
+	for i, bits := range saved.GetUnsettled() {
+		p.words[i/8] |= uint64(bits) << (8 * (i % 8))
 	}
-	w.pages, w.unread = append(w.pages, p), append(w.unread, p.records...)
-	return len(p.records) > 0 && p.records[len(p.records)-1].offset < w.cursor
+	for offset := range p.offsets {
+		if offset >= w.cursor {
+			return false
+		}
+		w.count(unread, 1)
+	}
+	w.pages, w.readUpTo = append(w.pages, p), 0
+	return !p.empty()
 }
 
 // LoadFailureState restores a record's failure state, and reports whether the window has that record.

@@ -3,7 +3,7 @@
 // and API message types.
 //
 // Each partition has a Window on its log: a cursor, and the unsettled records before it. The records of one key form a
-// key queue, of which only the first may be granted. Each member is a Worker, which holds records on lease. The caller
+// key queue, of which only the first may be granted. The others are packed into a few bytes each. Each member is a Worker, which holds records on lease. The caller
 // decides whether a failed record is retried or dead-lettered.
 package queue
 
@@ -17,6 +17,10 @@ import (
 type Queue struct {
 	ordered bool
 	origin  time.Time // lease ends are stored as durations since this time
+
+	budget        *Budget
+	charged       int64     // what its windows have taken from the budget
+	nextSlowCheck time.Time // when it next looks for slow keys
 
 	windows       map[uint64]*Window // by epoch; closed ones too, while some of their records are held
 	closedWindows map[string]int     // how many of those closed windows each log has
@@ -32,9 +36,10 @@ type Queue struct {
 }
 
 // New returns a queue with no windows and no workers.
-func New(ordered bool, now time.Time) *Queue {
+func New(ordered bool, budget *Budget, now time.Time) *Queue {
 	return &Queue{
-		ordered: ordered, origin: now, windows: map[uint64]*Window{}, closedWindows: map[string]int{}, workers: map[*Worker]struct{}{},
+		ordered: ordered, origin: now, budget: budget,
+		windows: map[uint64]*Window{}, closedWindows: map[string]int{}, workers: map[*Worker]struct{}{},
 		ready: roundRobin{state: ready}, suspects: roundRobin{state: suspected},
 	}
 }
@@ -49,19 +54,22 @@ func (q *Queue) Changed() []*Window {
 	q.changed = nil
 	for _, w := range changed {
 		w.changed = false
+		w.updateCharge()
 	}
 	return slices.DeleteFunc(changed, func(w *Window) bool { return w.closed })
 }
 
-// SetOrdered turns key order on or off. Workers keep the records that they hold.
-func (q *Queue) SetOrdered(ordered bool) {
+// SetOrdered turns key order on or off. Workers keep the records that they hold, and all others become unread. It
+// reports whether that was a change, in which case a scan that is under way must be cancelled.
+func (q *Queue) SetOrdered(ordered bool) (changed bool) {
 	if q.ordered == ordered {
-		return
+		return false
 	}
 	q.ordered = ordered
 	for _, w := range q.windows {
-		w.rebuildKeyQueues()
+		w.forgetKeys()
 	}
+	return true
 }
 
 // A Grant is records that have just been leased to a worker.

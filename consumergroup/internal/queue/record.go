@@ -12,7 +12,7 @@ type state uint8
 const (
 	settled       state = iota // finished, and no longer in any window
 	withdrawn                  // settled, but a worker still holds it, so the next record of its key still waits
-	unread                     // loaded by a new coordinator, which has yet to read its key
+	unread                     // its key is not known, as after a new coordinator has loaded it
 	blocked                    // waits for an earlier record of its key
 	ready                      // waits for a worker
 	suspected                  // waits for a worker that holds nothing
@@ -33,20 +33,22 @@ func (c *stateCounts) total() (n int) {
 	return n
 }
 
-// A Record is a record that the queue has read and not settled.
+// A Record is a record that the queue has read and not settled, and that is not packed.
 type Record struct {
 	window          *Window
 	offset          int64
 	key             uint64 // a hash; 0 for none
 	size            int32
 	state           state
-	read            bool // its key and size are known
+	read            bool // it has its place in its key queue
+	behind          bool // an earlier record of its key is still in that queue
 	suspect         bool
 	locked          bool                 // a transaction might ack it
 	hasSavedFailure bool                 // Pebble has a failure state for it, or is about to
 	failure         *stored.FailureState // nil until it fails; replaced, never changed
 
-	ahead, behind *Record // its neighbours in its key queue
+	followers   *followers // the rest of its key queue, if it is the first there; or nil
+	waitingCost int32      // the bytes that it takes from the budget while it waits for a retry
 
 	holder       *Worker
 	older, newer *Record // among its holder's leases
@@ -118,6 +120,9 @@ func (r *Record) Withdraw() {
 		r.window.remove(r)
 		r.window.withdrawn[r.offset] = r
 		r.setState(withdrawn)
+		if !r.read {
+			r.window.unreadWithdrawn.put(r.offset, r)
+		}
 	default:
 		r.Settle()
 	}
@@ -189,13 +194,14 @@ func (r *Record) updateState() {
 		r.setState(deadLettering)
 	case !r.read:
 		r.setState(unread)
-	case r.ahead != nil:
+	case r.behind:
 		r.setState(blocked)
 	case r.locked:
 		r.setState(committing)
 	case r.failure.GetDueMs() != 0:
 		r.setState(waiting)
 		r.window.queue.waiting.put(r.failure.GetDueMs(), r)
+		r.window.setAside(r.followers)
 	default:
 		r.makeAvailable()
 	}
@@ -220,10 +226,24 @@ func (r *Record) setState(next state) {
 	if next == ready {
 		w.readyBytes += int64(r.size)
 	}
-	w.counts[r.state]--
-	w.queue.counts[r.state]--
+	w.waitingBytes -= int64(r.waitingCost)
+	r.waitingCost = 0
+	if next == waiting {
+		r.waitingCost = waitingRecordCost + int32(len(r.failure.GetLastError()))
+		w.waitingBytes += int64(r.waitingCost)
+	}
+	w.count(r.state, -1)
 	r.state = next
-	w.counts[next]++
-	w.queue.counts[next]++
-	w.markChanged()
+	w.count(next, 1)
+}
+
+// setItem gives the record its key and size, and works out its state unless a worker holds it.
+func (r *Record) setItem(item Item) {
+	if r.holder != nil { // The worker may have claimed the record before its size was known.
+		r.holder.bytes += int64(item.Size - r.size)
+	}
+	r.key, r.size, r.read = item.Key, item.Size, true
+	if r.holder == nil {
+		r.updateState()
+	}
 }

@@ -1,6 +1,7 @@
 package queue
 
 import (
+	"math"
 	"time"
 
 	"google.golang.org/protobuf/types/known/durationpb"
@@ -19,29 +20,31 @@ func (w *Window) Backlog() *arusv1.Backlog {
 	}
 }
 
-// Blocker describes the oldest record that has failed or that blocks others. If the window is full, it describes the
-// record that blocks the most. It returns nil if there is none. The key is left unset, since the queue has only its
-// hash.
-func (w *Window) Blocker(full bool, now time.Time) (worst *arusv1.Blocker) {
+// Blocker describes the oldest record that has failed or that blocks others. With worst, it describes the record that
+// blocks the most. It returns nil if there is none. The key is left unset, since the queue has only its hash.
+func (w *Window) Blocker(worst bool, now time.Time) *arusv1.Blocker {
+	w.dropSettledFollowers()
+	var blocker *Record
 	for r := range w.recordsAndWithdrawn() {
-		if r.ahead != nil || r.behind == nil && (r.failure == nil || r.state == withdrawn) {
+		if r.behind || r.followers.len() == 0 && (r.failure == nil || r.state == withdrawn) {
 			continue
 		}
-		if b := r.describe(now); worst == nil || b.Behind > worst.Behind {
-			worst = b
+		if blocker == nil || r.followers.len() > blocker.followers.len() {
+			blocker = r
 		}
-		if !full {
+		if !worst {
 			break
 		}
 	}
-	return worst
+	if blocker == nil {
+		return nil
+	}
+	return blocker.describe(now)
 }
 
 func (r *Record) describe(now time.Time) *arusv1.Blocker {
 	b := &arusv1.Blocker{Offset: r.offset, Failures: r.Failures(), LastError: r.failure.GetLastError()}
-	for next := r.behind; next != nil; next = next.behind {
-		b.Behind++
-	}
+	b.Behind = int32(min(r.followers.len(), math.MaxInt32))
 	if r.holder != nil {
 		b.Member = r.holder.Member
 	}

@@ -31,9 +31,14 @@ type Window struct {
 	log   string // names the partition
 
 	cursor      int64
-	offsetIndex                    // the records before the cursor that are not settled
-	unread      []*Record          // records loaded by a new coordinator, whose keys are not known yet; in order
-	keyQueues   map[uint64]*Record // the last record of each key queue, by key
+	offsetIndex // the records before the cursor that are not settled
+	// readUpTo is where the unread records begin. It is the cursor, unless keys are being read again.
+	readUpTo int64
+	keyQueues
+	waitingBytes int64 // the cost of the records that wait for a retry
+	charged      int64 // what it has taken from the budget
+	// slowBefore is what readUpTo was at the last look for slow keys.
+	slowBefore int64
 
 	counts          stateCounts
 	readyBytes      int64
@@ -44,12 +49,15 @@ type Window struct {
 	pausedUntil time.Time // it grants nothing before this time
 	closed      bool
 	withdrawn   map[int64]*Record // the settled records that are still held, by offset
+	// unreadWithdrawn has those of them whose keys are not known yet, by offset.
+	unreadWithdrawn recordHeap
 }
 
 // Open begins an epoch at a cursor. The window grants nothing while workers still hold records of a closed window of
 // the same log, since two workers might then process one key at once.
 func (q *Queue) Open(epoch uint64, topic, log string, cursor int64) *Window {
-	w := &Window{queue: q, epoch: epoch, topic: topic, log: log, cursor: cursor, keyQueues: map[uint64]*Record{}, withdrawn: map[int64]*Record{}}
+	w := &Window{queue: q, epoch: epoch, topic: topic, log: log, cursor: cursor, readUpTo: cursor, withdrawn: map[int64]*Record{}}
+	w.heads = map[uint64]*Record{}
 	q.windows[epoch] = w
 	return w
 }
@@ -58,7 +66,7 @@ func (q *Queue) Open(epoch uint64, topic, log string, cursor int64) *Window {
 // returns it.
 func (w *Window) Close() {
 	for r := range w.recordsAndWithdrawn() {
-		r.ahead, r.behind = nil, nil
+		r.behind, r.followers = false, nil
 		if r.holder == nil {
 			r.setState(settled)
 			continue
@@ -67,7 +75,10 @@ func (w *Window) Close() {
 		r.setState(withdrawn)
 	}
 	w.removeAll()
-	w.closed, w.unread, w.keyQueues, w.ready, w.suspects = true, nil, nil, nil, nil
+	w.count(unread, -w.counts[unread])
+	w.count(blocked, -w.counts[blocked])
+	w.closed, w.keyQueues, w.ready, w.suspects = true, keyQueues{}, nil, nil
+	w.updateCharge()
 	w.queue.closedWindows[w.log]++
 	w.removeIfEmpty()
 }
@@ -85,6 +96,7 @@ func (w *Window) removeIfEmpty() {
 // Skip settles the records before an offset, including records that the window has yet to read. Later records keep
 // their state.
 func (w *Window) Skip(to int64) {
+	w.settlePacked(0, to)
 	var skipped []*Record
 	for r := range w.records {
 		if r.offset >= to {
@@ -96,23 +108,85 @@ func (w *Window) Skip(to int64) {
 		r.Withdraw()
 	}
 	w.ready.keep(func(s heapEntry) bool { return s.record.state == ready })
-	w.cursor = max(w.cursor, to)
+	w.dropSettledFollowers()
+	w.cursor, w.readUpTo = max(w.cursor, to), max(w.readUpTo, to)
 	w.markChanged()
 }
 
-// Find returns the record at an offset if it is unsettled or withdrawn, and otherwise nil.
-func (w *Window) Find(offset int64) *Record {
-	if r := w.find(offset); r != nil {
-		return r
-	}
-	return w.withdrawn[offset]
+// settlePacked settles the packed records from one offset up to another.
+func (w *Window) settlePacked(from, to int64) {
+	w.removePacked(from, to, func(offset int64) {
+		was := w.packedState(offset)
+		w.count(was, -1)
+		if was == blocked {
+			w.settledFollowers++
+		}
+	})
 }
 
-// UnsettledRecords yields the unsettled records in order. The window must not change meanwhile.
-func (w *Window) UnsettledRecords() iter.Seq[*Record] { return w.records }
+func (w *Window) packedState(offset int64) state {
+	if offset < w.readUpTo {
+		return blocked
+	}
+	return unread
+}
 
-// recordsAndWithdrawn yields the unsettled and the withdrawn records in order. Those are the records that can be in a
-// key queue.
+// unpack makes a Record for a packed record.
+func (w *Window) unpack(offset int64, s state) *Record {
+	r := &Record{window: w, offset: offset, state: s, read: s == blocked, behind: s == blocked}
+	w.attach(r)
+	return r
+}
+
+// Find returns the record at an offset if it is unsettled or withdrawn, and otherwise nil. It unpacks a packed record,
+// which takes memory. Use Peek for offsets that a client can name in any number.
+func (w *Window) Find(offset int64) *Record {
+	r, found := w.Peek(offset)
+	if found && r == nil {
+		return w.unpack(offset, w.packedState(offset))
+	}
+	return r
+}
+
+// Peek reports whether the record at an offset is unsettled or withdrawn. It also returns the record, unless that is
+// packed. A packed record is held by no worker, and has never failed.
+func (w *Window) Peek(offset int64) (_ *Record, found bool) {
+	if r, found := w.lookUp(offset); found {
+		return r, true
+	}
+	r, found := w.withdrawn[offset]
+	return r, found
+}
+
+// UnpackedRecords yields the unsettled records that are not packed, in order. The window must not change meanwhile.
+func (w *Window) UnpackedRecords() iter.Seq[*Record] { return w.records }
+
+// UnsettledOffsets yields the offsets of all unsettled records, in order. The window must not change meanwhile.
+func (w *Window) UnsettledOffsets(yield func(int64) bool) {
+	for _, p := range w.pages {
+		for offset := range p.offsets {
+			if !yield(offset) {
+				return
+			}
+		}
+	}
+}
+
+// Pending returns the offsets of the unsettled records, except those that are being dead-lettered.
+func (w *Window) Pending() OffsetSet {
+	pages := make([]bitmap, len(w.pages))
+	for i, p := range w.pages {
+		pages[i] = p.bitmap
+		for _, r := range p.records {
+			if r.GivenUp() {
+				pages[i].remove(r.offset)
+			}
+		}
+	}
+	return OffsetSet{pages}
+}
+
+// recordsAndWithdrawn yields the unpacked and the withdrawn records in order.
 func (w *Window) recordsAndWithdrawn() iter.Seq[*Record] {
 	if len(w.withdrawn) == 0 {
 		return w.records
@@ -133,8 +207,8 @@ func (w *Window) Cursor() int64 { return w.cursor }
 
 // Floor returns the offset of its oldest record, or else the cursor.
 func (w *Window) Floor() int64 {
-	for r := range w.records {
-		return r.offset
+	for offset := range w.UnsettledOffsets {
+		return offset
 	}
 	return w.cursor
 }
@@ -149,120 +223,37 @@ func (w *Window) serving(now time.Time) bool {
 	return w.queue.closedWindows[w.log] == 0 && !now.Before(w.pausedUntil)
 }
 
-// FirstUnread returns the offset of the first unread record, if there is one. An unread record was loaded by a new
-// coordinator, and its key is not known until Reread supplies it.
-func (w *Window) FirstUnread() (int64, bool) {
-	for ; len(w.unread) > 0; w.unread = w.unread[1:] {
-		if r := w.unread[0]; r.state != settled {
-			return r.offset, true
-		}
-	}
-	w.unread = nil
-	return 0, false
-}
-
-// Reread sets the keys and sizes of the unread records before next. A record that is not among the items no longer
-// exists in the log. It is granted all the same, and the member's session finds that it is gone.
-func (w *Window) Reread(items []Item, next int64) {
-	for ; len(w.unread) > 0 && w.unread[0].offset < next; w.unread = w.unread[1:] {
-		r := w.unread[0]
-		for len(items) > 0 && items[0].Offset < r.offset {
-			items = items[1:]
-		}
-		switch {
-		case r.state == settled:
-		case len(items) > 0 && items[0].Offset == r.offset:
-			w.setItem(r, items[0])
-		default:
-			w.setItem(r, Item{})
-		}
-	}
-}
-
-// Demand returns how many more records the window wants. most is the limit on its unsettled records.
+// Demand returns how many more records the window wants. most is its limit, as in Room.
 func (w *Window) Demand(most int) int {
 	batchSize := min(most/4, maxAdmitted)
 	if w.counts[ready] >= batchSize/2 || w.readyBytes >= enoughBytes {
 		return 0
 	}
-	return max(0, min(batchSize, most-w.Unsettled()))
+	return min(batchSize, w.Room(most))
 }
 
-// Admit adds items, which are the matching records from the cursor up to next, and moves the cursor to next. Records
-// loaded by a new coordinator must first get their keys from Reread.
+// Admit adds items, which are the matching records from the cursor up to next, and moves the cursor to next. The
+// window must have no unread record.
 func (w *Window) Admit(items []Item, next int64) {
 	for _, item := range items {
-		r := &Record{window: w, offset: item.Offset}
-		w.add(r)
-		w.setItem(r, item)
+		w.addPacked(item.Offset)
+		w.count(unread, 1)
+		w.joinKeyQueue(item, nil)
 	}
-	w.cursor = next
+	w.cursor, w.readUpTo = next, next
 }
 
 // Truncate forgets the records from an offset on, because the log has lost them.
 func (w *Window) Truncate(end int64) {
+	w.settlePacked(end, w.cursor)
 	for _, r := range slices.Backward(slices.Collect(w.records)) {
 		if r.offset >= end {
 			r.Settle()
 		}
 	}
-	w.cursor = min(w.cursor, end)
+	w.dropSettledFollowers()
+	w.cursor, w.readUpTo = min(w.cursor, end), min(w.readUpTo, end)
 	w.markChanged()
-}
-
-func (w *Window) setItem(r *Record, item Item) {
-	r.key, r.size, r.read = item.Key, item.Size, true
-	w.joinKeyQueue(r)
-	if r.holder != nil { // The worker claimed the record before its size was known.
-		r.holder.bytes += int64(r.size)
-	} else {
-		r.updateState()
-	}
-}
-
-func (w *Window) joinKeyQueue(r *Record) {
-	if r.key == 0 || !w.queue.ordered {
-		return
-	}
-	if last := w.keyQueues[r.key]; last != nil {
-		last.behind, r.ahead = r, last
-	}
-	w.keyQueues[r.key] = r
-}
-
-func (w *Window) leaveKeyQueue(r *Record) {
-	ahead, behind := r.ahead, r.behind
-	r.ahead, r.behind = nil, nil
-	if ahead != nil {
-		ahead.behind = behind
-	}
-	switch {
-	case behind != nil:
-		behind.ahead = ahead
-		if ahead == nil && behind.state == blocked {
-			behind.updateState()
-		}
-	case ahead != nil:
-		w.keyQueues[r.key] = ahead
-	default:
-		delete(w.keyQueues, r.key)
-	}
-}
-
-// rebuildKeyQueues rebuilds the key queues, after key order was turned on or off.
-func (w *Window) rebuildKeyQueues() {
-	clear(w.keyQueues)
-	w.ready, w.suspects = nil, nil
-	if w.closed {
-		return
-	}
-	for r := range w.recordsAndWithdrawn() {
-		r.ahead, r.behind = nil, nil
-		w.joinKeyQueue(r)
-		if r.holder == nil {
-			r.updateState()
-		}
-	}
 }
 
 func (w *Window) heapOf(s state) *recordHeap {
@@ -279,6 +270,13 @@ func (w *Window) takeOldest(s state) *Record {
 			return r
 		}
 	}
+}
+
+// count adds to the number of records in a state.
+func (w *Window) count(s state, n int) {
+	w.counts[s] += n
+	w.queue.counts[s] += n
+	w.markChanged()
 }
 
 func (w *Window) markChanged() {

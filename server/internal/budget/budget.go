@@ -34,6 +34,8 @@ type Shares struct {
 	KafkaCache, KafkaInflated int64
 	// KeyMap is the keys of a compaction. A preview of one takes half as much again.
 	KeyMap int64
+	// Queues are the records that queue groups have set aside, because they wait for a retry or behind a stuck key.
+	Queues int64
 
 	Connections, Streams int
 }
@@ -46,7 +48,7 @@ func Divide(total int64) Shares {
 	connections := int((total >> 20) * connectionsPerGiB / 1024)
 	return Shares{
 		Unread: total / 64, Requests: max(total/16, leastRequests), Pending: total / 32, Replies: total / 8, SendQueue: total / 32,
-		KafkaCache: total / 32, KafkaInflated: total / 32, KeyMap: min(total/16, mostKeyMap),
+		KafkaCache: total / 32, KafkaInflated: total / 32, KeyMap: min(total/16, mostKeyMap), Queues: total / 8,
 		Connections: connections, Streams: 4 * connections,
 	}
 }
