@@ -117,9 +117,9 @@ func (b *backgroundTasks) catchUp(ctx context.Context) {
 // compareClocks periodically compares this broker's clock with the clocks of the other voters in the catalog's Raft
 // group.
 func (b *backgroundTasks) compareClocks(ctx context.Context) {
-	every(ctx, clockInterval, func() {
+	compare := func() {
 		group := b.host.Group(stored.CatalogLog)
-		if group == nil {
+		if group == nil || len(group.Members().GetVoters()) == 0 {
 			return
 		}
 		others := stored.NodesOf(group.Members().GetVoters())
@@ -131,5 +131,7 @@ func (b *backgroundTasks) compareClocks(ctx context.Context) {
 			}
 		}
 		b.clock.Compare(times, len(others)+1)
-	})
+	}
+	compare() // Queues deliver nothing until the clocks have been compared.
+	every(ctx, clockInterval, compare)
 }

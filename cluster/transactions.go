@@ -44,3 +44,7 @@ func (s *partitionService) OpenTransactionsHere() map[string][]*arusv1.Transacti
 // ExpiryTime returns the time to use as now when deciding whether something is older than age. A majority of the brokers' clocks
 // agree on it.
 func (n *Node) ExpiryTime(age time.Duration) time.Time { return n.clock.ExpiryTime(age) }
+
+// Age returns how much time has certainly passed since a broker stamped a record, whatever the clocks have done. It is not known
+// until this broker has compared its clock with a majority's.
+func (n *Node) Age(stamp time.Time) (age time.Duration, known bool) { return n.clock.Age(stamp) }

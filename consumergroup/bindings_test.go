@@ -47,7 +47,12 @@ func TestAGroupWithNoMemberPassesWhatItWouldNotChoose(t *testing.T) {
 		w.expect(Scanned{ID: 2, Next: 50}) // It may have passed records that the new binding chooses.
 		w.expect(sweep, "scan 3 of t/0 from 5", "trim t to 5")
 		w.expect(Scanned{ID: 3, Items: []Item{{Offset: 8}}, Next: 9, More: true})
-		w.expect(sweep, "trim t to 8")
+		if mode == arusv1.GroupMode_GROUP_MODE_QUEUE { // It also looks for records that can expire.
+			w.expect(sweep, "scan 4 of t/0 from 9", "trim t to 8")
+			w.expect(Scanned{ID: 4, Items: []Item{{Offset: 9}}, Next: 10, More: true})
+		} else {
+			w.expect(sweep, "trim t to 8")
+		}
 		w.expect(sweep)
 	}
 }

@@ -43,10 +43,10 @@ func (g *group) unsettledLimit() int {
 	return max(maxUnsettled/max(partitions, 1), minUnsettled)
 }
 
-// dispatch ends a step for a queue group. It grants the records that are ready, saves the windows that have changed,
-// and requests more records for the windows that are running short.
+// dispatch ends a step for a queue group. It dead-letters the records that have expired, grants those that are ready,
+// saves the windows that have changed, and requests more records for the windows that are running short.
 func (s *step) dispatch(g *group) {
-	if len(g.inherited) == 0 {
+	if len(g.inherited) == 0 && s.expireQueue(g) {
 		for _, grant := range g.queue.Dispatch(s.now) {
 			p := g.epochs[Epoch(grant.Window.Epoch())]
 			s.notify(g.members[grant.Worker.Member], Granted{

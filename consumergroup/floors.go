@@ -35,8 +35,8 @@ func errDropped(topic string, partition int32, offset int64) error {
 	return errs.OffsetOutOfRange.New("offset %d of partition %d of topic %q is gone: retention has removed it", offset, partition, topic)
 }
 
-// Sweep does the periodic work. It moves idle groups past the records that their filters leave out, and trims the
-// settled records of until-acked and dead-letter topics.
+// Sweep does the periodic work. It moves idle groups past the records that their filters leave out, looks for
+// records that can expire in queues with no member, and trims the settled records of until-acked and dead-letter topics.
 type Sweep struct {
 	UntilAcked func(topicID string) bool
 	// Beyond reports whether a partition should be scanned for records at or after an offset.
@@ -53,6 +53,9 @@ func (c Sweep) run(s *step) error {
 			}
 			if p.maySkipUnmatched() && c.Beyond(p.binding.TopicId, p.index, p.Committed) {
 				s.skipUnmatched(p)
+			}
+			if from, due := p.previewFrom(); due && c.Beyond(p.binding.TopicId, p.index, from) {
+				s.beginPreview(p)
 			}
 		}
 		if g.deadLetterTrim.held {

@@ -104,21 +104,28 @@ func (s *step) update(g *group, c Update) error {
 		Backoff:     cmp.Or(top.Backoff, g.Config.Backoff),
 		KeyOrder:    cmp.Or(top.KeyOrder, g.Config.KeyOrder),
 		Retains:     cmp.Or(top.Retains, g.Config.Retains),
+		Ttl:         cmp.Or(top.Ttl, g.Config.Ttl),
 	}
 	filters, err := s.planBindings(g, c)
-	if err := cmp.Or(checkConfig(g.Mode, config), err, g.checkKafkaMembersAllow(filters)); err != nil {
+	if err := cmp.Or(checkConfig(g.Mode, config), checkTTL(g.Mode, config.Ttl), err, g.checkKafkaMembersAllow(filters)); err != nil {
 		return err
+	}
+	if config.Ttl.AsDuration() == 0 {
+		config.Ttl = nil
 	}
 	g.Config, g.CreatedByKafka = config, false
 	if c.Config != nil && c.Config.Retains != nil {
 		g.CreatedByMember = false
 	}
 	s.save(g)
+	if g.queue != nil {
+		g.setTTL()
+		s.dispatchLater(g)
+	}
 	if g.queue != nil && g.queue.SetOrdered(config.GetKeyOrder()) {
 		for p := range g.partitions {
 			s.cancelScan(p)
 		}
-		s.dispatchLater(g)
 	}
 	for _, b := range c.Bind {
 		s.bind(g, b)

@@ -89,7 +89,7 @@ func TestAQueueHoldsWhatItHasYetToLearnOf(t *testing.T) {
 	w.expire("recreated", 0, 5, 0)
 
 	w.must(Create{Group: "fast", Bindings: []Binding{{Topic: "t", TopicID: "recreated", Start: []int64{7}}}})
-	w.expect(Sweep{UntilAcked: func(id string) bool { return id == "recreated" }})
+	w.expect(Sweep{UntilAcked: func(id string) bool { return id == "recreated" }, Beyond: nothingBeyond})
 }
 
 func TestAgeWaitsForTheDeadLettersOfAnyGroup(t *testing.T) {
@@ -191,7 +191,7 @@ func TestARedriveKeepsTheDeadLettersThatAQueueHasYetToSettle(t *testing.T) {
 	purge := func(offset int64) TakeDeadLetters {
 		return TakeDeadLetters{Group: "g", Ranges: ranges.Of(offset), Exact: true, Taken: new(int64)}
 	}
-	idle := Sweep{UntilAcked: func(string) bool { return false }}
+	idle := Sweep{UntilAcked: func(string) bool { return false }, Beyond: nothingBeyond}
 
 	w.must(TakeDeadLetters{Group: "g", Ranges: ranges.Of(0, 1), Redrive: true, Taken: new(int64)})
 	w.expect(Finish{Group: "g", Intent: 5, TopicID: "retry", Count: 2})
@@ -208,3 +208,5 @@ func TestARedriveKeepsTheDeadLettersThatAQueueHasYetToSettle(t *testing.T) {
 	w.expect(purge(2), "trim _dlq.g to 4")
 	w.expect(idle)
 }
+
+func nothingBeyond(string, int32, int64) bool { return false }

@@ -4,6 +4,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/errs"
@@ -15,10 +16,12 @@ type queueWorld struct {
 	// logs have a byte for each record of a topic's only partition: its key, or '-' for none.
 	logs  map[string]string
 	scans map[ScanID]Scan
+	// lifetimes has those of some records, by offset in any topic. The others never expire.
+	lifetimes map[int64]Lifetime
 }
 
 func newQueueWorld(t failer, config *arusv1.GroupConfig, logs map[string]string) *queueWorld {
-	p := &queueWorld{world: newWorld(t), logs: logs, scans: map[ScanID]Scan{}}
+	p := &queueWorld{world: newWorld(t), logs: logs, scans: map[ScanID]Scan{}, lifetimes: map[int64]Lifetime{}}
 	create := Create{Group: "g", Mode: arusv1.GroupMode_GROUP_MODE_QUEUE, Config: config, ProducerID: 7}
 	for _, name := range slices.Sorted(maps.Keys(logs)) {
 		create.Bindings = append(create.Bindings, topic(name, 1))
@@ -60,15 +63,16 @@ func (p *queueWorld) answerOne(id ScanID) (effects []Effect, answered bool) {
 	scan := p.scans[id]
 	log, report := p.logs[scan.TopicID], Scanned{ID: id, Next: scan.From}
 	for ; report.Next < int64(len(log)) && len(report.Items) < scan.Limit; report.Next++ {
-		item := Item{Offset: report.Next, Key: uint64(log[report.Next]), Size: 100}
+		item := Item{Offset: report.Next, Key: uint64(log[report.Next]), Size: 100, Lifetime: p.lifetimes[report.Next]}
 		if item.Key == '-' {
 			item.Key = 0
 		}
 		report.Items = append(report.Items, item)
 	}
-	if report.Next == scan.From {
+	if report.Next == scan.From && scan.Wait {
 		return nil, false
 	}
+	report.More = report.Next < int64(len(log))
 	delete(p.scans, id)
 	effects, err := p.step(report)
 	if err != nil {
@@ -122,4 +126,20 @@ func ack(session Session, offsets ...int64) Ack { return Ack{session, first, off
 
 func fail(session Session, offset int64) Fail {
 	return Fail{Session: session, Epoch: first, Offset: offset, Error: "no"}
+}
+
+// appendExpiring adds records to the topic "t" now. Each has this time to live of its own, or none if it is 0.
+func (p *queueWorld) appendExpiring(keys string, ttl time.Duration) {
+	for i := range keys {
+		p.lifetimes[int64(len(p.logs["t"])+i)] = Lifetime{StartMs: p.now.UnixMilli(), TTL: ttl}
+	}
+	p.logs["t"] += keys
+}
+
+// sweep is a Sweep that knows where the logs end.
+func (p *queueWorld) sweep() Sweep {
+	return Sweep{
+		UntilAcked: func(string) bool { return false },
+		Beyond:     func(topic string, _ int32, offset int64) bool { return offset < int64(len(p.logs[topic])) },
+	}
 }

@@ -3,6 +3,7 @@ package consumergroup
 import (
 	"maps"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -33,7 +34,7 @@ type handle struct {
 }
 
 // TestRandomQueueHistories checks each grant: its key is held by no other member, all before it of that key
-// are done, and it is not. At the end every record is done, and Pebble has nothing left of them.
+// are done, and it is neither done nor expired. No record expires early, or while a member has it. At the end every record is done, and Pebble has nothing left of them.
 func TestRandomQueueHistories(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		c := &queueClients{
@@ -54,6 +55,10 @@ func TestRandomQueueHistories(t *testing.T) {
 		}
 		t.Repeat(map[string]func(*rapid.T){
 			"produce": func(t *rapid.T) { c.logs["t"] += rapid.StringMatching("[abc-]{1,200}").Draw(t, "keys") },
+			"produce with a time to live": func(t *rapid.T) {
+				c.appendExpiring(rapid.StringMatching("[abc-]{1,20}").Draw(t, "keys"), time.Duration(rapid.IntRange(1, 30).Draw(t, "seconds"))*time.Second)
+			},
+			"sweep": func(*rapid.T) { c.do(c.sweep()) },
 			"scan": func(*rapid.T) {
 				for id := range c.scans {
 					effects, _ := c.answerOne(id)
@@ -108,7 +113,10 @@ func TestRandomQueueHistories(t *testing.T) {
 				c.applyEffects(c.failOver())
 				c.loseOldEpochs()
 			},
-			"": func(*rapid.T) { c.checkStore() },
+			"": func(*rapid.T) {
+				c.checkStore()
+				c.checkExpiries()
+			},
 		})
 		c.drain()
 	})
@@ -229,6 +237,24 @@ func (c *queueClients) finish() {
 	c.do(Finish{Group: "g", Intent: work.Intent.Id, TopicID: "dlq", Offset: end, Count: len(work.DeadLetters)})
 }
 
+func (c *queueClients) hasExpired(offset int64) bool {
+	l, expires := c.lifetimes[offset]
+	return expires && l.StartMs+l.TTL.Milliseconds() <= c.now.UnixMilli()
+}
+
+// checkExpiries checks the records that are being dead-lettered because they expired.
+func (c *queueClients) checkExpiries() {
+	for _, i := range c.m.groups["g"].intents {
+		letter := i.GetDeadLetter()
+		if !strings.HasPrefix(letter.GetError(), "expired") {
+			continue
+		}
+		if holder := c.holders[handle{Epoch(letter.Epoch), letter.Offset}]; holder != "" || !c.hasExpired(letter.Offset) {
+			c.t.Fatalf("offset %d expired wrongly; its holder is %q", letter.Offset, holder)
+		}
+	}
+}
+
 func (c *queueClients) applyEffects(effects []Effect) {
 	for _, effect := range effects {
 		if work, ok := effect.(Perform); ok {
@@ -260,7 +286,7 @@ func (c *queueClients) keepOnly(session Session, held []*arusv1.Offsets) {
 
 func (c *queueClients) check(g Granted, offset int64) {
 	log := c.logs["t"]
-	if g.Epoch != c.epoch || c.done[offset] || c.givenUp[offset] || g.Failures < c.failures[offset] {
+	if g.Epoch != c.epoch || c.done[offset] || c.givenUp[offset] || c.hasExpired(offset) || g.Failures < c.failures[offset] {
 		c.t.Fatalf("offset %d is granted wrongly: %+v", offset, g)
 	}
 	for h := range c.holders {

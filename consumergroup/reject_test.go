@@ -30,7 +30,11 @@ func (w *world) rejecting(topic, keys string, offset int64) Reject {
 }
 
 func (p *queueWorld) rejecting(topic string, offset int64) Reject {
-	return p.world.rejecting(topic, p.logs[topic], offset)
+	c := p.world.rejecting(topic, p.logs[topic], offset)
+	for i, item := range c.Scanned.Items {
+		c.Scanned.Items[i].Lifetime = p.lifetimes[item.Offset]
+	}
+	return c
 }
 
 var firstLetterStored = Finish{Group: "g", Intent: 1, TopicID: "dlq", Count: 1}

@@ -65,7 +65,7 @@ func (s *step) cancelScan(p *partition) {
 
 func (s *step) endScan(p *partition) {
 	delete(s.scans, p.scan)
-	p.scan, p.rereading = 0, false
+	p.scan, p.rereading, p.preview.running = 0, false, false
 }
 
 // subscriber returns a connected member that may receive p's records, or nil.
@@ -90,6 +90,8 @@ func (s *step) requestScan(p *partition) {
 		s.requestReread(p, from, p.window.Room(most))
 	} else if limit := p.window.Demand(most); limit > 0 && p.subscriber() != nil {
 		s.beginScan(p, Scan{From: p.window.Cursor(), Limit: limit, Filters: p.binding.Filters, Wait: true})
+	} else if limit > 0 && p.preview.continues {
+		s.beginPreview(p)
 	}
 }
 
@@ -126,13 +128,15 @@ func (c Scanned) run(s *step) error {
 	if p == nil {
 		return nil
 	}
-	rereading := p.rereading
+	rereading, previewing := p.rereading, p.preview.running
 	s.endScan(p)
 	switch {
 	case rereading:
 		p.window.Reread(c.Items, c.Next, p.group.unsettledLimit())
 		s.dispatchLater(p.group)
 		s.requestScan(p)
+	case previewing && p.subscriber() == nil:
+		s.admitPreviewed(p, c)
 	case p.window != nil:
 		s.admit(p, c)
 	default:

@@ -73,6 +73,7 @@ type partition struct {
 	rereading   bool                    // the scan is reading the keys of the records that were loaded from Pebble
 	pending     []*stored.PendingOffset // the offsets that transactions may yet commit
 	needsMember bool                    // a scan found a matching record at the committed offset, or a gap, so only a member can move it on
+	preview     preview
 	gone        bool
 }
 
@@ -98,6 +99,7 @@ func newGroup(name string) *group {
 func (s *step) setUp(g *group) {
 	if g.Mode == arusv1.GroupMode_GROUP_MODE_QUEUE {
 		g.queue, g.inherited = queue.New(g.Config.GetKeyOrder(), &s.queueBudget, s.now), map[*member]bool{}
+		g.setTTL()
 	}
 }
 

@@ -39,8 +39,9 @@ type PartitionView struct {
 }
 
 // Failures count a group's failed attempts since the machine was loaded, by what became of the record. Losses counts
-// the stream members whose clients vanished with uncommitted records.
-type Failures struct{ Retries, GivenUp, Losses int64 }
+// the stream members whose clients vanished with uncommitted records. Expired counts those of GivenUp that outlived their
+// time to live.
+type Failures struct{ Retries, GivenUp, Expired, Losses int64 }
 
 // Names returns the names of all groups, in order.
 func (m *Machine) Names() []string {

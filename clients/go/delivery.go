@@ -90,7 +90,7 @@ func (d *delivery) openBatch() error {
 	if err != nil {
 		return err
 	}
-	if h := frame.Header(); h.Sparse || h.Marker || h.Slot != 0 { // Brokers keep such batches to themselves.
+	if h := frame.Header(); h.Sparse || h.Marker || h.Slot != 0 || h.HasTTL { // Brokers keep such batches to themselves.
 		return batch.ErrNewer
 	}
 	d.frames, d.header = rest, frame.Header()

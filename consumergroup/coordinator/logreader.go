@@ -160,7 +160,7 @@ func (l logReader) countMatching(ctx context.Context, status consumergroup.Parti
 }
 
 // scanUpTo carries out a scan as far as the record at last. It stops early at a gap, at the scan's limit, or after rejectScanBytes.
-func (l logReader) scanUpTo(ctx context.Context, work consumergroup.Scan, last int64) (consumergroup.Scanned, error) {
+func (l logReader) scanUpTo(ctx context.Context, work consumergroup.Scan, last int64, items *itemMaker) (consumergroup.Scanned, error) {
 	report := consumergroup.Scanned{Next: work.From}
 	matcher, err := filter.NewAny(work.Filters)
 	if err != nil {
@@ -180,7 +180,7 @@ func (l logReader) scanUpTo(ctx context.Context, work consumergroup.Scan, last i
 			chosen := matcher.Matches(item.Encoded)
 			full = item.Offset > last || size > rejectScanBytes || chosen && len(report.Items) == work.Limit
 			if chosen && !full {
-				report.Items = append(report.Items, itemOf(item))
+				report.Items = append(report.Items, items.itemOf(item))
 			}
 			size += 1 + len(item.Encoded)
 			return !full

@@ -43,11 +43,18 @@ func (c *Coordinator) RejectRecord(ctx context.Context, req *arusv1.RejectRecord
 		reject.Scan, err = m.PlanReject(reject)
 		return err
 	})
-	if err == nil && reject.Scan != nil {
-		reject.Scanned, err = c.logs.scanUpTo(ctx, *reject.Scan, reject.Offset)
-	}
 	if err != nil {
 		return nil, err
+	}
+	if reject.Scan != nil {
+		items, err := lead.newItemMaker(ctx)
+		if err != nil {
+			return nil, err
+		}
+		reject.Scanned, err = c.logs.scanUpTo(ctx, *reject.Scan, reject.Offset, items)
+		if err != nil {
+			return nil, err
+		}
 	}
 	if err := lead.run(reject); err != nil {
 		return nil, err

@@ -14,7 +14,6 @@ import (
 	"github.com/arusmq/arus/cluster"
 	"github.com/arusmq/arus/consumergroup"
 	"github.com/arusmq/arus/consumergroup/batchcache"
-	"github.com/arusmq/arus/internal/batch"
 	"github.com/arusmq/arus/internal/errs"
 	"github.com/arusmq/arus/internal/filter"
 )
@@ -57,6 +56,7 @@ type scan struct {
 	consumergroup.Scan
 	scanner *scanner
 	filter  filter.Any
+	items   *itemMaker
 }
 
 // begin carries out a Scan. Each partition of a group has one scan at a time, which bounds the goroutines that begin
@@ -109,6 +109,10 @@ func (s *scan) look(ctx context.Context) (report consumergroup.Scanned, err erro
 	if err != nil {
 		return report, err
 	}
+	s.items, err = s.scanner.lead.newItemMaker(ctx)
+	if err != nil {
+		return report, err
+	}
 	p, err := s.scanner.node.Partition(ctx, s.TopicID, s.Partition)
 	if err != nil {
 		return report, err
@@ -139,7 +143,7 @@ func (s *scan) look(ctx context.Context) (report consumergroup.Scanned, err erro
 }
 
 // read reads the partition until it finds a matching record or reaches the end. After a match it continues up to
-// reportBytes, but only through the records that this broker knows to exist.
+// reportBytes. A scan that may wait continues only through the records that this broker knows to exist.
 func (s *scan) read(ctx context.Context, p *cluster.Partition) (consumergroup.Scanned, error) {
 	sc, report := s.scanner, consumergroup.Scanned{ID: s.ID, Next: s.From}
 	if err := sc.readers.Acquire(ctx, 1); err != nil {
@@ -149,7 +153,7 @@ func (s *scan) read(ctx context.Context, p *cluster.Partition) (consumergroup.Sc
 	source := batchcache.Source{Term: sc.lead.term.Number, TopicID: s.TopicID, Partition: s.Partition}
 	end, _ := sc.node.EndHere(s.TopicID, s.Partition)
 	for size := 0; size < scanBytes; {
-		if found := len(report.Items); found > 0 && (found == s.Limit || size >= reportBytes || report.Next >= end) {
+		if found := len(report.Items); found > 0 && (found == s.Limit || size >= reportBytes || s.Wait && report.Next >= end) {
 			break
 		}
 		records, err := sc.cache.Read(ctx, p, source, report.Next)
@@ -182,15 +186,11 @@ func (s *scan) choose(records batchcache.Records, report *consumergroup.Scanned)
 		}
 		report.Next, size = item.Offset+1, size+1+len(item.Encoded)
 		if s.filter.Matches(item.Encoded) {
-			report.Items = append(report.Items, itemOf(item))
+			report.Items = append(report.Items, s.items.itemOf(item))
 		}
 	}
 	report.Next = records.Next
 	return size
-}
-
-func itemOf(record batch.Item) consumergroup.Item {
-	return consumergroup.Item{Offset: record.Offset, Key: hash(record.Key()), Size: int32(len(record.Encoded))}
 }
 
 func hash(key []byte) uint64 {

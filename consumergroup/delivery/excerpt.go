@@ -43,6 +43,7 @@ func (b *buffers) read(ctx context.Context, p *cluster.Partition, from int64, ma
 // holds the offset from, and none is sparse. The result has no record before from and no hole in its offsets. It fits gRPC's default
 // message size, unless a single record is larger.
 func (b *buffers) excerpt(run []byte, from int64, raw bool) (frames []byte, next int64, err error) {
+	batch.ClearTTLFlags(run)
 	verbatim := raw && batch.Frame(run).Header().BaseOffset == from
 	b.plain, next = b.plain[:0], from
 	size := 0

@@ -9,6 +9,7 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 
 	"github.com/arusmq/arus/internal/errs"
+	"github.com/arusmq/arus/internal/names"
 )
 
 // Check turns what a producer sent into a frame. sent is field 1 of a Send,
@@ -56,7 +57,7 @@ func (in *incoming) check(sent []byte, maxRecordBytes int) (Frame, error) {
 		plain = *scratch
 		in.buf = append(openField(in.buf, fieldCompressed, len(in.packed)), in.packed...)
 	}
-	count, err := checkRecords(plain, maxRecordBytes, &in.times)
+	count, err := in.checkRecords(plain, maxRecordBytes)
 	if err != nil {
 		return nil, err
 	}
@@ -151,14 +152,14 @@ func (in *incoming) unpack(scratch *[]byte) (err error) {
 	return nil
 }
 
-// checkRecords checks a run of record fields, counts them, and adds their times to times.
-func checkRecords(plain []byte, maxRecordBytes int, times *Times) (count int, err error) {
+// checkRecords checks a run of record fields, counts them, and notes their times.
+func (in *incoming) checkRecords(plain []byte, maxRecordBytes int) (count int, err error) {
 	s := scanner{rest: plain}
 	for ; s.next(); count++ {
 		if s.number != fieldRecords || s.kind != protowire.BytesType {
 			return 0, errs.BatchMalformed.New("compressed_records holds field %d of Batch; compress only its records", s.number)
 		}
-		size, problem := measure(s.bytes, times)
+		size, problem := in.measure(s.bytes)
 		if problem != "" {
 			return 0, errs.BatchMalformed.New("record %d of the batch %s", count, problem)
 		}
@@ -182,8 +183,8 @@ func checkRecords(plain []byte, maxRecordBytes int, times *Times) (count int, er
 const notProtobuf = "is not a valid arus.v1.Record message"
 
 // measure returns a record's size, or what is wrong with it. Fields that this
-// build does not know are kept, and count toward the size. It adds the record's time to times.
-func measure(record []byte, times *Times) (size int, problem string) {
+// build does not know are kept, and count toward the size. It notes the record's time.
+func (in *incoming) measure(record []byte) (size int, problem string) {
 	headers := 0
 	producerTime, hasProducerTime := int64(0), false
 	s := scanner{rest: record}
@@ -200,7 +201,7 @@ func measure(record []byte, times *Times) (size int, problem string) {
 			if headers++; headers > MaxHeaders {
 				return 0, "has more than 1,024 headers"
 			}
-			if n, problem = measureHeader(s.bytes); problem != "" {
+			if n, problem = in.measureHeader(s.bytes); problem != "" {
 				return 0, problem
 			}
 		case fieldRoute:
@@ -213,7 +214,7 @@ func measure(record []byte, times *Times) (size int, problem string) {
 	if !s.atEnd() {
 		return 0, notProtobuf
 	}
-	times.Add(producerTime, hasProducerTime)
+	in.times.Add(producerTime, hasProducerTime)
 	return size, ""
 }
 
@@ -225,7 +226,8 @@ var recordKinds = [...]protowire.Type{
 	fieldRoute:        protowire.BytesType,
 }
 
-func measureHeader(header []byte) (size int, problem string) {
+func (in *incoming) measureHeader(header []byte) (size int, problem string) {
+	var name []byte
 	s := scanner{rest: header}
 	for s.next() {
 		switch {
@@ -233,11 +235,19 @@ func measureHeader(header []byte) (size int, problem string) {
 			return 0, notProtobuf
 		case s.number == fieldHeaderName && !utf8.Valid(s.bytes):
 			return 0, "has a header whose name is not UTF-8"
+		case s.number == fieldHeaderName:
+			name = s.bytes
 		}
 		size += len(s.bytes)
 	}
 	if !s.atEnd() {
 		return 0, notProtobuf
+	}
+	if string(name) == names.TTLHeader {
+		if _, value := splitHeader(header); ParseTTL(value) == 0 {
+			return 0, BadTTL
+		}
+		in.header.HasTTL = true
 	}
 	return size, ""
 }

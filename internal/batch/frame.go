@@ -1,5 +1,5 @@
 // Package batch owns the one format that records have on the wire and on disk: building, checking and decoding it. Of
-// this module it calls only errs.
+// this module it calls only errs and names.
 //
 // A stored batch is an ordinary arus.v1.Batch message, written so that its
 // header has a fixed size and can be read, checked and restamped without a
@@ -56,12 +56,13 @@ const (
 	fieldKept // only in a sparse frame
 )
 
-// The header's flags hold Header.Sparse, Header.Marker and Header.Slot.
+// The header's flags hold Header.Sparse, Header.Marker, Header.Slot and Header.HasTTL.
 const (
 	flagSparse = 1 << 31
 	flagMarker = 1 << 30
 	slotShift  = 18
-	knownFlags = flagSparse | flagMarker | MaxSlot<<slotShift
+	flagTTL    = 1 << 17
+	knownFlags = flagSparse | flagMarker | MaxSlot<<slotShift | flagTTL
 )
 
 var (
@@ -92,6 +93,7 @@ type Header struct {
 	Sparse      bool   // compaction or erasure has removed some or all of its records
 	Marker      bool   // it is a transaction's marker, which takes an offset and has no record
 	Slot        uint32 // of the transaction that it belongs to, or 0
+	HasTTL      bool   // some of its records may have a time to live
 }
 
 // NextOffset is the offset after the batch's last record.
@@ -126,6 +128,9 @@ func (h Header) flags() uint32 {
 	}
 	if h.Marker {
 		flags |= flagMarker
+	}
+	if h.HasTTL {
+		flags |= flagTTL
 	}
 	return flags
 }
@@ -230,6 +235,7 @@ func (f Frame) Header() Header {
 		Sparse:      f.sparse(),
 		Marker:      f.flags()&flagMarker != 0,
 		Slot:        f.flags() >> slotShift & MaxSlot,
+		HasTTL:      f.flags()&flagTTL != 0,
 	}
 }
 

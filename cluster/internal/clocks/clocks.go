@@ -32,6 +32,7 @@ type Clock struct {
 
 	mu      sync.Mutex
 	history history // of the trusted offset
+	slowest history // of the lowest offset that a broker might stamp records with
 	// reached is the highest offset that a majority of the brokers' clocks have reached. It is valid only if
 	// reachedKnown is set.
 	reached      time.Duration
@@ -97,6 +98,7 @@ func (c *Clock) Compare(peers []time.Time, brokers int) {
 	if c.reachedKnown {
 		slices.Sort(offsets)
 		c.reached = offsets[len(offsets)-majority]
+		c.noteSlowest(offsets, trusted, majority)
 	}
 	c.logChanges(own, before, trusted)
 }
@@ -104,17 +106,21 @@ func (c *Clock) Compare(peers []time.Time, brokers int) {
 // firstAgreed returns the first of the offsets that a majority of them are close to.
 func firstAgreed(offsets []time.Duration, majority int) (time.Duration, bool) {
 	for _, candidate := range offsets {
-		agreeing := 0
-		for _, other := range offsets {
-			if distance(candidate, other) <= tolerance {
-				agreeing++
-			}
-		}
-		if agreeing >= majority {
+		if agreeing(candidate, offsets) >= majority {
 			return candidate, true
 		}
 	}
 	return 0, false
+}
+
+// agreeing counts the offsets that are close to one.
+func agreeing(offset time.Duration, offsets []time.Duration) (count int) {
+	for _, other := range offsets {
+		if distance(offset, other) <= tolerance {
+			count++
+		}
+	}
+	return count
 }
 
 // distance returns the absolute difference of two offsets. It avoids a plain subtraction, which would overflow for

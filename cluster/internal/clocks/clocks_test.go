@@ -128,3 +128,47 @@ func TestTheHistoryIsBoundedAndErrsTowardKeeping(t *testing.T) {
 		t.Fatalf("it has %d periods, and the lowest offset is %v", len(h.periods), h.lowestSince(10))
 	}
 }
+
+func (m *machine) expectAge(what string, stamp time.Time, want time.Duration) {
+	m.t.Helper()
+	if age, known := m.Age(stamp); !known || age != want {
+		m.t.Fatalf("the age of a record %s is %v (known: %v), want %v", what, age, known, want)
+	}
+}
+
+func TestAJumpAddsNothingToARecordsAge(t *testing.T) {
+	run(t, 1, 0, func(m *machine) {
+		before := m.Now()
+		m.pass(time.Second)
+		m.own = day
+		m.pass(time.Second)
+		after := m.Now()
+		m.pass(time.Minute)
+		m.expectAge("from before the jump", before, time.Minute+2*time.Second)
+		m.expectAge("from after the jump", after, time.Minute)
+		m.own = 0
+		m.pass(time.Second)
+		m.expectAge("from the future", after, 0)
+	})
+}
+
+func TestARecordsAgeIsMeasuredByTheSlowestClockThatMayHaveStampedIt(t *testing.T) {
+	run(t, 5, 0, func(m *machine) {
+		m.peers[0], m.peers[1] = -8*time.Second, -day // The second is overruled, and stamps nothing.
+		m.pass(time.Second)
+		stamp := time.Now().Round(0).Add(m.peers[0])
+		m.pass(time.Second)
+		m.expectAge("from a slow leader", stamp, time.Second)
+		m.peers[0] = 0
+		m.pass(time.Second)
+		m.expectAge("from a leader whose clock was set right since", stamp, 2*time.Second)
+	})
+}
+
+func TestNoAgeIsKnownUntilAMajorityOfClocksIs(t *testing.T) {
+	c := New(nil, slog.New(slog.DiscardHandler))
+	c.Compare(nil, 3)
+	if _, known := c.Age(time.Now()); known {
+		t.Fatal("one clock of three gave an age")
+	}
+}

@@ -165,7 +165,7 @@ func (w *Window) forgetKeys() {
 			r.read = false
 			r.updateState()
 		} else if r.read {
-			w.joinKeyQueue(Item{Offset: r.offset, Key: r.key, Size: r.size}, r)
+			w.joinKeyQueue(Item{Offset: r.offset, Key: r.key, Size: r.size, Lifetime: r.lifetime}, r)
 		}
 	}
 	packed := w.counts[blocked]

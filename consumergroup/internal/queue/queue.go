@@ -29,9 +29,10 @@ type Queue struct {
 
 	ready, suspects roundRobin // the windows that have records in those states
 	waiting         recordHeap // by due time
-	idle            idleHeap   // the workers that have room
-	turn            uint64     // counts grants, so that equally loaded workers take turns
-	ratePeriodEnd   time.Time  // the end of the current period over which the workers' rates are measured
+	expiry          expiryIndex
+	idle            idleHeap  // the workers that have room
+	turn            uint64    // counts grants, so that equally loaded workers take turns
+	ratePeriodEnd   time.Time // the end of the current period over which the workers' rates are measured
 	workers         map[*Worker]struct{}
 }
 

@@ -43,9 +43,11 @@ type Record struct {
 	read            bool // it has its place in its key queue
 	behind          bool // an earlier record of its key is still in that queue
 	suspect         bool
-	locked          bool                 // a transaction might ack it
-	hasSavedFailure bool                 // Pebble has a failure state for it, or is about to
+	locked          bool // a transaction might ack it
+	hasSavedFailure bool // Pebble has a failure state for it, or is about to
+	inExpiryIndex   bool
 	failure         *stored.FailureState // nil until it fails; replaced, never changed
+	lifetime        Lifetime
 
 	followers   *followers // the rest of its key queue, if it is the first there; or nil
 	waitingCost int32      // the bytes that it takes from the budget while it waits for a retry
@@ -189,6 +191,7 @@ func (r *Record) releaseLease() {
 
 // updateState works out and sets the state of a record that no worker holds.
 func (r *Record) updateState() {
+	r.indexDeadline()
 	switch {
 	case r.GivenUp():
 		r.setState(deadLettering)
@@ -243,6 +246,7 @@ func (r *Record) setItem(item Item) {
 		r.holder.bytes += int64(item.Size - r.size)
 	}
 	r.key, r.size, r.read = item.Key, item.Size, true
+	r.lifetime = item.Lifetime
 	if r.holder == nil {
 		r.updateState()
 	}

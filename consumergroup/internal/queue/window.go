@@ -18,9 +18,10 @@ const (
 
 // An Item is what a window needs to know of a record in the log.
 type Item struct {
-	Offset int64
-	Key    uint64 // a nonzero hash of the key, or 0 for a record with no key
-	Size   int32
+	Offset   int64
+	Key      uint64 // a nonzero hash of the key, or 0 for a record with no key
+	Size     int32
+	Lifetime Lifetime
 }
 
 // A Window is a queue's state in one partition during one epoch.

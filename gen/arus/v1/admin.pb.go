@@ -1528,7 +1528,7 @@ type Group struct {
 	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	// How members share records.
 	Mode GroupMode `protobuf:"varint,2,opt,name=mode,proto3,enum=arus.v1.GroupMode" json:"mode,omitempty"`
-	// The settings, with every field set.
+	// The settings, with every field set but a ttl of 0.
 	Config *GroupConfig `protobuf:"bytes,3,opt,name=config,proto3" json:"config,omitempty"`
 	// Its bindings, sorted by topic name.
 	Bindings []*Binding `protobuf:"bytes,4,rep,name=bindings,proto3" json:"bindings,omitempty"`

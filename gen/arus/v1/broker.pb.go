@@ -316,8 +316,8 @@ type MetadataResponse struct {
 	// What the broker can do: "stream-groups", "queue-groups", "filters", "zstd" and "lz4".
 	// "strict-requests" means that it refuses a request with a field that it does not know.
 	// Once its cluster is at feature level 2, it also lists "close-producers", "topic-id-checks",
-	// "dead-letter-search", "seek-preview", "reject-record", "trim-topic", "compaction" and
-	// "transactions".
+	// "dead-letter-search", "seek-preview", "reject-record", "trim-topic", "compaction", "expiry"
+	// and "transactions".
 	Features []string `protobuf:"bytes,5,rep,name=features,proto3" json:"features,omitempty"`
 	// The most bytes of encoded records in a batch that has more than one record.
 	MaxBatchBytes int32 `protobuf:"varint,6,opt,name=max_batch_bytes,json=maxBatchBytes,proto3" json:"max_batch_bytes,omitempty"`

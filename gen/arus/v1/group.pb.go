@@ -91,7 +91,12 @@ type GroupConfig struct {
 	// Whether topics keep the records that this group has not settled yet. Until-acked topics do so
 	// for any group. Topics with a retention age do so only for a queue group. The default is true.
 	// Setting this field also clears Group.created_by_member.
-	Retains       *bool `protobuf:"varint,4,opt,name=retains,proto3,oneof" json:"retains,omitempty"`
+	Retains *bool `protobuf:"varint,4,opt,name=retains,proto3,oneof" json:"retains,omitempty"`
+	// A queue's time to live: a record that is not delivered within this time of its append becomes a
+	// dead letter. If the record has an arus-ttl-ms header too, the shorter applies. It is a whole
+	// number of milliseconds, up to ten years. 0 means none, which is the default, and leaves the
+	// field unset in a response. It needs the feature "expiry".
+	Ttl           *durationpb.Duration `protobuf:"bytes,5,opt,name=ttl,proto3" json:"ttl,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -154,16 +159,24 @@ func (x *GroupConfig) GetRetains() bool {
 	return false
 }
 
+func (x *GroupConfig) GetTtl() *durationpb.Duration {
+	if x != nil {
+		return x.Ttl
+	}
+	return nil
+}
+
 var File_arus_v1_group_proto protoreflect.FileDescriptor
 
 const file_arus_v1_group_proto_rawDesc = "" +
 	"\n" +
-	"\x13arus/v1/group.proto\x12\aarus.v1\x1a\x1egoogle/protobuf/duration.proto\"\xd6\x01\n" +
+	"\x13arus/v1/group.proto\x12\aarus.v1\x1a\x1egoogle/protobuf/duration.proto\"\x83\x02\n" +
 	"\vGroupConfig\x12&\n" +
 	"\fmax_attempts\x18\x01 \x01(\x05H\x00R\vmaxAttempts\x88\x01\x01\x123\n" +
 	"\abackoff\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\abackoff\x12 \n" +
 	"\tkey_order\x18\x03 \x01(\bH\x01R\bkeyOrder\x88\x01\x01\x12\x1d\n" +
-	"\aretains\x18\x04 \x01(\bH\x02R\aretains\x88\x01\x01B\x0f\n" +
+	"\aretains\x18\x04 \x01(\bH\x02R\aretains\x88\x01\x01\x12+\n" +
+	"\x03ttl\x18\x05 \x01(\v2\x19.google.protobuf.DurationR\x03ttlB\x0f\n" +
 	"\r_max_attemptsB\f\n" +
 	"\n" +
 	"_key_orderB\n" +
@@ -197,11 +210,12 @@ var file_arus_v1_group_proto_goTypes = []any{
 }
 var file_arus_v1_group_proto_depIdxs = []int32{
 	2, // 0: arus.v1.GroupConfig.backoff:type_name -> google.protobuf.Duration
-	1, // [1:1] is the sub-list for method output_type
-	1, // [1:1] is the sub-list for method input_type
-	1, // [1:1] is the sub-list for extension type_name
-	1, // [1:1] is the sub-list for extension extendee
-	0, // [0:1] is the sub-list for field type_name
+	2, // 1: arus.v1.GroupConfig.ttl:type_name -> google.protobuf.Duration
+	2, // [2:2] is the sub-list for method output_type
+	2, // [2:2] is the sub-list for method input_type
+	2, // [2:2] is the sub-list for extension type_name
+	2, // [2:2] is the sub-list for extension extendee
+	0, // [0:2] is the sub-list for field type_name
 }
 
 func init() { file_arus_v1_group_proto_init() }

@@ -138,6 +138,9 @@ type Record struct {
 	// The body. An absent value differs from an empty one. In a compacted topic it deletes the key.
 	Value []byte `protobuf:"bytes,2,opt,name=value,proto3,oneof" json:"value,omitempty"`
 	// In order, with repeats allowed. At most 1,024.
+	// The header arus-ttl-ms gives the record a time to live, from 1 to 315360000000 milliseconds in
+	// decimal. Once that has passed since its append, groups dead-letter the record instead of
+	// delivering it. It needs the feature "expiry".
 	Headers []*Header `protobuf:"bytes,3,rep,name=headers,proto3" json:"headers,omitempty"`
 	// The event time that the producer gave, in Unix milliseconds. The broker stores it and does not
 	// use it.

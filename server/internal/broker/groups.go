@@ -18,6 +18,9 @@ func (b *Broker) CreateGroup(ctx context.Context, req *arusv1.CreateGroupRequest
 	if err := mayBind(auth.CallerOf(ctx), req.GetName(), req.GetBindings()); err != nil {
 		return nil, err
 	}
+	if err := b.requireQueueFeatures(req.GetConfig()); err != nil {
+		return nil, err
+	}
 	return cluster.Mutate(ctx, b.groups.Admin(), coordinator.Admin.CreateGroup, req)
 }
 
@@ -26,7 +29,18 @@ func (b *Broker) UpdateGroup(ctx context.Context, req *arusv1.UpdateGroupRequest
 	if err := mayBind(auth.CallerOf(ctx), req.GetName(), req.GetBind()); err != nil {
 		return nil, err
 	}
+	if err := b.requireQueueFeatures(req.GetConfig()); err != nil {
+		return nil, err
+	}
 	return cluster.Mutate(ctx, b.groups.Admin(), coordinator.Admin.UpdateGroup, req)
+}
+
+// requireQueueFeatures fails if a request has a setting that a coordinator of release 1 would ignore.
+func (b *Broker) requireQueueFeatures(config *arusv1.GroupConfig) error {
+	if config.GetTtl() != nil {
+		return b.node.Require(feature.Release2, "a queue's time to live")
+	}
+	return nil
 }
 
 // mayBind fails unless the caller administers the group, and may either administer each topic or read all of it. A

@@ -11,6 +11,7 @@ import (
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/batch"
 	"github.com/arusmq/arus/internal/errs"
+	"github.com/arusmq/arus/internal/feature"
 	"github.com/arusmq/arus/internal/names"
 	"github.com/arusmq/arus/server/internal/auth"
 )
@@ -156,6 +157,11 @@ func (b *Broker) prepare(ctx context.Context, send Send) (job, error) {
 	}
 	if err := checkKeys(topic, frame); err != nil {
 		return job{}, err
+	}
+	if frame.Header().HasTTL {
+		if err := b.node.Require(feature.Release2, "a record's time to live"); err != nil {
+			return job{}, err
+		}
 	}
 	j := job{topic: topic}
 	if send.Mandatory {

@@ -71,7 +71,7 @@ func (b *Broker) split(topic *arusv1.Topic, send Send, frame batch.Frame, times 
 		return []part{{partition: parts[0].partition, frame: frame, times: times, partitionedBy: parts[0].partitionedBy}}, nil
 	}
 	for i := range parts {
-		parts[i].frame = builders[i].Frame(batch.Header{Compression: h.Compression})
+		parts[i].frame = builders[i].Frame(batch.Header{Compression: h.Compression, HasTTL: h.HasTTL})
 	}
 	return parts, nil
 }

@@ -20,6 +20,7 @@ var release2Features = []string{
 	"reject-record",
 	"trim-topic",
 	"compaction",
+	"expiry",
 	"transactions",
 }
 

@@ -69,6 +69,7 @@ var (
 	members      = define(gauge, "arus.group.members", "{member}", "A group's connected members.")
 	retries      = define(counter, "arus.group.retries", "{message}", "Failed attempts after which a record is due again.")
 	givenUp      = define(counter, "arus.group.given_up", "{message}", "Records that became dead letters.")
+	expired      = define(counter, "arus.group.expired", "{message}", "Those of them that outlived their time to live.")
 	losses       = define(counter, "arus.group.losses", "{member}", "Members of a stream group that were lost with uncommitted records.")
 	deadLetters  = define(gauge, "arus.group.dead_letters", "{message}", "Dead letters that a group holds.")
 	queueDepth   = define(gauge, "arus.queue.records", "{message}", "A queue's unsettled records.")

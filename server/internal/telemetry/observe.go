@@ -174,6 +174,7 @@ func (f *figures) addGroup(g coordinator.Progress) {
 	f.add(members, group, "", connected)
 	f.add(retries, group, "", float64(g.Retries))
 	f.add(givenUp, group, "", float64(g.GivenUp))
+	f.add(expired, group, "", float64(g.Expired))
 	f.add(losses, group, "", float64(g.Losses))
 	f.add(deadLetters, group, "", float64(g.DeadLetterCount))
 	for _, b := range g.Group.GetBindings() {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/arusmq/arus/internal/batch"
 	"github.com/arusmq/arus/internal/errs"
+	"github.com/arusmq/arus/internal/names"
 )
 
 // framingRoom is what the lengths and times of a record may add to its limit.
@@ -152,6 +153,7 @@ type decoder struct {
 	builder batch.Builder
 	record  batch.Record // reused for each
 	times   batch.Times
+	hasTTL  bool
 	// sameAsFrame stays true while the records say exactly what an Encoder would say of the frame.
 	sameAsFrame bool
 }
@@ -233,6 +235,11 @@ func (d *decoder) parseHeaders(c *cursor, count int64) (problem string) {
 			return "has a header whose name is null or not UTF-8"
 		case string(name) == routeHeader && len(value) > 0:
 			route = i
+		case string(name) == names.TTLHeader:
+			if batch.ParseTTL(value) == 0 {
+				return batch.BadTTL
+			}
+			d.hasTTL = true
 		}
 		r.Headers = append(r.Headers, batch.RecordHeader{Name: asString(name), Value: value})
 	}
@@ -256,7 +263,7 @@ func asString(b []byte) string { return unsafe.String(unsafe.SliceData(b), len(b
 
 // frame seals the records, and leaves buf with the builder's bytes in case it had to grow.
 func (d *decoder) frame(buf *Buffer) batch.Frame {
-	h := batch.Header{Compression: d.header.codec().storedAs()}
+	h := batch.Header{Compression: d.header.codec().storedAs(), HasTTL: d.hasTTL}
 	origin := batch.KafkaOrigin{Transactional: d.header.attributes&transactionalBit != 0, Codec: uint8(d.header.codec()), AppendTime: d.rules.AppendTime}
 	if d.header.ID >= 0 {
 		h.ProducerID = uint64(d.header.ID) + 1 // Kafka's ids begin at 0, which in a frame means none.

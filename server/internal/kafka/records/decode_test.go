@@ -48,6 +48,8 @@ func TestABadBatchIsRefusedWithItsCause(t *testing.T) {
 		{withHeaders(kmsg.Header{Key: "\xff"}), errs.BatchMalformed, "not UTF-8"},
 		{withHeaders(make([]kmsg.Header, batch.MaxHeaders+1)...), errs.BatchMalformed, "1,024 headers"},
 		{withHeaders(kmsg.Header{Key: routeHeader, Value: make([]byte, 256)}), errs.BatchMalformed, "over 255 bytes"},
+		{withHeaders(kmsg.Header{Key: "arus-ttl-ms", Value: []byte("1h")}), errs.BatchMalformed, "whole number of milliseconds"},
+		{withHeaders(kmsg.Header{Key: "arus-ttl-ms"}), errs.BatchMalformed, "whole number of milliseconds"},
 		{batchAround(codecNone, batch.MaxRecords+1, one), errs.BatchTooLarge, "65537 records"},
 		{none.batchOf(manyHeaders...), errs.BatchTooLarge, "smaller batches"},
 		{none.batchOf(kmsg.Record{Value: make([]byte, usualRules.MaxRecordBytes+1)}), errs.RecordTooLarge, "over the topic's limit"},

@@ -879,7 +879,7 @@ export type Group = Message<"arus.v1.Group"> & {
   mode: GroupMode;
 
   /**
-   * The settings, with every field set.
+   * The settings, with every field set but a ttl of 0.
    *
    * @generated from field: arus.v1.GroupConfig config = 3;
    */

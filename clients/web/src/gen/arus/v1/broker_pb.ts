@@ -239,8 +239,8 @@ export type MetadataResponse = Message<"arus.v1.MetadataResponse"> & {
    * What the broker can do: "stream-groups", "queue-groups", "filters", "zstd" and "lz4".
    * "strict-requests" means that it refuses a request with a field that it does not know.
    * Once its cluster is at feature level 2, it also lists "close-producers", "topic-id-checks",
-   * "dead-letter-search", "seek-preview", "reject-record", "trim-topic", "compaction" and
-   * "transactions".
+   * "dead-letter-search", "seek-preview", "reject-record", "trim-topic", "compaction", "expiry"
+   * and "transactions".
    *
    * @generated from field: repeated string features = 5;
    */

@@ -12,7 +12,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file arus/v1/group.proto.
  */
 export const file_arus_v1_group: GenFile = /*@__PURE__*/
-  fileDesc("ChNhcnVzL3YxL2dyb3VwLnByb3RvEgdhcnVzLnYxIq0BCgtHcm91cENvbmZpZxIZCgxtYXhfYXR0ZW1wdHMYASABKAVIAIgBARIqCgdiYWNrb2ZmGAIgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uEhYKCWtleV9vcmRlchgDIAEoCEgBiAEBEhQKB3JldGFpbnMYBCABKAhIAogBAUIPCg1fbWF4X2F0dGVtcHRzQgwKCl9rZXlfb3JkZXJCCgoIX3JldGFpbnMqVAoJR3JvdXBNb2RlEhoKFkdST1VQX01PREVfVU5TUEVDSUZJRUQQABIVChFHUk9VUF9NT0RFX1NUUkVBTRABEhQKEEdST1VQX01PREVfUVVFVUUQAkJHCgxpby5hcnVzbXEudjFCCkdyb3VwUHJvdG9QAVopZ2l0aHViLmNvbS9hcnVzbXEvYXJ1cy9nZW4vYXJ1cy92MTthcnVzdjFiBnByb3RvMw", [file_google_protobuf_duration]);
+  fileDesc("ChNhcnVzL3YxL2dyb3VwLnByb3RvEgdhcnVzLnYxItUBCgtHcm91cENvbmZpZxIZCgxtYXhfYXR0ZW1wdHMYASABKAVIAIgBARIqCgdiYWNrb2ZmGAIgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uEhYKCWtleV9vcmRlchgDIAEoCEgBiAEBEhQKB3JldGFpbnMYBCABKAhIAogBARImCgN0dGwYBSABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb25CDwoNX21heF9hdHRlbXB0c0IMCgpfa2V5X29yZGVyQgoKCF9yZXRhaW5zKlQKCUdyb3VwTW9kZRIaChZHUk9VUF9NT0RFX1VOU1BFQ0lGSUVEEAASFQoRR1JPVVBfTU9ERV9TVFJFQU0QARIUChBHUk9VUF9NT0RFX1FVRVVFEAJCRwoMaW8uYXJ1c21xLnYxQgpHcm91cFByb3RvUAFaKWdpdGh1Yi5jb20vYXJ1c21xL2FydXMvZ2VuL2FydXMvdjE7YXJ1c3YxYgZwcm90bzM", [file_google_protobuf_duration]);
 
 /**
  * GroupConfig is a group's settings. An unset field means the default when a group is created,
@@ -53,6 +53,16 @@ export type GroupConfig = Message<"arus.v1.GroupConfig"> & {
    * @generated from field: optional bool retains = 4;
    */
   retains?: boolean | undefined;
+
+  /**
+   * A queue's time to live: a record that is not delivered within this time of its append becomes a
+   * dead letter. If the record has an arus-ttl-ms header too, the shorter applies. It is a whole
+   * number of milliseconds, up to ten years. 0 means none, which is the default, and leaves the
+   * field unset in a response. It needs the feature "expiry".
+   *
+   * @generated from field: google.protobuf.Duration ttl = 5;
+   */
+  ttl?: Duration | undefined;
 };
 
 /**

@@ -38,6 +38,9 @@ export type Record = Message<"arus.v1.Record"> & {
 
   /**
    * In order, with repeats allowed. At most 1,024.
+   * The header arus-ttl-ms gives the record a time to live, from 1 to 315360000000 milliseconds in
+   * decimal. Once that has passed since its append, groups dead-letter the record instead of
+   * delivering it. It needs the feature "expiry".
    *
    * @generated from field: repeated arus.v1.Header headers = 3;
    */
