@@ -73,7 +73,10 @@ func probes(partition int32, node uint64, peerAddress string) map[string][]probe
 		"CommitTransaction": {needing(&arusv1.CommitTransactionRequest{Transaction: unknown}, useName).allowedAs(nil, errs.UnknownProducer)},
 		"AbortTransaction":  {needing(&arusv1.AbortTransactionRequest{Transaction: unknown}, useName).allowedAs(nil, errs.UnknownProducer)},
 		"DeleteProducer":    {needing(&arusv1.DeleteProducerRequest{Name: "mine-unknown"}, slices.Concat(useName, runName))},
-		"CloseProducers":    {needing(closing("mine", 7, false), produce)},
+		"Request":           {needing(textRequest("mine", "x", 0), produce).allowedAs(nil, errs.InvalidRequest)},
+		"Reply": {needing(&arusv1.ReplyRequest{ReplyTo: fmt.Sprintf("%d.%032d", node, 0)}, []string{"consume groups mine", "consume groups other"}).
+			allowedAs(nil, errs.CallerGone)},
+		"CloseProducers": {needing(closing("mine", 7, false), produce)},
 		"Fetch": {
 			needing(&arusv1.FetchRequest{Topic: "mine", Partition: partition}, consume),
 			needing(&arusv1.FetchRequest{Topic: "mine", Partition: partition, Raw: true}, consume),

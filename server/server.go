@@ -27,6 +27,7 @@ import (
 	"github.com/arusmq/arus/server/internal/budget"
 	"github.com/arusmq/arus/server/internal/connect"
 	"github.com/arusmq/arus/server/internal/kafka"
+	"github.com/arusmq/arus/server/internal/requestreply"
 	"github.com/arusmq/arus/server/internal/telemetry"
 	transactions "github.com/arusmq/arus/transactions/coordinator"
 )
@@ -42,6 +43,7 @@ type Server struct {
 	groups       *coordinator.Coordinator
 	transactions *transactions.Coordinator
 	consumers    *delivery.Hub
+	callers      *requestreply.Router
 	broker       *broker.Broker
 	listener     *listener
 	splitter     *protocolSplitter // nil if Kafka's protocol is off
@@ -166,11 +168,14 @@ func (s *Server) open(listening *net.TCPAddr, peerSocket net.Listener, trust *tl
 	s.groups.QueueBytes = c.shares().Queues
 	s.transactions = transactions.New(s.node, s.groups, c.Logger)
 	s.consumers = delivery.NewHub(s.node, s.groups, cache, c.Logger)
+	// Half of the calls are kept for other work, so that waiting requests cannot shut out their own replies.
+	s.callers = requestreply.NewRouter(s.node, max(c.MaxStreams/2, 1))
+	s.groups.OnFailedRequests = s.callers.Fail
 	serving, beginDrain := context.WithCancel(context.Background())
 	s.beginDrain = beginDrain
 	s.broker = broker.New(broker.Options{
 		Node: s.node, Groups: s.groups, Transactions: s.transactions, Consumers: s.consumers, Meter: s.meter, Serving: serving,
-		AutoCreateTopics: c.AutoCreateTopics, MaxPendingBytes: c.shares().Pending,
+		Callers: s.callers, AutoCreateTopics: c.AutoCreateTopics, MaxPendingBytes: c.shares().Pending,
 	})
 	err = s.node.Start(peerSocket, s.registerForPeers)
 	if err == nil && peerSocket == nil {
@@ -191,6 +196,18 @@ func (s *Server) registerForPeers(server *connectrpc.Server) {
 	s.groups.RegisterForPeers(server, func(encoded string) coordinator.Reader { return auth.DecodeReader(encoded) })
 	s.transactions.RegisterForPeers(server)
 	s.consumers.RegisterForPeers(server)
+	s.callers.RegisterForPeers(server)
+}
+
+// drainClients gives members until the drain timeout to commit, and waiting requests as long to get their replies.
+func (s *Server) drainClients(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, s.config.DrainTimeout)
+	defer cancel()
+	s.consumers.Drain(ctx, s.config.DrainTimeout)
+	if len(s.config.Peers) == 0 { // A lone broker's members have all gone by now, so nobody is left to reply.
+		cancel()
+	}
+	s.callers.Drain(ctx)
 }
 
 // closeConnections gives clients' calls a little time to finish, and then ends their connections.
@@ -209,6 +226,7 @@ func (s *Server) close(ctx context.Context) error {
 	if s.metrics != nil {
 		s.metrics.Stop(ctx)
 	}
+	defer s.callers.Wait()
 	defer s.groups.Wait()
 	defer s.transactions.Wait()
 	// Wait for handlers only after the node has closed, because one may be waiting for a write that ends only then.
@@ -226,7 +244,7 @@ func (s *Server) serve(socket net.Listener, connections *connectionLimit, handle
 	if s.metrics != nil {
 		s.metrics.Observe(telemetry.Broker{
 			Node: s.node, Lags: s.groups.NewLagReader(), Transactions: s.transactions,
-			Connections: connections.open.Load, MaxConnections: connections.max,
+			Connections: connections.open.Load, MaxConnections: connections.max, WaitingRequests: s.callers.Waiting,
 		})
 	}
 	s.tasks.Go(func() {
@@ -265,8 +283,8 @@ func (s *Server) Ready() <-chan struct{} { return s.node.Ready() }
 func (s *Server) Dismissed() <-chan struct{} { return s.node.Dismissed() }
 
 // Shutdown stops the broker gracefully. It fails health checks, refuses new streams, notifies clients, answers the
-// batches that it has accepted, accepts commits until the drain timeout, transfers its leaderships to other brokers,
-// and leaves the folder synced and unlocked.
+// batches that it has accepted, accepts commits and replies until the drain timeout, transfers its leaderships to other
+// brokers, and leaves the folder synced and unlocked.
 //
 // If ctx ends first, it stops waiting for clients and peers. That loses nothing that was acknowledged, and is not an
 // error.
@@ -274,7 +292,7 @@ func (s *Server) Shutdown(ctx context.Context) error {
 	s.shutdown.Do(func() {
 		s.beginDrain()
 		s.node.Drain()
-		s.consumers.Drain(ctx, s.config.DrainTimeout)
+		s.drainClients(ctx)
 		s.node.TransferLeaderships(ctx)
 		s.closeConnections(ctx)
 		s.tasks.Wait()

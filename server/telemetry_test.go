@@ -243,10 +243,11 @@ func TestPagesCanBeTurnedOnAndOff(t *testing.T) {
 	}
 }
 
-// withEveryMetric adds to withEveryQueueState what only a held topic, a missing one and a transaction report.
+// withEveryMetric adds to withEveryQueueState what only a held topic, a missing one, a request and a transaction report.
 func (b *broker) withEveryMetric() scrape {
 	b.t.Helper()
 	b.withEveryQueueState()
+	b.answerARequest()
 	b.holdBack("old", "idle")
 	b.topicWith("table", compacted(0))
 	b.topic("gone", 1)

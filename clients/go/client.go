@@ -59,6 +59,7 @@ type Client struct {
 	transport   *http.Transport
 	addresses   addressBook
 	reached     atomic.Bool // some broker has answered
+	hasReplies  atomic.Bool // the cluster has listed the feature "request-reply"
 
 	ctx    context.Context // ends at Close
 	cancel context.CancelCauseFunc

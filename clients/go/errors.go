@@ -20,7 +20,7 @@ func (r Reason) Error() string { return string(r) }
 // The reasons that a program may want to act on. A broker can give others.
 const (
 	// ErrOutcomeUnknown matches every error after which the record might have been stored, or the change made, whatever
-	// the error's own reason. After any other error, nothing was stored or changed.
+	// the error's own reason. After any other error but ErrRequestFailed, nothing was stored or changed.
 	ErrOutcomeUnknown Reason = "OUTCOME_UNKNOWN"
 	// ErrClosed means that the client, producer, consumer, reader or table was closed.
 	ErrClosed Reason = "CLOSED"
@@ -63,6 +63,10 @@ const (
 	ErrTransactionCommitted Reason = "TRANSACTION_COMMITTED" // the transaction has committed, so it cannot be aborted
 	ErrTransactionEnded     Reason = "TRANSACTION_ENDED"     // the transaction takes no more records
 	ErrProducerFenced       Reason = "PRODUCER_FENCED"       // the producer's name was opened again, or deleted
+
+	ErrRequestFailed   Reason = "REQUEST_FAILED"    // a group has dead-lettered the request; the message has the handler's error
+	ErrRequestTimedOut Reason = "REQUEST_TIMED_OUT" // no reply came before the deadline; the outcome is unknown
+	ErrCallerGone      Reason = "CALLER_GONE"       // nobody waits for the reply
 )
 
 // Reasons that the library deals with by itself.

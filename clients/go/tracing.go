@@ -62,6 +62,21 @@ func (p *Producer) sendTraced(ctx context.Context, tx *Transaction, partition in
 	return err
 }
 
+// requestTraced sends a copy of r that carries a new span, which ends with the reply or the error.
+func (c *Client) requestTraced(ctx context.Context, r *Record) (*Record, error) {
+	traced := *r
+	ctx, span := c.tracer.Start(ctx, "request "+r.Topic, trace.WithSpanKind(trace.SpanKindClient), linkTo(spanContextOf(r)),
+		trace.WithAttributes(messagingSystem, semconv.MessagingOperationTypeSend, semconv.MessagingOperationName("request"),
+			semconv.MessagingDestinationName(r.Topic)))
+	if carrier := (headerCarrier{&traced}); carrier.find(traceparentHeader) < 0 {
+		traced.Headers = slices.Clone(r.Headers)
+		propagation.TraceContext{}.Inject(ctx, carrier)
+	}
+	reply, err := c.request(ctx, &traced)
+	endSpan(span, err)
+	return reply, err
+}
+
 // traceHandler runs each call of handler in a span, which is a child of the span that sent the record.
 func traceHandler(tracer trace.Tracer, group string, handler ExactlyOnceHandler) ExactlyOnceHandler {
 	return func(ctx context.Context, r *Record, out *Output) error {

@@ -39,6 +39,9 @@ type Coordinator struct {
 	KafkaSessionTimeout time.Duration
 	// QueueBytes is the memory for the records that queues set aside. It must be set before the node is started.
 	QueueBytes int64
+	// OnFailedRequests, if set, is told of the requests among a group's new dead letters: the last error of each, by its
+	// reply address. It must not block, and may be set only before the node is started.
+	OnFailedRequests func(group string, errors map[string]string)
 
 	node     *cluster.Node
 	logger   *slog.Logger

@@ -187,6 +187,9 @@ func (r *intentRunner) attempt(ctx context.Context, work *consumergroup.Perform)
 	if err == nil && at.Count < max(1, len(work.DeadLetters)) {
 		r.logger.Warn("records were removed before they could be copied", "group", work.Group, "to", name)
 	}
+	if err == nil && work.Intent.GetRedrive() == nil {
+		r.lead.coordinator.reportFailedRequests(work.Group, frame)
+	}
 	finish.TopicID, finish.Offset, finish.Count = topic.GetId(), at.BaseOffset, at.Count
 	return finish, err
 }

@@ -64,6 +64,10 @@ const (
 	ProducerFenced     = Reason(arusv1.Reason_REASON_PRODUCER_FENCED)
 	TransactionAborted = Reason(arusv1.Reason_REASON_TRANSACTION_ABORTED)
 	TransactionEnded   = Reason(arusv1.Reason_REASON_TRANSACTION_ENDED)
+
+	RequestFailed   = Reason(arusv1.Reason_REASON_REQUEST_FAILED)
+	RequestTimedOut = Reason(arusv1.Reason_REASON_REQUEST_TIMED_OUT)
+	CallerGone      = Reason(arusv1.Reason_REASON_CALLER_GONE)
 )
 
 var catalogue = map[Reason]struct {
@@ -115,6 +119,10 @@ var catalogue = map[Reason]struct {
 	ProducerFenced:     {code: connect.CodeFailedPrecondition},
 	TransactionAborted: {code: connect.CodeAborted},
 	TransactionEnded:   {code: connect.CodeFailedPrecondition},
+
+	RequestFailed:   {code: connect.CodeAborted},
+	RequestTimedOut: {code: connect.CodeDeadlineExceeded},
+	CallerGone:      {code: connect.CodeNotFound},
 }
 
 // Error returns the reason's name, such as "DISK_FULL".

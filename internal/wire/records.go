@@ -19,6 +19,18 @@ func ToMessage(r batch.Record) *arusv1.Record {
 	return m
 }
 
+// FromMessage returns the record that m stands for, which shares its bytes.
+func FromMessage(m *arusv1.Record) batch.Record {
+	if m == nil {
+		return batch.Record{}
+	}
+	r := batch.Record{Key: m.Key, Value: m.Value, Route: m.Route, ProducerTime: m.GetProducerTimeMs(), HasProducerTime: m.ProducerTimeMs != nil}
+	for _, h := range m.Headers {
+		r.Headers = append(r.Headers, batch.NewRecordHeader(h.GetName(), h.GetValue(), h.GetNullValue()))
+	}
+	return r
+}
+
 func producerTime(r batch.Record) *int64 {
 	if !r.HasProducerTime {
 		return nil

@@ -2618,6 +2618,116 @@ func (x *Commands) GetPrincipal() string {
 	return ""
 }
 
+// A ForwardedReply is a reply on its way to the caller's broker.
+type ForwardedReply struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The request's reply address.
+	Address string `protobuf:"bytes,1,opt,name=address,proto3" json:"address,omitempty"`
+	// The reply.
+	Record        *v1.Record `protobuf:"bytes,2,opt,name=record,proto3" json:"record,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ForwardedReply) Reset() {
+	*x = ForwardedReply{}
+	mi := &file_peer_proto_msgTypes[32]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ForwardedReply) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ForwardedReply) ProtoMessage() {}
+
+func (x *ForwardedReply) ProtoReflect() protoreflect.Message {
+	mi := &file_peer_proto_msgTypes[32]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ForwardedReply.ProtoReflect.Descriptor instead.
+func (*ForwardedReply) Descriptor() ([]byte, []int) {
+	return file_peer_proto_rawDescGZIP(), []int{32}
+}
+
+func (x *ForwardedReply) GetAddress() string {
+	if x != nil {
+		return x.Address
+	}
+	return ""
+}
+
+func (x *ForwardedReply) GetRecord() *v1.Record {
+	if x != nil {
+		return x.Record
+	}
+	return nil
+}
+
+// FailedRequests are requests that a group has dead-lettered.
+type FailedRequests struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The group's name.
+	Group string `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
+	// The last error of each, by reply address.
+	Errors        map[string]string `protobuf:"bytes,2,rep,name=errors,proto3" json:"errors,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FailedRequests) Reset() {
+	*x = FailedRequests{}
+	mi := &file_peer_proto_msgTypes[33]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FailedRequests) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FailedRequests) ProtoMessage() {}
+
+func (x *FailedRequests) ProtoReflect() protoreflect.Message {
+	mi := &file_peer_proto_msgTypes[33]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FailedRequests.ProtoReflect.Descriptor instead.
+func (*FailedRequests) Descriptor() ([]byte, []int) {
+	return file_peer_proto_rawDescGZIP(), []int{33}
+}
+
+func (x *FailedRequests) GetGroup() string {
+	if x != nil {
+		return x.Group
+	}
+	return ""
+}
+
+func (x *FailedRequests) GetErrors() map[string]string {
+	if x != nil {
+		return x.Errors
+	}
+	return nil
+}
+
 // A KafkaRequest is a request about groups, in Kafka's own encoding.
 type KafkaRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2641,7 +2751,7 @@ type KafkaRequest struct {
 
 func (x *KafkaRequest) Reset() {
 	*x = KafkaRequest{}
-	mi := &file_peer_proto_msgTypes[32]
+	mi := &file_peer_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2653,7 +2763,7 @@ func (x *KafkaRequest) String() string {
 func (*KafkaRequest) ProtoMessage() {}
 
 func (x *KafkaRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[32]
+	mi := &file_peer_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2666,7 +2776,7 @@ func (x *KafkaRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KafkaRequest.ProtoReflect.Descriptor instead.
 func (*KafkaRequest) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{32}
+	return file_peer_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *KafkaRequest) GetKey() int32 {
@@ -2733,7 +2843,7 @@ type KafkaResponse struct {
 
 func (x *KafkaResponse) Reset() {
 	*x = KafkaResponse{}
-	mi := &file_peer_proto_msgTypes[33]
+	mi := &file_peer_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2745,7 +2855,7 @@ func (x *KafkaResponse) String() string {
 func (*KafkaResponse) ProtoMessage() {}
 
 func (x *KafkaResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[33]
+	mi := &file_peer_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2758,7 +2868,7 @@ func (x *KafkaResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KafkaResponse.ProtoReflect.Descriptor instead.
 func (*KafkaResponse) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{33}
+	return file_peer_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *KafkaResponse) GetBody() []byte {
@@ -2793,7 +2903,7 @@ type RecoveredEnds struct {
 
 func (x *RecoveredEnds) Reset() {
 	*x = RecoveredEnds{}
-	mi := &file_peer_proto_msgTypes[34]
+	mi := &file_peer_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2805,7 +2915,7 @@ func (x *RecoveredEnds) String() string {
 func (*RecoveredEnds) ProtoMessage() {}
 
 func (x *RecoveredEnds) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[34]
+	mi := &file_peer_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2818,7 +2928,7 @@ func (x *RecoveredEnds) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RecoveredEnds.ProtoReflect.Descriptor instead.
 func (*RecoveredEnds) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{34}
+	return file_peer_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *RecoveredEnds) GetOffsets() map[string]int64 {
@@ -2839,7 +2949,7 @@ type Filters struct {
 
 func (x *Filters) Reset() {
 	*x = Filters{}
-	mi := &file_peer_proto_msgTypes[35]
+	mi := &file_peer_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2851,7 +2961,7 @@ func (x *Filters) String() string {
 func (*Filters) ProtoMessage() {}
 
 func (x *Filters) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[35]
+	mi := &file_peer_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2864,7 +2974,7 @@ func (x *Filters) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Filters.ProtoReflect.Descriptor instead.
 func (*Filters) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{35}
+	return file_peer_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *Filters) GetFilters() []*v1.Filter {
@@ -2909,7 +3019,7 @@ type MemberCommand struct {
 
 func (x *MemberCommand) Reset() {
 	*x = MemberCommand{}
-	mi := &file_peer_proto_msgTypes[36]
+	mi := &file_peer_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2921,7 +3031,7 @@ func (x *MemberCommand) String() string {
 func (*MemberCommand) ProtoMessage() {}
 
 func (x *MemberCommand) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[36]
+	mi := &file_peer_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2934,7 +3044,7 @@ func (x *MemberCommand) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MemberCommand.ProtoReflect.Descriptor instead.
 func (*MemberCommand) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{36}
+	return file_peer_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *MemberCommand) GetId() uint64 {
@@ -3221,7 +3331,7 @@ type Fails struct {
 
 func (x *Fails) Reset() {
 	*x = Fails{}
-	mi := &file_peer_proto_msgTypes[37]
+	mi := &file_peer_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3233,7 +3343,7 @@ func (x *Fails) String() string {
 func (*Fails) ProtoMessage() {}
 
 func (x *Fails) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[37]
+	mi := &file_peer_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3246,7 +3356,7 @@ func (x *Fails) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Fails.ProtoReflect.Descriptor instead.
 func (*Fails) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{37}
+	return file_peer_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *Fails) GetFails() []*Settle {
@@ -3271,7 +3381,7 @@ type Uncommitted struct {
 
 func (x *Uncommitted) Reset() {
 	*x = Uncommitted{}
-	mi := &file_peer_proto_msgTypes[38]
+	mi := &file_peer_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3283,7 +3393,7 @@ func (x *Uncommitted) String() string {
 func (*Uncommitted) ProtoMessage() {}
 
 func (x *Uncommitted) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[38]
+	mi := &file_peer_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3296,7 +3406,7 @@ func (x *Uncommitted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Uncommitted.ProtoReflect.Descriptor instead.
 func (*Uncommitted) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{38}
+	return file_peer_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *Uncommitted) GetEpoch() uint64 {
@@ -3358,7 +3468,7 @@ type Join struct {
 
 func (x *Join) Reset() {
 	*x = Join{}
-	mi := &file_peer_proto_msgTypes[39]
+	mi := &file_peer_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3370,7 +3480,7 @@ func (x *Join) String() string {
 func (*Join) ProtoMessage() {}
 
 func (x *Join) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[39]
+	mi := &file_peer_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3383,7 +3493,7 @@ func (x *Join) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Join.ProtoReflect.Descriptor instead.
 func (*Join) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{39}
+	return file_peer_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *Join) GetGroup() string {
@@ -3506,7 +3616,7 @@ type Settle struct {
 
 func (x *Settle) Reset() {
 	*x = Settle{}
-	mi := &file_peer_proto_msgTypes[40]
+	mi := &file_peer_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3518,7 +3628,7 @@ func (x *Settle) String() string {
 func (*Settle) ProtoMessage() {}
 
 func (x *Settle) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[40]
+	mi := &file_peer_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3531,7 +3641,7 @@ func (x *Settle) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Settle.ProtoReflect.Descriptor instead.
 func (*Settle) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{40}
+	return file_peer_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *Settle) GetEpoch() uint64 {
@@ -3593,7 +3703,7 @@ type Seek struct {
 
 func (x *Seek) Reset() {
 	*x = Seek{}
-	mi := &file_peer_proto_msgTypes[41]
+	mi := &file_peer_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3605,7 +3715,7 @@ func (x *Seek) String() string {
 func (*Seek) ProtoMessage() {}
 
 func (x *Seek) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[41]
+	mi := &file_peer_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3618,7 +3728,7 @@ func (x *Seek) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Seek.ProtoReflect.Descriptor instead.
 func (*Seek) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{41}
+	return file_peer_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *Seek) GetTopicId() string {
@@ -3681,7 +3791,7 @@ type MemberEvent struct {
 
 func (x *MemberEvent) Reset() {
 	*x = MemberEvent{}
-	mi := &file_peer_proto_msgTypes[42]
+	mi := &file_peer_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3693,7 +3803,7 @@ func (x *MemberEvent) String() string {
 func (*MemberEvent) ProtoMessage() {}
 
 func (x *MemberEvent) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[42]
+	mi := &file_peer_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3706,7 +3816,7 @@ func (x *MemberEvent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MemberEvent.ProtoReflect.Descriptor instead.
 func (*MemberEvent) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{42}
+	return file_peer_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *MemberEvent) GetKind() isMemberEvent_Kind {
@@ -3947,7 +4057,7 @@ type Assigned struct {
 
 func (x *Assigned) Reset() {
 	*x = Assigned{}
-	mi := &file_peer_proto_msgTypes[43]
+	mi := &file_peer_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3959,7 +4069,7 @@ func (x *Assigned) String() string {
 func (*Assigned) ProtoMessage() {}
 
 func (x *Assigned) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[43]
+	mi := &file_peer_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3972,7 +4082,7 @@ func (x *Assigned) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Assigned.ProtoReflect.Descriptor instead.
 func (*Assigned) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{43}
+	return file_peer_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *Assigned) GetAssignments() []*Assignment {
@@ -4004,7 +4114,7 @@ type Joined struct {
 
 func (x *Joined) Reset() {
 	*x = Joined{}
-	mi := &file_peer_proto_msgTypes[44]
+	mi := &file_peer_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4016,7 +4126,7 @@ func (x *Joined) String() string {
 func (*Joined) ProtoMessage() {}
 
 func (x *Joined) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[44]
+	mi := &file_peer_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4029,7 +4139,7 @@ func (x *Joined) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Joined.ProtoReflect.Descriptor instead.
 func (*Joined) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{44}
+	return file_peer_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *Joined) GetTerm() uint64 {
@@ -4074,7 +4184,7 @@ type Granted struct {
 
 func (x *Granted) Reset() {
 	*x = Granted{}
-	mi := &file_peer_proto_msgTypes[45]
+	mi := &file_peer_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4086,7 +4196,7 @@ func (x *Granted) String() string {
 func (*Granted) ProtoMessage() {}
 
 func (x *Granted) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[45]
+	mi := &file_peer_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4099,7 +4209,7 @@ func (x *Granted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Granted.ProtoReflect.Descriptor instead.
 func (*Granted) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{45}
+	return file_peer_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *Granted) GetEpoch() uint64 {
@@ -4173,7 +4283,7 @@ type Assignment struct {
 
 func (x *Assignment) Reset() {
 	*x = Assignment{}
-	mi := &file_peer_proto_msgTypes[46]
+	mi := &file_peer_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4185,7 +4295,7 @@ func (x *Assignment) String() string {
 func (*Assignment) ProtoMessage() {}
 
 func (x *Assignment) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[46]
+	mi := &file_peer_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4198,7 +4308,7 @@ func (x *Assignment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Assignment.ProtoReflect.Descriptor instead.
 func (*Assignment) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{46}
+	return file_peer_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *Assignment) GetEpoch() uint64 {
@@ -4282,7 +4392,7 @@ type ExpireRequest struct {
 
 func (x *ExpireRequest) Reset() {
 	*x = ExpireRequest{}
-	mi := &file_peer_proto_msgTypes[47]
+	mi := &file_peer_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4294,7 +4404,7 @@ func (x *ExpireRequest) String() string {
 func (*ExpireRequest) ProtoMessage() {}
 
 func (x *ExpireRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[47]
+	mi := &file_peer_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4307,7 +4417,7 @@ func (x *ExpireRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExpireRequest.ProtoReflect.Descriptor instead.
 func (*ExpireRequest) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{47}
+	return file_peer_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *ExpireRequest) GetPartitions() []*Expired {
@@ -4332,7 +4442,7 @@ type Expired struct {
 
 func (x *Expired) Reset() {
 	*x = Expired{}
-	mi := &file_peer_proto_msgTypes[48]
+	mi := &file_peer_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4344,7 +4454,7 @@ func (x *Expired) String() string {
 func (*Expired) ProtoMessage() {}
 
 func (x *Expired) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[48]
+	mi := &file_peer_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4357,7 +4467,7 @@ func (x *Expired) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Expired.ProtoReflect.Descriptor instead.
 func (*Expired) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{48}
+	return file_peer_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *Expired) GetLog() string {
@@ -4392,7 +4502,7 @@ type ExpireResponse struct {
 
 func (x *ExpireResponse) Reset() {
 	*x = ExpireResponse{}
-	mi := &file_peer_proto_msgTypes[49]
+	mi := &file_peer_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4404,7 +4514,7 @@ func (x *ExpireResponse) String() string {
 func (*ExpireResponse) ProtoMessage() {}
 
 func (x *ExpireResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[49]
+	mi := &file_peer_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4417,7 +4527,7 @@ func (x *ExpireResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExpireResponse.ProtoReflect.Descriptor instead.
 func (*ExpireResponse) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{49}
+	return file_peer_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *ExpireResponse) GetOffsets() []int64 {
@@ -4438,7 +4548,7 @@ type LogOffsets struct {
 
 func (x *LogOffsets) Reset() {
 	*x = LogOffsets{}
-	mi := &file_peer_proto_msgTypes[50]
+	mi := &file_peer_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4450,7 +4560,7 @@ func (x *LogOffsets) String() string {
 func (*LogOffsets) ProtoMessage() {}
 
 func (x *LogOffsets) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[50]
+	mi := &file_peer_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4463,7 +4573,7 @@ func (x *LogOffsets) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogOffsets.ProtoReflect.Descriptor instead.
 func (*LogOffsets) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{50}
+	return file_peer_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *LogOffsets) GetOffsets() map[string]int64 {
@@ -4486,7 +4596,7 @@ type HoldsRequest struct {
 
 func (x *HoldsRequest) Reset() {
 	*x = HoldsRequest{}
-	mi := &file_peer_proto_msgTypes[51]
+	mi := &file_peer_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4498,7 +4608,7 @@ func (x *HoldsRequest) String() string {
 func (*HoldsRequest) ProtoMessage() {}
 
 func (x *HoldsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[51]
+	mi := &file_peer_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4511,7 +4621,7 @@ func (x *HoldsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HoldsRequest.ProtoReflect.Descriptor instead.
 func (*HoldsRequest) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{51}
+	return file_peer_proto_rawDescGZIP(), []int{53}
 }
 
 func (x *HoldsRequest) GetTopicId() string {
@@ -4539,7 +4649,7 @@ type HoldsResponse struct {
 
 func (x *HoldsResponse) Reset() {
 	*x = HoldsResponse{}
-	mi := &file_peer_proto_msgTypes[52]
+	mi := &file_peer_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4551,7 +4661,7 @@ func (x *HoldsResponse) String() string {
 func (*HoldsResponse) ProtoMessage() {}
 
 func (x *HoldsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[52]
+	mi := &file_peer_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4564,7 +4674,7 @@ func (x *HoldsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HoldsResponse.ProtoReflect.Descriptor instead.
 func (*HoldsResponse) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{52}
+	return file_peer_proto_rawDescGZIP(), []int{54}
 }
 
 func (x *HoldsResponse) GetHolds() []*v1.TopicHold {
@@ -4589,7 +4699,7 @@ type OpenKafkaRequest struct {
 
 func (x *OpenKafkaRequest) Reset() {
 	*x = OpenKafkaRequest{}
-	mi := &file_peer_proto_msgTypes[53]
+	mi := &file_peer_proto_msgTypes[55]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4601,7 +4711,7 @@ func (x *OpenKafkaRequest) String() string {
 func (*OpenKafkaRequest) ProtoMessage() {}
 
 func (x *OpenKafkaRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[53]
+	mi := &file_peer_proto_msgTypes[55]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4614,7 +4724,7 @@ func (x *OpenKafkaRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OpenKafkaRequest.ProtoReflect.Descriptor instead.
 func (*OpenKafkaRequest) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{53}
+	return file_peer_proto_rawDescGZIP(), []int{55}
 }
 
 func (x *OpenKafkaRequest) GetName() string {
@@ -4659,7 +4769,7 @@ type AddKafkaRequest struct {
 
 func (x *AddKafkaRequest) Reset() {
 	*x = AddKafkaRequest{}
-	mi := &file_peer_proto_msgTypes[54]
+	mi := &file_peer_proto_msgTypes[56]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4671,7 +4781,7 @@ func (x *AddKafkaRequest) String() string {
 func (*AddKafkaRequest) ProtoMessage() {}
 
 func (x *AddKafkaRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[54]
+	mi := &file_peer_proto_msgTypes[56]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4684,7 +4794,7 @@ func (x *AddKafkaRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AddKafkaRequest.ProtoReflect.Descriptor instead.
 func (*AddKafkaRequest) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{54}
+	return file_peer_proto_rawDescGZIP(), []int{56}
 }
 
 func (x *AddKafkaRequest) GetName() string {
@@ -4748,7 +4858,7 @@ type EndKafkaRequest struct {
 
 func (x *EndKafkaRequest) Reset() {
 	*x = EndKafkaRequest{}
-	mi := &file_peer_proto_msgTypes[55]
+	mi := &file_peer_proto_msgTypes[57]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4760,7 +4870,7 @@ func (x *EndKafkaRequest) String() string {
 func (*EndKafkaRequest) ProtoMessage() {}
 
 func (x *EndKafkaRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[55]
+	mi := &file_peer_proto_msgTypes[57]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4773,7 +4883,7 @@ func (x *EndKafkaRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EndKafkaRequest.ProtoReflect.Descriptor instead.
 func (*EndKafkaRequest) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{55}
+	return file_peer_proto_rawDescGZIP(), []int{57}
 }
 
 func (x *EndKafkaRequest) GetName() string {
@@ -4824,7 +4934,7 @@ type KafkaStatuses struct {
 
 func (x *KafkaStatuses) Reset() {
 	*x = KafkaStatuses{}
-	mi := &file_peer_proto_msgTypes[56]
+	mi := &file_peer_proto_msgTypes[58]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4836,7 +4946,7 @@ func (x *KafkaStatuses) String() string {
 func (*KafkaStatuses) ProtoMessage() {}
 
 func (x *KafkaStatuses) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[56]
+	mi := &file_peer_proto_msgTypes[58]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4849,7 +4959,7 @@ func (x *KafkaStatuses) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KafkaStatuses.ProtoReflect.Descriptor instead.
 func (*KafkaStatuses) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{56}
+	return file_peer_proto_rawDescGZIP(), []int{58}
 }
 
 func (x *KafkaStatuses) GetStatuses() []*KafkaStatus {
@@ -4881,7 +4991,7 @@ type KafkaStatus struct {
 
 func (x *KafkaStatus) Reset() {
 	*x = KafkaStatus{}
-	mi := &file_peer_proto_msgTypes[57]
+	mi := &file_peer_proto_msgTypes[59]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4893,7 +5003,7 @@ func (x *KafkaStatus) String() string {
 func (*KafkaStatus) ProtoMessage() {}
 
 func (x *KafkaStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[57]
+	mi := &file_peer_proto_msgTypes[59]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4906,7 +5016,7 @@ func (x *KafkaStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KafkaStatus.ProtoReflect.Descriptor instead.
 func (*KafkaStatus) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{57}
+	return file_peer_proto_rawDescGZIP(), []int{59}
 }
 
 func (x *KafkaStatus) GetStatus() *v1.TransactionStatus {
@@ -4943,7 +5053,7 @@ type AddPartitionRequest struct {
 
 func (x *AddPartitionRequest) Reset() {
 	*x = AddPartitionRequest{}
-	mi := &file_peer_proto_msgTypes[58]
+	mi := &file_peer_proto_msgTypes[60]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4955,7 +5065,7 @@ func (x *AddPartitionRequest) String() string {
 func (*AddPartitionRequest) ProtoMessage() {}
 
 func (x *AddPartitionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[58]
+	mi := &file_peer_proto_msgTypes[60]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4968,7 +5078,7 @@ func (x *AddPartitionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AddPartitionRequest.ProtoReflect.Descriptor instead.
 func (*AddPartitionRequest) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{58}
+	return file_peer_proto_rawDescGZIP(), []int{60}
 }
 
 func (x *AddPartitionRequest) GetTransaction() *v1.Transaction {
@@ -5002,7 +5112,7 @@ type EndRequest struct {
 
 func (x *EndRequest) Reset() {
 	*x = EndRequest{}
-	mi := &file_peer_proto_msgTypes[59]
+	mi := &file_peer_proto_msgTypes[61]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5014,7 +5124,7 @@ func (x *EndRequest) String() string {
 func (*EndRequest) ProtoMessage() {}
 
 func (x *EndRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[59]
+	mi := &file_peer_proto_msgTypes[61]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5027,7 +5137,7 @@ func (x *EndRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EndRequest.ProtoReflect.Descriptor instead.
 func (*EndRequest) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{59}
+	return file_peer_proto_rawDescGZIP(), []int{61}
 }
 
 func (x *EndRequest) GetTransaction() *v1.Transaction {
@@ -5071,7 +5181,7 @@ type EndResponse struct {
 
 func (x *EndResponse) Reset() {
 	*x = EndResponse{}
-	mi := &file_peer_proto_msgTypes[60]
+	mi := &file_peer_proto_msgTypes[62]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5083,7 +5193,7 @@ func (x *EndResponse) String() string {
 func (*EndResponse) ProtoMessage() {}
 
 func (x *EndResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[60]
+	mi := &file_peer_proto_msgTypes[62]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5096,7 +5206,7 @@ func (x *EndResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EndResponse.ProtoReflect.Descriptor instead.
 func (*EndResponse) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{60}
+	return file_peer_proto_rawDescGZIP(), []int{62}
 }
 
 func (x *EndResponse) GetCommitted() bool {
@@ -5124,7 +5234,7 @@ type Transactions struct {
 
 func (x *Transactions) Reset() {
 	*x = Transactions{}
-	mi := &file_peer_proto_msgTypes[61]
+	mi := &file_peer_proto_msgTypes[63]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5136,7 +5246,7 @@ func (x *Transactions) String() string {
 func (*Transactions) ProtoMessage() {}
 
 func (x *Transactions) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[61]
+	mi := &file_peer_proto_msgTypes[63]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5149,7 +5259,7 @@ func (x *Transactions) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Transactions.ProtoReflect.Descriptor instead.
 func (*Transactions) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{61}
+	return file_peer_proto_rawDescGZIP(), []int{63}
 }
 
 func (x *Transactions) GetTransactions() []*v1.Transaction {
@@ -5170,7 +5280,7 @@ type Markers struct {
 
 func (x *Markers) Reset() {
 	*x = Markers{}
-	mi := &file_peer_proto_msgTypes[62]
+	mi := &file_peer_proto_msgTypes[64]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5182,7 +5292,7 @@ func (x *Markers) String() string {
 func (*Markers) ProtoMessage() {}
 
 func (x *Markers) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[62]
+	mi := &file_peer_proto_msgTypes[64]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5195,7 +5305,7 @@ func (x *Markers) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Markers.ProtoReflect.Descriptor instead.
 func (*Markers) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{62}
+	return file_peer_proto_rawDescGZIP(), []int{64}
 }
 
 func (x *Markers) GetMarkers() []*stored.Marker {
@@ -5407,7 +5517,16 @@ const file_peer_proto_rawDesc = "" +
 	"\tprincipal\x18\x02 \x01(\tR\tprincipal\"[\n" +
 	"\bCommands\x121\n" +
 	"\arequest\x18\x01 \x01(\v2\x17.arus.v1.ControlRequestR\arequest\x12\x1c\n" +
-	"\tprincipal\x18\x02 \x01(\tR\tprincipal\"\xdc\x01\n" +
+	"\tprincipal\x18\x02 \x01(\tR\tprincipal\"S\n" +
+	"\x0eForwardedReply\x12\x18\n" +
+	"\aaddress\x18\x01 \x01(\tR\aaddress\x12'\n" +
+	"\x06record\x18\x02 \x01(\v2\x0f.arus.v1.RecordR\x06record\"\xa0\x01\n" +
+	"\x0eFailedRequests\x12\x14\n" +
+	"\x05group\x18\x01 \x01(\tR\x05group\x12=\n" +
+	"\x06errors\x18\x02 \x03(\v2%.arus.peer.FailedRequests.ErrorsEntryR\x06errors\x1a9\n" +
+	"\vErrorsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xdc\x01\n" +
 	"\fKafkaRequest\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\x05R\x03key\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\x05R\aversion\x12\x12\n" +
@@ -5640,7 +5759,10 @@ const file_peer_proto_rawDesc = "" +
 	"\x04Stop\x12\x10.arus.peer.Empty\x1a\x10.arus.peer.Empty2\x82\x01\n" +
 	"\x0eSessionService\x128\n" +
 	"\aControl\x12\x13.arus.peer.Commands\x1a\x18.arus.v1.ControlResponse\x126\n" +
-	"\aPrepare\x12\x19.arus.peer.PrepareRequest\x1a\x10.arus.peer.Empty2\xc1\x04\n" +
+	"\aPrepare\x12\x19.arus.peer.PrepareRequest\x1a\x10.arus.peer.Empty2y\n" +
+	"\fReplyService\x124\n" +
+	"\x05Reply\x12\x19.arus.peer.ForwardedReply\x1a\x10.arus.peer.Empty\x123\n" +
+	"\x04Fail\x12\x19.arus.peer.FailedRequests\x1a\x10.arus.peer.Empty2\xc1\x04\n" +
 	"\fGroupService\x12>\n" +
 	"\x06Attend\x12\x18.arus.peer.MemberCommand\x1a\x16.arus.peer.MemberEvent(\x010\x01\x122\n" +
 	"\fFollowTopics\x12\x10.arus.peer.Empty\x1a\x10.arus.peer.Empty\x12*\n" +
@@ -5678,7 +5800,7 @@ func file_peer_proto_rawDescGZIP() []byte {
 	return file_peer_proto_rawDescData
 }
 
-var file_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 72)
+var file_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 75)
 var file_peer_proto_goTypes = []any{
 	(*Empty)(nil),                            // 0: arus.peer.Empty
 	(*Packet)(nil),                           // 1: arus.peer.Packet
@@ -5712,288 +5834,298 @@ var file_peer_proto_goTypes = []any{
 	(*Logs)(nil),                             // 29: arus.peer.Logs
 	(*PrepareRequest)(nil),                   // 30: arus.peer.PrepareRequest
 	(*Commands)(nil),                         // 31: arus.peer.Commands
-	(*KafkaRequest)(nil),                     // 32: arus.peer.KafkaRequest
-	(*KafkaResponse)(nil),                    // 33: arus.peer.KafkaResponse
-	(*RecoveredEnds)(nil),                    // 34: arus.peer.RecoveredEnds
-	(*Filters)(nil),                          // 35: arus.peer.Filters
-	(*MemberCommand)(nil),                    // 36: arus.peer.MemberCommand
-	(*Fails)(nil),                            // 37: arus.peer.Fails
-	(*Uncommitted)(nil),                      // 38: arus.peer.Uncommitted
-	(*Join)(nil),                             // 39: arus.peer.Join
-	(*Settle)(nil),                           // 40: arus.peer.Settle
-	(*Seek)(nil),                             // 41: arus.peer.Seek
-	(*MemberEvent)(nil),                      // 42: arus.peer.MemberEvent
-	(*Assigned)(nil),                         // 43: arus.peer.Assigned
-	(*Joined)(nil),                           // 44: arus.peer.Joined
-	(*Granted)(nil),                          // 45: arus.peer.Granted
-	(*Assignment)(nil),                       // 46: arus.peer.Assignment
-	(*ExpireRequest)(nil),                    // 47: arus.peer.ExpireRequest
-	(*Expired)(nil),                          // 48: arus.peer.Expired
-	(*ExpireResponse)(nil),                   // 49: arus.peer.ExpireResponse
-	(*LogOffsets)(nil),                       // 50: arus.peer.LogOffsets
-	(*HoldsRequest)(nil),                     // 51: arus.peer.HoldsRequest
-	(*HoldsResponse)(nil),                    // 52: arus.peer.HoldsResponse
-	(*OpenKafkaRequest)(nil),                 // 53: arus.peer.OpenKafkaRequest
-	(*AddKafkaRequest)(nil),                  // 54: arus.peer.AddKafkaRequest
-	(*EndKafkaRequest)(nil),                  // 55: arus.peer.EndKafkaRequest
-	(*KafkaStatuses)(nil),                    // 56: arus.peer.KafkaStatuses
-	(*KafkaStatus)(nil),                      // 57: arus.peer.KafkaStatus
-	(*AddPartitionRequest)(nil),              // 58: arus.peer.AddPartitionRequest
-	(*EndRequest)(nil),                       // 59: arus.peer.EndRequest
-	(*EndResponse)(nil),                      // 60: arus.peer.EndResponse
-	(*Transactions)(nil),                     // 61: arus.peer.Transactions
-	(*Markers)(nil),                          // 62: arus.peer.Markers
-	nil,                                      // 63: arus.peer.Erased.PointsEntry
-	nil,                                      // 64: arus.peer.Report.MembersEntry
-	nil,                                      // 65: arus.peer.Report.DamagedEntry
-	nil,                                      // 66: arus.peer.WriteOff.EmptyEntry
-	nil,                                      // 67: arus.peer.RecoveredEnds.OffsetsEntry
-	nil,                                      // 68: arus.peer.Join.ResumeEntry
-	nil,                                      // 69: arus.peer.MemberEvent.RefusalsEntry
-	nil,                                      // 70: arus.peer.Assigned.FiltersEntry
-	nil,                                      // 71: arus.peer.LogOffsets.OffsetsEntry
-	(*stored.BootChain)(nil),                 // 72: arus.stored.BootChain
-	(*stored.Point)(nil),                     // 73: arus.stored.Point
-	(*stored.StatePage)(nil),                 // 74: arus.stored.StatePage
-	(*stored.Marker)(nil),                    // 75: arus.stored.Marker
-	(*stored.Erasure)(nil),                   // 76: arus.stored.Erasure
-	(*v1.Filter)(nil),                        // 77: arus.v1.Filter
-	(*stored.Range)(nil),                     // 78: arus.stored.Range
-	(*v1.Error)(nil),                         // 79: arus.v1.Error
-	(*v1.Transaction)(nil),                   // 80: arus.v1.Transaction
-	(*stored.ClosedProducer)(nil),            // 81: arus.stored.ClosedProducer
-	(*stored.Identity)(nil),                  // 82: arus.stored.Identity
-	(*v1.Topic)(nil),                         // 83: arus.v1.Topic
-	(*v1.AddBrokerRequest)(nil),              // 84: arus.v1.AddBrokerRequest
-	(*v1.RemoveBrokerRequest)(nil),           // 85: arus.v1.RemoveBrokerRequest
-	(*v1.ReplaceBrokerRequest)(nil),          // 86: arus.v1.ReplaceBrokerRequest
-	(*stored.Broker)(nil),                    // 87: arus.stored.Broker
-	(*v1.Traffic)(nil),                       // 88: arus.v1.Traffic
-	(*stored.OpenTransaction)(nil),           // 89: arus.stored.OpenTransaction
-	(*stored.Purge)(nil),                     // 90: arus.stored.Purge
-	(*v1.CommitTransactionRequest)(nil),      // 91: arus.v1.CommitTransactionRequest
-	(*v1.ControlRequest)(nil),                // 92: arus.v1.ControlRequest
-	(*v1.Offsets)(nil),                       // 93: arus.v1.Offsets
-	(v1.GroupMode)(0),                        // 94: arus.v1.GroupMode
-	(*v1.Position)(nil),                      // 95: arus.v1.Position
-	(*v1.Holding)(nil),                       // 96: arus.v1.Holding
-	(*v1.Gap)(nil),                           // 97: arus.v1.Gap
-	(*v1.Stalled)(nil),                       // 98: arus.v1.Stalled
-	(*v1.Commit)(nil),                        // 99: arus.v1.Commit
-	(*v1.TopicHold)(nil),                     // 100: arus.v1.TopicHold
-	(*stored.KafkaProducerID)(nil),           // 101: arus.stored.KafkaProducerID
-	(*stored.KafkaSender)(nil),               // 102: arus.stored.KafkaSender
-	(*v1.TransactionStatus)(nil),             // 103: arus.v1.TransactionStatus
-	(*stored.Membership)(nil),                // 104: arus.stored.Membership
-	(*v1.OpenProducerRequest)(nil),           // 105: arus.v1.OpenProducerRequest
-	(*v1.DeleteProducerRequest)(nil),         // 106: arus.v1.DeleteProducerRequest
-	(*v1.ForceAbortTransactionRequest)(nil),  // 107: arus.v1.ForceAbortTransactionRequest
-	(*v1.ListTransactionsRequest)(nil),       // 108: arus.v1.ListTransactionsRequest
-	(*v1.ControlResponse)(nil),               // 109: arus.v1.ControlResponse
-	(*v1.OpenProducerResponse)(nil),          // 110: arus.v1.OpenProducerResponse
-	(*v1.DeleteProducerResponse)(nil),        // 111: arus.v1.DeleteProducerResponse
-	(*v1.ForceAbortTransactionResponse)(nil), // 112: arus.v1.ForceAbortTransactionResponse
-	(*v1.ListTransactionsResponse)(nil),      // 113: arus.v1.ListTransactionsResponse
+	(*ForwardedReply)(nil),                   // 32: arus.peer.ForwardedReply
+	(*FailedRequests)(nil),                   // 33: arus.peer.FailedRequests
+	(*KafkaRequest)(nil),                     // 34: arus.peer.KafkaRequest
+	(*KafkaResponse)(nil),                    // 35: arus.peer.KafkaResponse
+	(*RecoveredEnds)(nil),                    // 36: arus.peer.RecoveredEnds
+	(*Filters)(nil),                          // 37: arus.peer.Filters
+	(*MemberCommand)(nil),                    // 38: arus.peer.MemberCommand
+	(*Fails)(nil),                            // 39: arus.peer.Fails
+	(*Uncommitted)(nil),                      // 40: arus.peer.Uncommitted
+	(*Join)(nil),                             // 41: arus.peer.Join
+	(*Settle)(nil),                           // 42: arus.peer.Settle
+	(*Seek)(nil),                             // 43: arus.peer.Seek
+	(*MemberEvent)(nil),                      // 44: arus.peer.MemberEvent
+	(*Assigned)(nil),                         // 45: arus.peer.Assigned
+	(*Joined)(nil),                           // 46: arus.peer.Joined
+	(*Granted)(nil),                          // 47: arus.peer.Granted
+	(*Assignment)(nil),                       // 48: arus.peer.Assignment
+	(*ExpireRequest)(nil),                    // 49: arus.peer.ExpireRequest
+	(*Expired)(nil),                          // 50: arus.peer.Expired
+	(*ExpireResponse)(nil),                   // 51: arus.peer.ExpireResponse
+	(*LogOffsets)(nil),                       // 52: arus.peer.LogOffsets
+	(*HoldsRequest)(nil),                     // 53: arus.peer.HoldsRequest
+	(*HoldsResponse)(nil),                    // 54: arus.peer.HoldsResponse
+	(*OpenKafkaRequest)(nil),                 // 55: arus.peer.OpenKafkaRequest
+	(*AddKafkaRequest)(nil),                  // 56: arus.peer.AddKafkaRequest
+	(*EndKafkaRequest)(nil),                  // 57: arus.peer.EndKafkaRequest
+	(*KafkaStatuses)(nil),                    // 58: arus.peer.KafkaStatuses
+	(*KafkaStatus)(nil),                      // 59: arus.peer.KafkaStatus
+	(*AddPartitionRequest)(nil),              // 60: arus.peer.AddPartitionRequest
+	(*EndRequest)(nil),                       // 61: arus.peer.EndRequest
+	(*EndResponse)(nil),                      // 62: arus.peer.EndResponse
+	(*Transactions)(nil),                     // 63: arus.peer.Transactions
+	(*Markers)(nil),                          // 64: arus.peer.Markers
+	nil,                                      // 65: arus.peer.Erased.PointsEntry
+	nil,                                      // 66: arus.peer.Report.MembersEntry
+	nil,                                      // 67: arus.peer.Report.DamagedEntry
+	nil,                                      // 68: arus.peer.WriteOff.EmptyEntry
+	nil,                                      // 69: arus.peer.FailedRequests.ErrorsEntry
+	nil,                                      // 70: arus.peer.RecoveredEnds.OffsetsEntry
+	nil,                                      // 71: arus.peer.Join.ResumeEntry
+	nil,                                      // 72: arus.peer.MemberEvent.RefusalsEntry
+	nil,                                      // 73: arus.peer.Assigned.FiltersEntry
+	nil,                                      // 74: arus.peer.LogOffsets.OffsetsEntry
+	(*stored.BootChain)(nil),                 // 75: arus.stored.BootChain
+	(*stored.Point)(nil),                     // 76: arus.stored.Point
+	(*stored.StatePage)(nil),                 // 77: arus.stored.StatePage
+	(*stored.Marker)(nil),                    // 78: arus.stored.Marker
+	(*stored.Erasure)(nil),                   // 79: arus.stored.Erasure
+	(*v1.Filter)(nil),                        // 80: arus.v1.Filter
+	(*stored.Range)(nil),                     // 81: arus.stored.Range
+	(*v1.Error)(nil),                         // 82: arus.v1.Error
+	(*v1.Transaction)(nil),                   // 83: arus.v1.Transaction
+	(*stored.ClosedProducer)(nil),            // 84: arus.stored.ClosedProducer
+	(*stored.Identity)(nil),                  // 85: arus.stored.Identity
+	(*v1.Topic)(nil),                         // 86: arus.v1.Topic
+	(*v1.AddBrokerRequest)(nil),              // 87: arus.v1.AddBrokerRequest
+	(*v1.RemoveBrokerRequest)(nil),           // 88: arus.v1.RemoveBrokerRequest
+	(*v1.ReplaceBrokerRequest)(nil),          // 89: arus.v1.ReplaceBrokerRequest
+	(*stored.Broker)(nil),                    // 90: arus.stored.Broker
+	(*v1.Traffic)(nil),                       // 91: arus.v1.Traffic
+	(*stored.OpenTransaction)(nil),           // 92: arus.stored.OpenTransaction
+	(*stored.Purge)(nil),                     // 93: arus.stored.Purge
+	(*v1.CommitTransactionRequest)(nil),      // 94: arus.v1.CommitTransactionRequest
+	(*v1.ControlRequest)(nil),                // 95: arus.v1.ControlRequest
+	(*v1.Record)(nil),                        // 96: arus.v1.Record
+	(*v1.Offsets)(nil),                       // 97: arus.v1.Offsets
+	(v1.GroupMode)(0),                        // 98: arus.v1.GroupMode
+	(*v1.Position)(nil),                      // 99: arus.v1.Position
+	(*v1.Holding)(nil),                       // 100: arus.v1.Holding
+	(*v1.Gap)(nil),                           // 101: arus.v1.Gap
+	(*v1.Stalled)(nil),                       // 102: arus.v1.Stalled
+	(*v1.Commit)(nil),                        // 103: arus.v1.Commit
+	(*v1.TopicHold)(nil),                     // 104: arus.v1.TopicHold
+	(*stored.KafkaProducerID)(nil),           // 105: arus.stored.KafkaProducerID
+	(*stored.KafkaSender)(nil),               // 106: arus.stored.KafkaSender
+	(*v1.TransactionStatus)(nil),             // 107: arus.v1.TransactionStatus
+	(*stored.Membership)(nil),                // 108: arus.stored.Membership
+	(*v1.OpenProducerRequest)(nil),           // 109: arus.v1.OpenProducerRequest
+	(*v1.DeleteProducerRequest)(nil),         // 110: arus.v1.DeleteProducerRequest
+	(*v1.ForceAbortTransactionRequest)(nil),  // 111: arus.v1.ForceAbortTransactionRequest
+	(*v1.ListTransactionsRequest)(nil),       // 112: arus.v1.ListTransactionsRequest
+	(*v1.ControlResponse)(nil),               // 113: arus.v1.ControlResponse
+	(*v1.OpenProducerResponse)(nil),          // 114: arus.v1.OpenProducerResponse
+	(*v1.DeleteProducerResponse)(nil),        // 115: arus.v1.DeleteProducerResponse
+	(*v1.ForceAbortTransactionResponse)(nil), // 116: arus.v1.ForceAbortTransactionResponse
+	(*v1.ListTransactionsResponse)(nil),      // 117: arus.v1.ListTransactionsResponse
 }
 var file_peer_proto_depIdxs = []int32{
 	3,   // 0: arus.peer.Packet.envelopes:type_name -> arus.peer.Envelope
 	2,   // 1: arus.peer.Packet.heartbeat:type_name -> arus.peer.Heartbeat
-	72,  // 2: arus.peer.Packet.boot_chain:type_name -> arus.stored.BootChain
-	73,  // 3: arus.peer.Envelope.end:type_name -> arus.stored.Point
-	74,  // 4: arus.peer.Envelope.page:type_name -> arus.stored.StatePage
-	75,  // 5: arus.peer.MarkerRequest.marker:type_name -> arus.stored.Marker
-	76,  // 6: arus.peer.EraseRequest.erasure:type_name -> arus.stored.Erasure
+	75,  // 2: arus.peer.Packet.boot_chain:type_name -> arus.stored.BootChain
+	76,  // 3: arus.peer.Envelope.end:type_name -> arus.stored.Point
+	77,  // 4: arus.peer.Envelope.page:type_name -> arus.stored.StatePage
+	78,  // 5: arus.peer.MarkerRequest.marker:type_name -> arus.stored.Marker
+	79,  // 6: arus.peer.EraseRequest.erasure:type_name -> arus.stored.Erasure
 	0,   // 7: arus.peer.LookupRequest.earliest:type_name -> arus.peer.Empty
 	0,   // 8: arus.peer.LookupRequest.latest:type_name -> arus.peer.Empty
 	0,   // 9: arus.peer.LookupRequest.max_time:type_name -> arus.peer.Empty
-	77,  // 10: arus.peer.LookupRequest.filters:type_name -> arus.v1.Filter
-	78,  // 11: arus.peer.LookupResponse.bounds:type_name -> arus.stored.Range
+	80,  // 10: arus.peer.LookupRequest.filters:type_name -> arus.v1.Filter
+	81,  // 11: arus.peer.LookupResponse.bounds:type_name -> arus.stored.Range
 	11,  // 12: arus.peer.AppendRequest.writes:type_name -> arus.peer.Write
-	79,  // 13: arus.peer.Write.refusal:type_name -> arus.v1.Error
-	80,  // 14: arus.peer.Write.transaction:type_name -> arus.v1.Transaction
+	82,  // 13: arus.peer.Write.refusal:type_name -> arus.v1.Error
+	83,  // 14: arus.peer.Write.transaction:type_name -> arus.v1.Transaction
 	13,  // 15: arus.peer.AppendResponse.results:type_name -> arus.peer.Written
-	79,  // 16: arus.peer.Written.error:type_name -> arus.v1.Error
-	81,  // 17: arus.peer.CloseProducersRequest.producers:type_name -> arus.stored.ClosedProducer
-	73,  // 18: arus.peer.ReadRequest.erased:type_name -> arus.stored.Point
-	78,  // 19: arus.peer.ReadResponse.bounds:type_name -> arus.stored.Range
-	82,  // 20: arus.peer.Greeting.identity:type_name -> arus.stored.Identity
-	83,  // 21: arus.peer.Decision.create_topic:type_name -> arus.v1.Topic
-	83,  // 22: arus.peer.Decision.update_topic:type_name -> arus.v1.Topic
-	84,  // 23: arus.peer.Decision.add:type_name -> arus.v1.AddBrokerRequest
-	85,  // 24: arus.peer.Decision.remove:type_name -> arus.v1.RemoveBrokerRequest
-	86,  // 25: arus.peer.Decision.replace:type_name -> arus.v1.ReplaceBrokerRequest
+	82,  // 16: arus.peer.Written.error:type_name -> arus.v1.Error
+	84,  // 17: arus.peer.CloseProducersRequest.producers:type_name -> arus.stored.ClosedProducer
+	76,  // 18: arus.peer.ReadRequest.erased:type_name -> arus.stored.Point
+	81,  // 19: arus.peer.ReadResponse.bounds:type_name -> arus.stored.Range
+	85,  // 20: arus.peer.Greeting.identity:type_name -> arus.stored.Identity
+	86,  // 21: arus.peer.Decision.create_topic:type_name -> arus.v1.Topic
+	86,  // 22: arus.peer.Decision.update_topic:type_name -> arus.v1.Topic
+	87,  // 23: arus.peer.Decision.add:type_name -> arus.v1.AddBrokerRequest
+	88,  // 24: arus.peer.Decision.remove:type_name -> arus.v1.RemoveBrokerRequest
+	89,  // 25: arus.peer.Decision.replace:type_name -> arus.v1.ReplaceBrokerRequest
 	21,  // 26: arus.peer.Decision.admit:type_name -> arus.peer.Admit
 	22,  // 27: arus.peer.Decision.report:type_name -> arus.peer.Report
 	24,  // 28: arus.peer.Decision.write_off:type_name -> arus.peer.WriteOff
 	19,  // 29: arus.peer.Decision.erased:type_name -> arus.peer.Erased
 	20,  // 30: arus.peer.Decision.kafka_edits:type_name -> arus.peer.ConfigEdit
-	63,  // 31: arus.peer.Erased.points:type_name -> arus.peer.Erased.PointsEntry
-	87,  // 32: arus.peer.Admit.broker:type_name -> arus.stored.Broker
-	87,  // 33: arus.peer.Report.broker:type_name -> arus.stored.Broker
-	64,  // 34: arus.peer.Report.members:type_name -> arus.peer.Report.MembersEntry
-	65,  // 35: arus.peer.Report.damaged:type_name -> arus.peer.Report.DamagedEntry
-	66,  // 36: arus.peer.WriteOff.empty:type_name -> arus.peer.WriteOff.EmptyEntry
-	83,  // 37: arus.peer.Decided.topic:type_name -> arus.v1.Topic
+	65,  // 31: arus.peer.Erased.points:type_name -> arus.peer.Erased.PointsEntry
+	90,  // 32: arus.peer.Admit.broker:type_name -> arus.stored.Broker
+	90,  // 33: arus.peer.Report.broker:type_name -> arus.stored.Broker
+	66,  // 34: arus.peer.Report.members:type_name -> arus.peer.Report.MembersEntry
+	67,  // 35: arus.peer.Report.damaged:type_name -> arus.peer.Report.DamagedEntry
+	68,  // 36: arus.peer.WriteOff.empty:type_name -> arus.peer.WriteOff.EmptyEntry
+	86,  // 37: arus.peer.Decided.topic:type_name -> arus.v1.Topic
 	28,  // 38: arus.peer.SurveyResponse.replicas:type_name -> arus.peer.ReplicaStatus
-	88,  // 39: arus.peer.SurveyResponse.traffic:type_name -> arus.v1.Traffic
-	79,  // 40: arus.peer.ReplicaStatus.error:type_name -> arus.v1.Error
-	78,  // 41: arus.peer.ReplicaStatus.bounds:type_name -> arus.stored.Range
-	73,  // 42: arus.peer.ReplicaStatus.erased:type_name -> arus.stored.Point
-	79,  // 43: arus.peer.ReplicaStatus.cleaning_error:type_name -> arus.v1.Error
-	89,  // 44: arus.peer.ReplicaStatus.oldest_transaction:type_name -> arus.stored.OpenTransaction
-	90,  // 45: arus.peer.ReplicaStatus.purged:type_name -> arus.stored.Purge
-	91,  // 46: arus.peer.PrepareRequest.request:type_name -> arus.v1.CommitTransactionRequest
-	92,  // 47: arus.peer.Commands.request:type_name -> arus.v1.ControlRequest
-	80,  // 48: arus.peer.KafkaRequest.transaction:type_name -> arus.v1.Transaction
-	79,  // 49: arus.peer.KafkaResponse.error:type_name -> arus.v1.Error
-	67,  // 50: arus.peer.RecoveredEnds.offsets:type_name -> arus.peer.RecoveredEnds.OffsetsEntry
-	77,  // 51: arus.peer.Filters.filters:type_name -> arus.v1.Filter
-	39,  // 52: arus.peer.MemberCommand.join:type_name -> arus.peer.Join
-	40,  // 53: arus.peer.MemberCommand.commit:type_name -> arus.peer.Settle
-	40,  // 54: arus.peer.MemberCommand.fail:type_name -> arus.peer.Settle
-	41,  // 55: arus.peer.MemberCommand.seek:type_name -> arus.peer.Seek
-	0,   // 56: arus.peer.MemberCommand.leave:type_name -> arus.peer.Empty
-	93,  // 57: arus.peer.MemberCommand.ack:type_name -> arus.v1.Offsets
-	93,  // 58: arus.peer.MemberCommand.extend:type_name -> arus.v1.Offsets
-	93,  // 59: arus.peer.MemberCommand.return:type_name -> arus.v1.Offsets
-	93,  // 60: arus.peer.MemberCommand.unreadable:type_name -> arus.v1.Offsets
-	0,   // 61: arus.peer.MemberCommand.retire:type_name -> arus.peer.Empty
-	0,   // 62: arus.peer.MemberCommand.client_lost:type_name -> arus.peer.Empty
-	37,  // 63: arus.peer.MemberCommand.fails:type_name -> arus.peer.Fails
-	91,  // 64: arus.peer.MemberCommand.prepare:type_name -> arus.v1.CommitTransactionRequest
-	38,  // 65: arus.peer.MemberCommand.uncommitted:type_name -> arus.peer.Uncommitted
-	40,  // 66: arus.peer.Fails.fails:type_name -> arus.peer.Settle
-	94,  // 67: arus.peer.Join.mode:type_name -> arus.v1.GroupMode
-	95,  // 68: arus.peer.Join.start:type_name -> arus.v1.Position
-	68,  // 69: arus.peer.Join.resume:type_name -> arus.peer.Join.ResumeEntry
-	96,  // 70: arus.peer.Join.holding:type_name -> arus.v1.Holding
-	43,  // 71: arus.peer.MemberEvent.assigned:type_name -> arus.peer.Assigned
-	0,   // 72: arus.peer.MemberEvent.dismissed:type_name -> arus.peer.Empty
-	44,  // 73: arus.peer.MemberEvent.joined:type_name -> arus.peer.Joined
-	45,  // 74: arus.peer.MemberEvent.granted:type_name -> arus.peer.Granted
-	97,  // 75: arus.peer.MemberEvent.gap:type_name -> arus.v1.Gap
-	98,  // 76: arus.peer.MemberEvent.stalled:type_name -> arus.v1.Stalled
-	0,   // 77: arus.peer.MemberEvent.retired:type_name -> arus.peer.Empty
-	99,  // 78: arus.peer.MemberEvent.committed:type_name -> arus.v1.Commit
-	79,  // 79: arus.peer.MemberEvent.error:type_name -> arus.v1.Error
-	69,  // 80: arus.peer.MemberEvent.refusals:type_name -> arus.peer.MemberEvent.RefusalsEntry
-	46,  // 81: arus.peer.Assigned.assignments:type_name -> arus.peer.Assignment
-	70,  // 82: arus.peer.Assigned.filters:type_name -> arus.peer.Assigned.FiltersEntry
-	93,  // 83: arus.peer.Joined.held:type_name -> arus.v1.Offsets
-	48,  // 84: arus.peer.ExpireRequest.partitions:type_name -> arus.peer.Expired
-	71,  // 85: arus.peer.LogOffsets.offsets:type_name -> arus.peer.LogOffsets.OffsetsEntry
-	78,  // 86: arus.peer.HoldsRequest.bounds:type_name -> arus.stored.Range
-	100, // 87: arus.peer.HoldsResponse.holds:type_name -> arus.v1.TopicHold
-	101, // 88: arus.peer.OpenKafkaRequest.producer:type_name -> arus.stored.KafkaProducerID
-	101, // 89: arus.peer.AddKafkaRequest.producer:type_name -> arus.stored.KafkaProducerID
-	102, // 90: arus.peer.AddKafkaRequest.sender:type_name -> arus.stored.KafkaSender
-	101, // 91: arus.peer.EndKafkaRequest.producer:type_name -> arus.stored.KafkaProducerID
-	102, // 92: arus.peer.EndKafkaRequest.sender:type_name -> arus.stored.KafkaSender
-	57,  // 93: arus.peer.KafkaStatuses.statuses:type_name -> arus.peer.KafkaStatus
-	103, // 94: arus.peer.KafkaStatus.status:type_name -> arus.v1.TransactionStatus
-	101, // 95: arus.peer.KafkaStatus.producer:type_name -> arus.stored.KafkaProducerID
-	80,  // 96: arus.peer.AddPartitionRequest.transaction:type_name -> arus.v1.Transaction
-	80,  // 97: arus.peer.EndRequest.transaction:type_name -> arus.v1.Transaction
-	80,  // 98: arus.peer.Transactions.transactions:type_name -> arus.v1.Transaction
-	75,  // 99: arus.peer.Markers.markers:type_name -> arus.stored.Marker
-	73,  // 100: arus.peer.Erased.PointsEntry.value:type_name -> arus.stored.Point
-	104, // 101: arus.peer.Report.MembersEntry.value:type_name -> arus.stored.Membership
-	23,  // 102: arus.peer.Report.DamagedEntry.value:type_name -> arus.peer.Damage
-	79,  // 103: arus.peer.MemberEvent.RefusalsEntry.value:type_name -> arus.v1.Error
-	35,  // 104: arus.peer.Assigned.FiltersEntry.value:type_name -> arus.peer.Filters
-	1,   // 105: arus.peer.LinkService.Send:input_type -> arus.peer.Packet
-	4,   // 106: arus.peer.LinkService.SendSnapshot:input_type -> arus.peer.Piece
-	10,  // 107: arus.peer.ReplicaService.Append:input_type -> arus.peer.AppendRequest
-	14,  // 108: arus.peer.ReplicaService.CloseProducers:input_type -> arus.peer.CloseProducersRequest
-	9,   // 109: arus.peer.ReplicaService.Trim:input_type -> arus.peer.LogPosition
-	9,   // 110: arus.peer.ReplicaService.Bounds:input_type -> arus.peer.LogPosition
-	9,   // 111: arus.peer.ReplicaService.Await:input_type -> arus.peer.LogPosition
-	15,  // 112: arus.peer.ReplicaService.Read:input_type -> arus.peer.ReadRequest
-	9,   // 113: arus.peer.ReplicaService.OffsetAt:input_type -> arus.peer.LogPosition
-	9,   // 114: arus.peer.ReplicaService.TimeAt:input_type -> arus.peer.LogPosition
-	7,   // 115: arus.peer.ReplicaService.Lookup:input_type -> arus.peer.LookupRequest
-	9,   // 116: arus.peer.ReplicaService.Compact:input_type -> arus.peer.LogPosition
-	6,   // 117: arus.peer.ReplicaService.Erase:input_type -> arus.peer.EraseRequest
-	5,   // 118: arus.peer.ReplicaService.WriteMarker:input_type -> arus.peer.MarkerRequest
-	0,   // 119: arus.peer.DoorService.Greet:input_type -> arus.peer.Empty
-	87,  // 120: arus.peer.DoorService.Join:input_type -> arus.stored.Broker
-	18,  // 121: arus.peer.NodeService.Decide:input_type -> arus.peer.Decision
-	25,  // 122: arus.peer.NodeService.Follow:input_type -> arus.peer.Decided
-	26,  // 123: arus.peer.NodeService.Survey:input_type -> arus.peer.SurveyRequest
-	29,  // 124: arus.peer.NodeService.Usurp:input_type -> arus.peer.Logs
-	0,   // 125: arus.peer.NodeService.Stop:input_type -> arus.peer.Empty
-	31,  // 126: arus.peer.SessionService.Control:input_type -> arus.peer.Commands
-	30,  // 127: arus.peer.SessionService.Prepare:input_type -> arus.peer.PrepareRequest
-	36,  // 128: arus.peer.GroupService.Attend:input_type -> arus.peer.MemberCommand
-	0,   // 129: arus.peer.GroupService.FollowTopics:input_type -> arus.peer.Empty
-	0,   // 130: arus.peer.GroupService.Mend:input_type -> arus.peer.Empty
-	34,  // 131: arus.peer.GroupService.MendAhead:input_type -> arus.peer.RecoveredEnds
-	83,  // 132: arus.peer.GroupService.Bindings:input_type -> arus.v1.Topic
-	0,   // 133: arus.peer.GroupService.ForgetBindings:input_type -> arus.peer.Empty
-	47,  // 134: arus.peer.GroupService.Expire:input_type -> arus.peer.ExpireRequest
-	50,  // 135: arus.peer.GroupService.Compactable:input_type -> arus.peer.LogOffsets
-	51,  // 136: arus.peer.GroupService.Holds:input_type -> arus.peer.HoldsRequest
-	32,  // 137: arus.peer.GroupService.Kafka:input_type -> arus.peer.KafkaRequest
-	105, // 138: arus.peer.TransactionService.Open:input_type -> arus.v1.OpenProducerRequest
-	58,  // 139: arus.peer.TransactionService.AddPartition:input_type -> arus.peer.AddPartitionRequest
-	59,  // 140: arus.peer.TransactionService.End:input_type -> arus.peer.EndRequest
-	106, // 141: arus.peer.TransactionService.Delete:input_type -> arus.v1.DeleteProducerRequest
-	107, // 142: arus.peer.TransactionService.ForceAbort:input_type -> arus.v1.ForceAbortTransactionRequest
-	108, // 143: arus.peer.TransactionService.List:input_type -> arus.v1.ListTransactionsRequest
-	61,  // 144: arus.peer.TransactionService.Resolve:input_type -> arus.peer.Transactions
-	53,  // 145: arus.peer.TransactionService.OpenKafka:input_type -> arus.peer.OpenKafkaRequest
-	54,  // 146: arus.peer.TransactionService.AddKafka:input_type -> arus.peer.AddKafkaRequest
-	55,  // 147: arus.peer.TransactionService.EndKafka:input_type -> arus.peer.EndKafkaRequest
-	108, // 148: arus.peer.TransactionService.ListKafka:input_type -> arus.v1.ListTransactionsRequest
-	0,   // 149: arus.peer.LinkService.Send:output_type -> arus.peer.Empty
-	0,   // 150: arus.peer.LinkService.SendSnapshot:output_type -> arus.peer.Empty
-	12,  // 151: arus.peer.ReplicaService.Append:output_type -> arus.peer.AppendResponse
-	0,   // 152: arus.peer.ReplicaService.CloseProducers:output_type -> arus.peer.Empty
-	0,   // 153: arus.peer.ReplicaService.Trim:output_type -> arus.peer.Empty
-	78,  // 154: arus.peer.ReplicaService.Bounds:output_type -> arus.stored.Range
-	78,  // 155: arus.peer.ReplicaService.Await:output_type -> arus.stored.Range
-	16,  // 156: arus.peer.ReplicaService.Read:output_type -> arus.peer.ReadResponse
-	9,   // 157: arus.peer.ReplicaService.OffsetAt:output_type -> arus.peer.LogPosition
-	9,   // 158: arus.peer.ReplicaService.TimeAt:output_type -> arus.peer.LogPosition
-	8,   // 159: arus.peer.ReplicaService.Lookup:output_type -> arus.peer.LookupResponse
-	9,   // 160: arus.peer.ReplicaService.Compact:output_type -> arus.peer.LogPosition
-	73,  // 161: arus.peer.ReplicaService.Erase:output_type -> arus.stored.Point
-	0,   // 162: arus.peer.ReplicaService.WriteMarker:output_type -> arus.peer.Empty
-	17,  // 163: arus.peer.DoorService.Greet:output_type -> arus.peer.Greeting
-	82,  // 164: arus.peer.DoorService.Join:output_type -> arus.stored.Identity
-	25,  // 165: arus.peer.NodeService.Decide:output_type -> arus.peer.Decided
-	0,   // 166: arus.peer.NodeService.Follow:output_type -> arus.peer.Empty
-	27,  // 167: arus.peer.NodeService.Survey:output_type -> arus.peer.SurveyResponse
-	0,   // 168: arus.peer.NodeService.Usurp:output_type -> arus.peer.Empty
-	0,   // 169: arus.peer.NodeService.Stop:output_type -> arus.peer.Empty
-	109, // 170: arus.peer.SessionService.Control:output_type -> arus.v1.ControlResponse
-	0,   // 171: arus.peer.SessionService.Prepare:output_type -> arus.peer.Empty
-	42,  // 172: arus.peer.GroupService.Attend:output_type -> arus.peer.MemberEvent
-	0,   // 173: arus.peer.GroupService.FollowTopics:output_type -> arus.peer.Empty
-	0,   // 174: arus.peer.GroupService.Mend:output_type -> arus.peer.Empty
-	0,   // 175: arus.peer.GroupService.MendAhead:output_type -> arus.peer.Empty
-	35,  // 176: arus.peer.GroupService.Bindings:output_type -> arus.peer.Filters
-	0,   // 177: arus.peer.GroupService.ForgetBindings:output_type -> arus.peer.Empty
-	49,  // 178: arus.peer.GroupService.Expire:output_type -> arus.peer.ExpireResponse
-	50,  // 179: arus.peer.GroupService.Compactable:output_type -> arus.peer.LogOffsets
-	52,  // 180: arus.peer.GroupService.Holds:output_type -> arus.peer.HoldsResponse
-	33,  // 181: arus.peer.GroupService.Kafka:output_type -> arus.peer.KafkaResponse
-	110, // 182: arus.peer.TransactionService.Open:output_type -> arus.v1.OpenProducerResponse
-	80,  // 183: arus.peer.TransactionService.AddPartition:output_type -> arus.v1.Transaction
-	60,  // 184: arus.peer.TransactionService.End:output_type -> arus.peer.EndResponse
-	111, // 185: arus.peer.TransactionService.Delete:output_type -> arus.v1.DeleteProducerResponse
-	112, // 186: arus.peer.TransactionService.ForceAbort:output_type -> arus.v1.ForceAbortTransactionResponse
-	113, // 187: arus.peer.TransactionService.List:output_type -> arus.v1.ListTransactionsResponse
-	62,  // 188: arus.peer.TransactionService.Resolve:output_type -> arus.peer.Markers
-	101, // 189: arus.peer.TransactionService.OpenKafka:output_type -> arus.stored.KafkaProducerID
-	80,  // 190: arus.peer.TransactionService.AddKafka:output_type -> arus.v1.Transaction
-	101, // 191: arus.peer.TransactionService.EndKafka:output_type -> arus.stored.KafkaProducerID
-	56,  // 192: arus.peer.TransactionService.ListKafka:output_type -> arus.peer.KafkaStatuses
-	149, // [149:193] is the sub-list for method output_type
-	105, // [105:149] is the sub-list for method input_type
-	105, // [105:105] is the sub-list for extension type_name
-	105, // [105:105] is the sub-list for extension extendee
-	0,   // [0:105] is the sub-list for field type_name
+	91,  // 39: arus.peer.SurveyResponse.traffic:type_name -> arus.v1.Traffic
+	82,  // 40: arus.peer.ReplicaStatus.error:type_name -> arus.v1.Error
+	81,  // 41: arus.peer.ReplicaStatus.bounds:type_name -> arus.stored.Range
+	76,  // 42: arus.peer.ReplicaStatus.erased:type_name -> arus.stored.Point
+	82,  // 43: arus.peer.ReplicaStatus.cleaning_error:type_name -> arus.v1.Error
+	92,  // 44: arus.peer.ReplicaStatus.oldest_transaction:type_name -> arus.stored.OpenTransaction
+	93,  // 45: arus.peer.ReplicaStatus.purged:type_name -> arus.stored.Purge
+	94,  // 46: arus.peer.PrepareRequest.request:type_name -> arus.v1.CommitTransactionRequest
+	95,  // 47: arus.peer.Commands.request:type_name -> arus.v1.ControlRequest
+	96,  // 48: arus.peer.ForwardedReply.record:type_name -> arus.v1.Record
+	69,  // 49: arus.peer.FailedRequests.errors:type_name -> arus.peer.FailedRequests.ErrorsEntry
+	83,  // 50: arus.peer.KafkaRequest.transaction:type_name -> arus.v1.Transaction
+	82,  // 51: arus.peer.KafkaResponse.error:type_name -> arus.v1.Error
+	70,  // 52: arus.peer.RecoveredEnds.offsets:type_name -> arus.peer.RecoveredEnds.OffsetsEntry
+	80,  // 53: arus.peer.Filters.filters:type_name -> arus.v1.Filter
+	41,  // 54: arus.peer.MemberCommand.join:type_name -> arus.peer.Join
+	42,  // 55: arus.peer.MemberCommand.commit:type_name -> arus.peer.Settle
+	42,  // 56: arus.peer.MemberCommand.fail:type_name -> arus.peer.Settle
+	43,  // 57: arus.peer.MemberCommand.seek:type_name -> arus.peer.Seek
+	0,   // 58: arus.peer.MemberCommand.leave:type_name -> arus.peer.Empty
+	97,  // 59: arus.peer.MemberCommand.ack:type_name -> arus.v1.Offsets
+	97,  // 60: arus.peer.MemberCommand.extend:type_name -> arus.v1.Offsets
+	97,  // 61: arus.peer.MemberCommand.return:type_name -> arus.v1.Offsets
+	97,  // 62: arus.peer.MemberCommand.unreadable:type_name -> arus.v1.Offsets
+	0,   // 63: arus.peer.MemberCommand.retire:type_name -> arus.peer.Empty
+	0,   // 64: arus.peer.MemberCommand.client_lost:type_name -> arus.peer.Empty
+	39,  // 65: arus.peer.MemberCommand.fails:type_name -> arus.peer.Fails
+	94,  // 66: arus.peer.MemberCommand.prepare:type_name -> arus.v1.CommitTransactionRequest
+	40,  // 67: arus.peer.MemberCommand.uncommitted:type_name -> arus.peer.Uncommitted
+	42,  // 68: arus.peer.Fails.fails:type_name -> arus.peer.Settle
+	98,  // 69: arus.peer.Join.mode:type_name -> arus.v1.GroupMode
+	99,  // 70: arus.peer.Join.start:type_name -> arus.v1.Position
+	71,  // 71: arus.peer.Join.resume:type_name -> arus.peer.Join.ResumeEntry
+	100, // 72: arus.peer.Join.holding:type_name -> arus.v1.Holding
+	45,  // 73: arus.peer.MemberEvent.assigned:type_name -> arus.peer.Assigned
+	0,   // 74: arus.peer.MemberEvent.dismissed:type_name -> arus.peer.Empty
+	46,  // 75: arus.peer.MemberEvent.joined:type_name -> arus.peer.Joined
+	47,  // 76: arus.peer.MemberEvent.granted:type_name -> arus.peer.Granted
+	101, // 77: arus.peer.MemberEvent.gap:type_name -> arus.v1.Gap
+	102, // 78: arus.peer.MemberEvent.stalled:type_name -> arus.v1.Stalled
+	0,   // 79: arus.peer.MemberEvent.retired:type_name -> arus.peer.Empty
+	103, // 80: arus.peer.MemberEvent.committed:type_name -> arus.v1.Commit
+	82,  // 81: arus.peer.MemberEvent.error:type_name -> arus.v1.Error
+	72,  // 82: arus.peer.MemberEvent.refusals:type_name -> arus.peer.MemberEvent.RefusalsEntry
+	48,  // 83: arus.peer.Assigned.assignments:type_name -> arus.peer.Assignment
+	73,  // 84: arus.peer.Assigned.filters:type_name -> arus.peer.Assigned.FiltersEntry
+	97,  // 85: arus.peer.Joined.held:type_name -> arus.v1.Offsets
+	50,  // 86: arus.peer.ExpireRequest.partitions:type_name -> arus.peer.Expired
+	74,  // 87: arus.peer.LogOffsets.offsets:type_name -> arus.peer.LogOffsets.OffsetsEntry
+	81,  // 88: arus.peer.HoldsRequest.bounds:type_name -> arus.stored.Range
+	104, // 89: arus.peer.HoldsResponse.holds:type_name -> arus.v1.TopicHold
+	105, // 90: arus.peer.OpenKafkaRequest.producer:type_name -> arus.stored.KafkaProducerID
+	105, // 91: arus.peer.AddKafkaRequest.producer:type_name -> arus.stored.KafkaProducerID
+	106, // 92: arus.peer.AddKafkaRequest.sender:type_name -> arus.stored.KafkaSender
+	105, // 93: arus.peer.EndKafkaRequest.producer:type_name -> arus.stored.KafkaProducerID
+	106, // 94: arus.peer.EndKafkaRequest.sender:type_name -> arus.stored.KafkaSender
+	59,  // 95: arus.peer.KafkaStatuses.statuses:type_name -> arus.peer.KafkaStatus
+	107, // 96: arus.peer.KafkaStatus.status:type_name -> arus.v1.TransactionStatus
+	105, // 97: arus.peer.KafkaStatus.producer:type_name -> arus.stored.KafkaProducerID
+	83,  // 98: arus.peer.AddPartitionRequest.transaction:type_name -> arus.v1.Transaction
+	83,  // 99: arus.peer.EndRequest.transaction:type_name -> arus.v1.Transaction
+	83,  // 100: arus.peer.Transactions.transactions:type_name -> arus.v1.Transaction
+	78,  // 101: arus.peer.Markers.markers:type_name -> arus.stored.Marker
+	76,  // 102: arus.peer.Erased.PointsEntry.value:type_name -> arus.stored.Point
+	108, // 103: arus.peer.Report.MembersEntry.value:type_name -> arus.stored.Membership
+	23,  // 104: arus.peer.Report.DamagedEntry.value:type_name -> arus.peer.Damage
+	82,  // 105: arus.peer.MemberEvent.RefusalsEntry.value:type_name -> arus.v1.Error
+	37,  // 106: arus.peer.Assigned.FiltersEntry.value:type_name -> arus.peer.Filters
+	1,   // 107: arus.peer.LinkService.Send:input_type -> arus.peer.Packet
+	4,   // 108: arus.peer.LinkService.SendSnapshot:input_type -> arus.peer.Piece
+	10,  // 109: arus.peer.ReplicaService.Append:input_type -> arus.peer.AppendRequest
+	14,  // 110: arus.peer.ReplicaService.CloseProducers:input_type -> arus.peer.CloseProducersRequest
+	9,   // 111: arus.peer.ReplicaService.Trim:input_type -> arus.peer.LogPosition
+	9,   // 112: arus.peer.ReplicaService.Bounds:input_type -> arus.peer.LogPosition
+	9,   // 113: arus.peer.ReplicaService.Await:input_type -> arus.peer.LogPosition
+	15,  // 114: arus.peer.ReplicaService.Read:input_type -> arus.peer.ReadRequest
+	9,   // 115: arus.peer.ReplicaService.OffsetAt:input_type -> arus.peer.LogPosition
+	9,   // 116: arus.peer.ReplicaService.TimeAt:input_type -> arus.peer.LogPosition
+	7,   // 117: arus.peer.ReplicaService.Lookup:input_type -> arus.peer.LookupRequest
+	9,   // 118: arus.peer.ReplicaService.Compact:input_type -> arus.peer.LogPosition
+	6,   // 119: arus.peer.ReplicaService.Erase:input_type -> arus.peer.EraseRequest
+	5,   // 120: arus.peer.ReplicaService.WriteMarker:input_type -> arus.peer.MarkerRequest
+	0,   // 121: arus.peer.DoorService.Greet:input_type -> arus.peer.Empty
+	90,  // 122: arus.peer.DoorService.Join:input_type -> arus.stored.Broker
+	18,  // 123: arus.peer.NodeService.Decide:input_type -> arus.peer.Decision
+	25,  // 124: arus.peer.NodeService.Follow:input_type -> arus.peer.Decided
+	26,  // 125: arus.peer.NodeService.Survey:input_type -> arus.peer.SurveyRequest
+	29,  // 126: arus.peer.NodeService.Usurp:input_type -> arus.peer.Logs
+	0,   // 127: arus.peer.NodeService.Stop:input_type -> arus.peer.Empty
+	31,  // 128: arus.peer.SessionService.Control:input_type -> arus.peer.Commands
+	30,  // 129: arus.peer.SessionService.Prepare:input_type -> arus.peer.PrepareRequest
+	32,  // 130: arus.peer.ReplyService.Reply:input_type -> arus.peer.ForwardedReply
+	33,  // 131: arus.peer.ReplyService.Fail:input_type -> arus.peer.FailedRequests
+	38,  // 132: arus.peer.GroupService.Attend:input_type -> arus.peer.MemberCommand
+	0,   // 133: arus.peer.GroupService.FollowTopics:input_type -> arus.peer.Empty
+	0,   // 134: arus.peer.GroupService.Mend:input_type -> arus.peer.Empty
+	36,  // 135: arus.peer.GroupService.MendAhead:input_type -> arus.peer.RecoveredEnds
+	86,  // 136: arus.peer.GroupService.Bindings:input_type -> arus.v1.Topic
+	0,   // 137: arus.peer.GroupService.ForgetBindings:input_type -> arus.peer.Empty
+	49,  // 138: arus.peer.GroupService.Expire:input_type -> arus.peer.ExpireRequest
+	52,  // 139: arus.peer.GroupService.Compactable:input_type -> arus.peer.LogOffsets
+	53,  // 140: arus.peer.GroupService.Holds:input_type -> arus.peer.HoldsRequest
+	34,  // 141: arus.peer.GroupService.Kafka:input_type -> arus.peer.KafkaRequest
+	109, // 142: arus.peer.TransactionService.Open:input_type -> arus.v1.OpenProducerRequest
+	60,  // 143: arus.peer.TransactionService.AddPartition:input_type -> arus.peer.AddPartitionRequest
+	61,  // 144: arus.peer.TransactionService.End:input_type -> arus.peer.EndRequest
+	110, // 145: arus.peer.TransactionService.Delete:input_type -> arus.v1.DeleteProducerRequest
+	111, // 146: arus.peer.TransactionService.ForceAbort:input_type -> arus.v1.ForceAbortTransactionRequest
+	112, // 147: arus.peer.TransactionService.List:input_type -> arus.v1.ListTransactionsRequest
+	63,  // 148: arus.peer.TransactionService.Resolve:input_type -> arus.peer.Transactions
+	55,  // 149: arus.peer.TransactionService.OpenKafka:input_type -> arus.peer.OpenKafkaRequest
+	56,  // 150: arus.peer.TransactionService.AddKafka:input_type -> arus.peer.AddKafkaRequest
+	57,  // 151: arus.peer.TransactionService.EndKafka:input_type -> arus.peer.EndKafkaRequest
+	112, // 152: arus.peer.TransactionService.ListKafka:input_type -> arus.v1.ListTransactionsRequest
+	0,   // 153: arus.peer.LinkService.Send:output_type -> arus.peer.Empty
+	0,   // 154: arus.peer.LinkService.SendSnapshot:output_type -> arus.peer.Empty
+	12,  // 155: arus.peer.ReplicaService.Append:output_type -> arus.peer.AppendResponse
+	0,   // 156: arus.peer.ReplicaService.CloseProducers:output_type -> arus.peer.Empty
+	0,   // 157: arus.peer.ReplicaService.Trim:output_type -> arus.peer.Empty
+	81,  // 158: arus.peer.ReplicaService.Bounds:output_type -> arus.stored.Range
+	81,  // 159: arus.peer.ReplicaService.Await:output_type -> arus.stored.Range
+	16,  // 160: arus.peer.ReplicaService.Read:output_type -> arus.peer.ReadResponse
+	9,   // 161: arus.peer.ReplicaService.OffsetAt:output_type -> arus.peer.LogPosition
+	9,   // 162: arus.peer.ReplicaService.TimeAt:output_type -> arus.peer.LogPosition
+	8,   // 163: arus.peer.ReplicaService.Lookup:output_type -> arus.peer.LookupResponse
+	9,   // 164: arus.peer.ReplicaService.Compact:output_type -> arus.peer.LogPosition
+	76,  // 165: arus.peer.ReplicaService.Erase:output_type -> arus.stored.Point
+	0,   // 166: arus.peer.ReplicaService.WriteMarker:output_type -> arus.peer.Empty
+	17,  // 167: arus.peer.DoorService.Greet:output_type -> arus.peer.Greeting
+	85,  // 168: arus.peer.DoorService.Join:output_type -> arus.stored.Identity
+	25,  // 169: arus.peer.NodeService.Decide:output_type -> arus.peer.Decided
+	0,   // 170: arus.peer.NodeService.Follow:output_type -> arus.peer.Empty
+	27,  // 171: arus.peer.NodeService.Survey:output_type -> arus.peer.SurveyResponse
+	0,   // 172: arus.peer.NodeService.Usurp:output_type -> arus.peer.Empty
+	0,   // 173: arus.peer.NodeService.Stop:output_type -> arus.peer.Empty
+	113, // 174: arus.peer.SessionService.Control:output_type -> arus.v1.ControlResponse
+	0,   // 175: arus.peer.SessionService.Prepare:output_type -> arus.peer.Empty
+	0,   // 176: arus.peer.ReplyService.Reply:output_type -> arus.peer.Empty
+	0,   // 177: arus.peer.ReplyService.Fail:output_type -> arus.peer.Empty
+	44,  // 178: arus.peer.GroupService.Attend:output_type -> arus.peer.MemberEvent
+	0,   // 179: arus.peer.GroupService.FollowTopics:output_type -> arus.peer.Empty
+	0,   // 180: arus.peer.GroupService.Mend:output_type -> arus.peer.Empty
+	0,   // 181: arus.peer.GroupService.MendAhead:output_type -> arus.peer.Empty
+	37,  // 182: arus.peer.GroupService.Bindings:output_type -> arus.peer.Filters
+	0,   // 183: arus.peer.GroupService.ForgetBindings:output_type -> arus.peer.Empty
+	51,  // 184: arus.peer.GroupService.Expire:output_type -> arus.peer.ExpireResponse
+	52,  // 185: arus.peer.GroupService.Compactable:output_type -> arus.peer.LogOffsets
+	54,  // 186: arus.peer.GroupService.Holds:output_type -> arus.peer.HoldsResponse
+	35,  // 187: arus.peer.GroupService.Kafka:output_type -> arus.peer.KafkaResponse
+	114, // 188: arus.peer.TransactionService.Open:output_type -> arus.v1.OpenProducerResponse
+	83,  // 189: arus.peer.TransactionService.AddPartition:output_type -> arus.v1.Transaction
+	62,  // 190: arus.peer.TransactionService.End:output_type -> arus.peer.EndResponse
+	115, // 191: arus.peer.TransactionService.Delete:output_type -> arus.v1.DeleteProducerResponse
+	116, // 192: arus.peer.TransactionService.ForceAbort:output_type -> arus.v1.ForceAbortTransactionResponse
+	117, // 193: arus.peer.TransactionService.List:output_type -> arus.v1.ListTransactionsResponse
+	64,  // 194: arus.peer.TransactionService.Resolve:output_type -> arus.peer.Markers
+	105, // 195: arus.peer.TransactionService.OpenKafka:output_type -> arus.stored.KafkaProducerID
+	83,  // 196: arus.peer.TransactionService.AddKafka:output_type -> arus.v1.Transaction
+	105, // 197: arus.peer.TransactionService.EndKafka:output_type -> arus.stored.KafkaProducerID
+	58,  // 198: arus.peer.TransactionService.ListKafka:output_type -> arus.peer.KafkaStatuses
+	153, // [153:199] is the sub-list for method output_type
+	107, // [107:153] is the sub-list for method input_type
+	107, // [107:107] is the sub-list for extension type_name
+	107, // [107:107] is the sub-list for extension extendee
+	0,   // [0:107] is the sub-list for field type_name
 }
 
 func init() { file_peer_proto_init() }
@@ -6022,7 +6154,7 @@ func file_peer_proto_init() {
 		(*Decision_Erased)(nil),
 		(*Decision_MayHaveHoles)(nil),
 	}
-	file_peer_proto_msgTypes[36].OneofWrappers = []any{
+	file_peer_proto_msgTypes[38].OneofWrappers = []any{
 		(*MemberCommand_Join)(nil),
 		(*MemberCommand_Commit)(nil),
 		(*MemberCommand_Fail)(nil),
@@ -6039,8 +6171,8 @@ func file_peer_proto_init() {
 		(*MemberCommand_Fails)(nil),
 		(*MemberCommand_Prepare)(nil),
 	}
-	file_peer_proto_msgTypes[40].OneofWrappers = []any{}
-	file_peer_proto_msgTypes[42].OneofWrappers = []any{
+	file_peer_proto_msgTypes[42].OneofWrappers = []any{}
+	file_peer_proto_msgTypes[44].OneofWrappers = []any{
 		(*MemberEvent_Reply)(nil),
 		(*MemberEvent_Assigned)(nil),
 		(*MemberEvent_Revoking)(nil),
@@ -6054,16 +6186,16 @@ func file_peer_proto_init() {
 		(*MemberEvent_Unbound)(nil),
 		(*MemberEvent_Committed)(nil),
 	}
-	file_peer_proto_msgTypes[59].OneofWrappers = []any{}
+	file_peer_proto_msgTypes[61].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_peer_proto_rawDesc), len(file_peer_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   72,
+			NumMessages:   75,
 			NumExtensions: 0,
-			NumServices:   7,
+			NumServices:   8,
 		},
 		GoTypes:           file_peer_proto_goTypes,
 		DependencyIndexes: file_peer_proto_depIdxs,

@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"testing"
+	"time"
 
 	arus "github.com/arusmq/arus/clients/go"
 	"github.com/arusmq/arus/clients/go/arustest"
@@ -203,4 +204,28 @@ func TestTheGuidesTransactionCommits(t *testing.T) {
 	}
 	wantCheckpoint(t, producer, "transfer 41")
 	wantEqual(t, []int{len(readAll(t, client, "debits")), len(readAll(t, client, "credits"))}, 1, 1)
+}
+
+func TestTheGuidesRequestGetsItsReply(t *testing.T) {
+	t.Parallel()
+	ctx, client := bounded(t), arustest.Start(t).Client()
+	createTopic(t, client, "prices", 1)
+	prices := map[string]string{"tea": "4500"}
+
+	config := arus.ConsumerConfig{Group: "quoting", Topics: []string{"prices"}, Mode: arus.Queue, Concurrency: 8}
+	worker, err := client.NewReplyingConsumer(ctx, config, func(ctx context.Context, r *arus.Record) (*arus.Record, error) {
+		price, found := prices[string(r.Value)]
+		if !found {
+			return nil, arus.Reject(errors.New("no such item")) // The caller gets this at once.
+		}
+		return &arus.Record{Value: []byte(price)}, nil
+	})
+	check(t, err)
+	defer worker.Close(ctx)
+
+	callCtx, cancel := context.WithTimeout(ctx, 20*time.Second)
+	defer cancel()
+	reply, err := client.Request(callCtx, &arus.Record{Topic: "prices", Value: []byte("tea")})
+	check(t, err)
+	wantEqual(t, []string{string(reply.Value)}, "4500")
 }

@@ -316,8 +316,8 @@ type MetadataResponse struct {
 	// What the broker can do: "stream-groups", "queue-groups", "filters", "zstd" and "lz4".
 	// "strict-requests" means that it refuses a request with a field that it does not know.
 	// Once its cluster is at feature level 2, it also lists "close-producers", "topic-id-checks",
-	// "dead-letter-search", "seek-preview", "reject-record", "trim-topic", "compaction", "expiry"
-	// and "transactions".
+	// "dead-letter-search", "seek-preview", "reject-record", "trim-topic", "compaction", "expiry",
+	// "request-reply" and "transactions".
 	Features []string `protobuf:"bytes,5,rep,name=features,proto3" json:"features,omitempty"`
 	// The most bytes of encoded records in a batch that has more than one record.
 	MaxBatchBytes int32 `protobuf:"varint,6,opt,name=max_batch_bytes,json=maxBatchBytes,proto3" json:"max_batch_bytes,omitempty"`
@@ -605,7 +605,7 @@ var File_arus_v1_broker_proto protoreflect.FileDescriptor
 
 const file_arus_v1_broker_proto_rawDesc = "" +
 	"\n" +
-	"\x14arus/v1/broker.proto\x12\aarus.v1\x1a\x15arus/v1/consume.proto\x1a\x14arus/v1/filter.proto\x1a\x15arus/v1/produce.proto\x1a\x14arus/v1/record.proto\x1a\x13arus/v1/topic.proto\x1a\x19arus/v1/transaction.proto\x1a\x1egoogle/protobuf/duration.proto\"\xc4\x02\n" +
+	"\x14arus/v1/broker.proto\x12\aarus.v1\x1a\x15arus/v1/consume.proto\x1a\x14arus/v1/filter.proto\x1a\x15arus/v1/produce.proto\x1a\x14arus/v1/record.proto\x1a\x15arus/v1/request.proto\x1a\x13arus/v1/topic.proto\x1a\x19arus/v1/transaction.proto\x1a\x1egoogle/protobuf/duration.proto\"\xc4\x02\n" +
 	"\fFetchRequest\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x1c\n" +
 	"\tpartition\x18\x02 \x01(\x05R\tpartition\x12'\n" +
@@ -656,7 +656,7 @@ const file_arus_v1_broker_proto_rawDesc = "" +
 	"\tproducers\x18\x06 \x03(\tR\tproducers\"B\n" +
 	"\rBrokerAddress\x12\x17\n" +
 	"\anode_id\x18\x01 \x01(\x04R\x06nodeId\x12\x18\n" +
-	"\aaddress\x18\x02 \x01(\tR\aaddress2\xf6\x06\n" +
+	"\aaddress\x18\x02 \x01(\tR\aaddress2\xec\a\n" +
 	"\rBrokerService\x12@\n" +
 	"\aProduce\x12\x17.arus.v1.ProduceRequest\x1a\x18.arus.v1.ProduceResponse(\x010\x01\x12<\n" +
 	"\aPublish\x12\x17.arus.v1.PublishRequest\x1a\x18.arus.v1.PublishResponse\x12Q\n" +
@@ -664,7 +664,9 @@ const file_arus_v1_broker_proto_rawDesc = "" +
 	"\fOpenProducer\x12\x1c.arus.v1.OpenProducerRequest\x1a\x1d.arus.v1.OpenProducerResponse\x12Z\n" +
 	"\x11CommitTransaction\x12!.arus.v1.CommitTransactionRequest\x1a\".arus.v1.CommitTransactionResponse\x12W\n" +
 	"\x10AbortTransaction\x12 .arus.v1.AbortTransactionRequest\x1a!.arus.v1.AbortTransactionResponse\x12Q\n" +
-	"\x0eDeleteProducer\x12\x1e.arus.v1.DeleteProducerRequest\x1a\x1f.arus.v1.DeleteProducerResponse\x12@\n" +
+	"\x0eDeleteProducer\x12\x1e.arus.v1.DeleteProducerRequest\x1a\x1f.arus.v1.DeleteProducerResponse\x12<\n" +
+	"\aRequest\x12\x17.arus.v1.RequestRequest\x1a\x18.arus.v1.RequestResponse\x126\n" +
+	"\x05Reply\x12\x15.arus.v1.ReplyRequest\x1a\x16.arus.v1.ReplyResponse\x12@\n" +
 	"\aConsume\x12\x17.arus.v1.ConsumeRequest\x1a\x18.arus.v1.ConsumeResponse(\x010\x01\x12D\n" +
 	"\tSubscribe\x12\x19.arus.v1.SubscribeRequest\x1a\x1a.arus.v1.SubscribeResponse0\x01\x12<\n" +
 	"\aControl\x12\x17.arus.v1.ControlRequest\x1a\x18.arus.v1.ControlResponse\x126\n" +
@@ -705,19 +707,23 @@ var file_arus_v1_broker_proto_goTypes = []any{
 	(*CommitTransactionRequest)(nil),  // 16: arus.v1.CommitTransactionRequest
 	(*AbortTransactionRequest)(nil),   // 17: arus.v1.AbortTransactionRequest
 	(*DeleteProducerRequest)(nil),     // 18: arus.v1.DeleteProducerRequest
-	(*ConsumeRequest)(nil),            // 19: arus.v1.ConsumeRequest
-	(*SubscribeRequest)(nil),          // 20: arus.v1.SubscribeRequest
-	(*ControlRequest)(nil),            // 21: arus.v1.ControlRequest
-	(*ProduceResponse)(nil),           // 22: arus.v1.ProduceResponse
-	(*PublishResponse)(nil),           // 23: arus.v1.PublishResponse
-	(*CloseProducersResponse)(nil),    // 24: arus.v1.CloseProducersResponse
-	(*OpenProducerResponse)(nil),      // 25: arus.v1.OpenProducerResponse
-	(*CommitTransactionResponse)(nil), // 26: arus.v1.CommitTransactionResponse
-	(*AbortTransactionResponse)(nil),  // 27: arus.v1.AbortTransactionResponse
-	(*DeleteProducerResponse)(nil),    // 28: arus.v1.DeleteProducerResponse
-	(*ConsumeResponse)(nil),           // 29: arus.v1.ConsumeResponse
-	(*SubscribeResponse)(nil),         // 30: arus.v1.SubscribeResponse
-	(*ControlResponse)(nil),           // 31: arus.v1.ControlResponse
+	(*RequestRequest)(nil),            // 19: arus.v1.RequestRequest
+	(*ReplyRequest)(nil),              // 20: arus.v1.ReplyRequest
+	(*ConsumeRequest)(nil),            // 21: arus.v1.ConsumeRequest
+	(*SubscribeRequest)(nil),          // 22: arus.v1.SubscribeRequest
+	(*ControlRequest)(nil),            // 23: arus.v1.ControlRequest
+	(*ProduceResponse)(nil),           // 24: arus.v1.ProduceResponse
+	(*PublishResponse)(nil),           // 25: arus.v1.PublishResponse
+	(*CloseProducersResponse)(nil),    // 26: arus.v1.CloseProducersResponse
+	(*OpenProducerResponse)(nil),      // 27: arus.v1.OpenProducerResponse
+	(*CommitTransactionResponse)(nil), // 28: arus.v1.CommitTransactionResponse
+	(*AbortTransactionResponse)(nil),  // 29: arus.v1.AbortTransactionResponse
+	(*DeleteProducerResponse)(nil),    // 30: arus.v1.DeleteProducerResponse
+	(*RequestResponse)(nil),           // 31: arus.v1.RequestResponse
+	(*ReplyResponse)(nil),             // 32: arus.v1.ReplyResponse
+	(*ConsumeResponse)(nil),           // 33: arus.v1.ConsumeResponse
+	(*SubscribeResponse)(nil),         // 34: arus.v1.SubscribeResponse
+	(*ControlResponse)(nil),           // 35: arus.v1.ControlResponse
 }
 var file_arus_v1_broker_proto_depIdxs = []int32{
 	6,  // 0: arus.v1.FetchRequest.start:type_name -> arus.v1.Position
@@ -736,25 +742,29 @@ var file_arus_v1_broker_proto_depIdxs = []int32{
 	16, // 13: arus.v1.BrokerService.CommitTransaction:input_type -> arus.v1.CommitTransactionRequest
 	17, // 14: arus.v1.BrokerService.AbortTransaction:input_type -> arus.v1.AbortTransactionRequest
 	18, // 15: arus.v1.BrokerService.DeleteProducer:input_type -> arus.v1.DeleteProducerRequest
-	19, // 16: arus.v1.BrokerService.Consume:input_type -> arus.v1.ConsumeRequest
-	20, // 17: arus.v1.BrokerService.Subscribe:input_type -> arus.v1.SubscribeRequest
-	21, // 18: arus.v1.BrokerService.Control:input_type -> arus.v1.ControlRequest
-	0,  // 19: arus.v1.BrokerService.Fetch:input_type -> arus.v1.FetchRequest
-	2,  // 20: arus.v1.BrokerService.Metadata:input_type -> arus.v1.MetadataRequest
-	22, // 21: arus.v1.BrokerService.Produce:output_type -> arus.v1.ProduceResponse
-	23, // 22: arus.v1.BrokerService.Publish:output_type -> arus.v1.PublishResponse
-	24, // 23: arus.v1.BrokerService.CloseProducers:output_type -> arus.v1.CloseProducersResponse
-	25, // 24: arus.v1.BrokerService.OpenProducer:output_type -> arus.v1.OpenProducerResponse
-	26, // 25: arus.v1.BrokerService.CommitTransaction:output_type -> arus.v1.CommitTransactionResponse
-	27, // 26: arus.v1.BrokerService.AbortTransaction:output_type -> arus.v1.AbortTransactionResponse
-	28, // 27: arus.v1.BrokerService.DeleteProducer:output_type -> arus.v1.DeleteProducerResponse
-	29, // 28: arus.v1.BrokerService.Consume:output_type -> arus.v1.ConsumeResponse
-	30, // 29: arus.v1.BrokerService.Subscribe:output_type -> arus.v1.SubscribeResponse
-	31, // 30: arus.v1.BrokerService.Control:output_type -> arus.v1.ControlResponse
-	1,  // 31: arus.v1.BrokerService.Fetch:output_type -> arus.v1.FetchResponse
-	3,  // 32: arus.v1.BrokerService.Metadata:output_type -> arus.v1.MetadataResponse
-	21, // [21:33] is the sub-list for method output_type
-	9,  // [9:21] is the sub-list for method input_type
+	19, // 16: arus.v1.BrokerService.Request:input_type -> arus.v1.RequestRequest
+	20, // 17: arus.v1.BrokerService.Reply:input_type -> arus.v1.ReplyRequest
+	21, // 18: arus.v1.BrokerService.Consume:input_type -> arus.v1.ConsumeRequest
+	22, // 19: arus.v1.BrokerService.Subscribe:input_type -> arus.v1.SubscribeRequest
+	23, // 20: arus.v1.BrokerService.Control:input_type -> arus.v1.ControlRequest
+	0,  // 21: arus.v1.BrokerService.Fetch:input_type -> arus.v1.FetchRequest
+	2,  // 22: arus.v1.BrokerService.Metadata:input_type -> arus.v1.MetadataRequest
+	24, // 23: arus.v1.BrokerService.Produce:output_type -> arus.v1.ProduceResponse
+	25, // 24: arus.v1.BrokerService.Publish:output_type -> arus.v1.PublishResponse
+	26, // 25: arus.v1.BrokerService.CloseProducers:output_type -> arus.v1.CloseProducersResponse
+	27, // 26: arus.v1.BrokerService.OpenProducer:output_type -> arus.v1.OpenProducerResponse
+	28, // 27: arus.v1.BrokerService.CommitTransaction:output_type -> arus.v1.CommitTransactionResponse
+	29, // 28: arus.v1.BrokerService.AbortTransaction:output_type -> arus.v1.AbortTransactionResponse
+	30, // 29: arus.v1.BrokerService.DeleteProducer:output_type -> arus.v1.DeleteProducerResponse
+	31, // 30: arus.v1.BrokerService.Request:output_type -> arus.v1.RequestResponse
+	32, // 31: arus.v1.BrokerService.Reply:output_type -> arus.v1.ReplyResponse
+	33, // 32: arus.v1.BrokerService.Consume:output_type -> arus.v1.ConsumeResponse
+	34, // 33: arus.v1.BrokerService.Subscribe:output_type -> arus.v1.SubscribeResponse
+	35, // 34: arus.v1.BrokerService.Control:output_type -> arus.v1.ControlResponse
+	1,  // 35: arus.v1.BrokerService.Fetch:output_type -> arus.v1.FetchResponse
+	3,  // 36: arus.v1.BrokerService.Metadata:output_type -> arus.v1.MetadataResponse
+	23, // [23:37] is the sub-list for method output_type
+	9,  // [9:23] is the sub-list for method input_type
 	9,  // [9:9] is the sub-list for extension type_name
 	9,  // [9:9] is the sub-list for extension extendee
 	0,  // [0:9] is the sub-list for field type_name
@@ -769,6 +779,7 @@ func file_arus_v1_broker_proto_init() {
 	file_arus_v1_filter_proto_init()
 	file_arus_v1_produce_proto_init()
 	file_arus_v1_record_proto_init()
+	file_arus_v1_request_proto_init()
 	file_arus_v1_topic_proto_init()
 	file_arus_v1_transaction_proto_init()
 	type x struct{}

@@ -24,6 +24,8 @@ const (
 	NodeServiceName = "arus.peer.NodeService"
 	// SessionServiceName is the fully-qualified name of the SessionService service.
 	SessionServiceName = "arus.peer.SessionService"
+	// ReplyServiceName is the fully-qualified name of the ReplyService service.
+	ReplyServiceName = "arus.peer.ReplyService"
 	// GroupServiceName is the fully-qualified name of the GroupService service.
 	GroupServiceName = "arus.peer.GroupService"
 	// TransactionServiceName is the fully-qualified name of the TransactionService service.
@@ -85,6 +87,10 @@ const (
 	SessionServiceControlProcedure = "/arus.peer.SessionService/Control"
 	// SessionServicePrepareProcedure is the procedure name of the SessionService's Prepare RPC.
 	SessionServicePrepareProcedure = "/arus.peer.SessionService/Prepare"
+	// ReplyServiceReplyProcedure is the procedure name of the ReplyService's Reply RPC.
+	ReplyServiceReplyProcedure = "/arus.peer.ReplyService/Reply"
+	// ReplyServiceFailProcedure is the procedure name of the ReplyService's Fail RPC.
+	ReplyServiceFailProcedure = "/arus.peer.ReplyService/Fail"
 	// GroupServiceAttendProcedure is the procedure name of the GroupService's Attend RPC.
 	GroupServiceAttendProcedure = "/arus.peer.GroupService/Attend"
 	// GroupServiceFollowTopicsProcedure is the procedure name of the GroupService's FollowTopics RPC.
@@ -1226,6 +1232,111 @@ func (h sessionServiceHandler) prepare(ctx context.Context, _ connect.Spec, stre
 		return err
 	}
 	res, err := h.svc.Prepare(ctx, &req)
+	if err != nil {
+		return err
+	}
+	return stream.Send(res)
+}
+
+var (
+	replyServiceReplySpec = sync.OnceValue(func() connect.Spec {
+		return connect.Spec{
+			StreamType: connect.StreamTypeUnary,
+			Schema:     peerpb.File_peer_proto.Services().ByName("ReplyService").Methods().ByName("Reply"),
+			Procedure:  ReplyServiceReplyProcedure,
+		}
+	})
+	replyServiceFailSpec = sync.OnceValue(func() connect.Spec {
+		return connect.Spec{
+			StreamType: connect.StreamTypeUnary,
+			Schema:     peerpb.File_peer_proto.Services().ByName("ReplyService").Methods().ByName("Fail"),
+			Procedure:  ReplyServiceFailProcedure,
+		}
+	})
+)
+
+// ReplyServiceClient is a client for the arus.peer.ReplyService service.
+type ReplyServiceClient interface {
+	// Reply gives a caller its reply.
+	Reply(context.Context, *peerpb.ForwardedReply) (*peerpb.Empty, error)
+	// Fail tells callers that their requests were dead-lettered. It skips those that have gone.
+	Fail(context.Context, *peerpb.FailedRequests) (*peerpb.Empty, error)
+}
+
+// NewReplyServiceClient constructs a client for the arus.peer.ReplyService service. Multiple
+// service clients may share a single connect.Client.
+func NewReplyServiceClient(client *connect.Client) ReplyServiceClient {
+	return &replyServiceClient{client: client}
+}
+
+// ReplyServiceHandler is an implementation of the arus.peer.ReplyService service.
+type ReplyServiceHandler interface {
+	// Reply gives a caller its reply.
+	Reply(context.Context, *peerpb.ForwardedReply) (*peerpb.Empty, error)
+	// Fail tells callers that their requests were dead-lettered. It skips those that have gone.
+	Fail(context.Context, *peerpb.FailedRequests) (*peerpb.Empty, error)
+}
+
+// RegisterReplyServiceHandler registers svc as the arus.peer.ReplyService implementation on server.
+func RegisterReplyServiceHandler(server *connect.Server, svc ReplyServiceHandler) {
+	adapter := replyServiceHandler{svc: svc}
+	server.Register(
+		connect.Method{Spec: replyServiceReplySpec(), Handler: adapter.reply},
+		connect.Method{Spec: replyServiceFailSpec(), Handler: adapter.fail},
+	)
+}
+
+// UnimplementedReplyServiceHandler returns CodeUnimplemented from all methods.
+type UnimplementedReplyServiceHandler struct{}
+
+func (UnimplementedReplyServiceHandler) Reply(context.Context, *peerpb.ForwardedReply) (*peerpb.Empty, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, "arus.peer.ReplyService.Reply is not implemented")
+}
+
+func (UnimplementedReplyServiceHandler) Fail(context.Context, *peerpb.FailedRequests) (*peerpb.Empty, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, "arus.peer.ReplyService.Fail is not implemented")
+}
+
+type replyServiceClient struct {
+	client *connect.Client
+}
+
+func (c *replyServiceClient) Reply(ctx context.Context, req *peerpb.ForwardedReply) (*peerpb.Empty, error) {
+	var res peerpb.Empty
+	if err := c.client.CallUnary(ctx, replyServiceReplySpec(), req, &res); err != nil {
+		return nil, err
+	}
+	return &res, nil
+}
+
+func (c *replyServiceClient) Fail(ctx context.Context, req *peerpb.FailedRequests) (*peerpb.Empty, error) {
+	var res peerpb.Empty
+	if err := c.client.CallUnary(ctx, replyServiceFailSpec(), req, &res); err != nil {
+		return nil, err
+	}
+	return &res, nil
+}
+
+type replyServiceHandler struct{ svc ReplyServiceHandler }
+
+func (h replyServiceHandler) reply(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
+	var req peerpb.ForwardedReply
+	if err := stream.Receive(&req); err != nil {
+		return err
+	}
+	res, err := h.svc.Reply(ctx, &req)
+	if err != nil {
+		return err
+	}
+	return stream.Send(res)
+}
+
+func (h replyServiceHandler) fail(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
+	var req peerpb.FailedRequests
+	if err := stream.Receive(&req); err != nil {
+		return err
+	}
+	res, err := h.svc.Fail(ctx, &req)
 	if err != nil {
 		return err
 	}

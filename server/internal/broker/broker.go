@@ -6,7 +6,7 @@
 // groups store as a message, such as a topic's config or a filter, is that message here too. And a call that is
 // forwarded whole to another broker takes the message that is forwarded.
 //
-// The package calls cluster, consumergroup, transactions, auth and telemetry. It knows no transport.
+// The package calls cluster, consumergroup, transactions, requestreply, auth and telemetry. It knows no transport.
 package broker
 
 import (
@@ -19,6 +19,7 @@ import (
 	"github.com/arusmq/arus/cluster"
 	"github.com/arusmq/arus/consumergroup/coordinator"
 	"github.com/arusmq/arus/consumergroup/delivery"
+	"github.com/arusmq/arus/server/internal/requestreply"
 	"github.com/arusmq/arus/server/internal/telemetry"
 	transactions "github.com/arusmq/arus/transactions/coordinator"
 )
@@ -32,6 +33,7 @@ type Options struct {
 	Groups       *coordinator.Coordinator
 	Transactions *transactions.Coordinator
 	Consumers    *delivery.Hub
+	Callers      *requestreply.Router
 	Meter        *telemetry.Meter
 	// Serving ends when the broker begins to shut down.
 	Serving context.Context
@@ -47,6 +49,7 @@ type Broker struct {
 	groups       *coordinator.Coordinator
 	transactions *transactions.Coordinator
 	consumers    *delivery.Hub
+	callers      *requestreply.Router
 	meter        *telemetry.Meter
 	serving      context.Context
 	autoCreate   bool
@@ -63,7 +66,7 @@ type Broker struct {
 func New(o Options) *Broker {
 	return &Broker{
 		node: o.Node, groups: o.Groups, transactions: o.Transactions, consumers: o.Consumers,
-		meter: o.Meter, serving: o.Serving, autoCreate: o.AutoCreateTopics,
+		callers: o.Callers, meter: o.Meter, serving: o.Serving, autoCreate: o.AutoCreateTopics,
 		pending: semaphore.NewWeighted(o.MaxPendingBytes), maxPendingBytes: o.MaxPendingBytes, seed: maphash.MakeSeed(),
 	}
 }

@@ -21,6 +21,7 @@ var release2Features = []string{
 	"trim-topic",
 	"compaction",
 	"expiry",
+	"request-reply",
 	"transactions",
 }
 

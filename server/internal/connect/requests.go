@@ -155,6 +155,8 @@ func elementsOf(request any) int64 {
 		return int64(len(r.GetSends()))
 	case *arusv1.PublishRequest:
 		return int64(len(r.GetRecords()))
+	case recordMessage:
+		return int64(len(r.GetRecord().GetHeaders()) + len(r.GetText().GetHeaders()))
 	}
 	return 0
 }

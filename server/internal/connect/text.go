@@ -17,6 +17,25 @@ func textOf(item batch.Item) *arusv1.TextRecord {
 	if len(item.Encoded) <= maxControls || countControls(item.Encoded) <= maxControls {
 		return m
 	}
+	return inBase64(m, r)
+}
+
+// textOfReply returns a reply for a request that was given as text. A reply is not stored, so it has no append time.
+func textOfReply(r batch.Record) *arusv1.TextRecord {
+	m := wire.ToText(r, 0, 0)
+	m.AppendTime = nil
+	controls := countControls(r.Key) + countControls(r.Value)
+	for _, h := range r.Headers {
+		controls += countControls(h.Value)
+	}
+	if controls <= maxControls {
+		return m
+	}
+	return inBase64(m, r)
+}
+
+// inBase64 changes m, which is r as text, to have bytes throughout.
+func inBase64(m *arusv1.TextRecord, r batch.Record) *arusv1.TextRecord {
 	if r.Key != nil {
 		m.KeyForm = &arusv1.TextRecord_KeyBase64{KeyBase64: r.Key}
 	}

@@ -45,6 +45,7 @@ var (
 
 	connections     = define(gauge, "arus.connections", "{connection}", "Clients' open connections.")
 	connectionLimit = define(gauge, "arus.connection.limit", "{connection}", "The most connections that the broker takes.")
+	waitingRequests = define(gauge, "arus.requests.waiting", "{request}", "Requests whose callers wait on this broker for a reply.")
 	openFiles       = define(gauge, "process.unix.file_descriptor.count", "{file_descriptor}", "Open files and sockets.")
 	openFileLimit   = define(gauge, "arus.file_descriptor.limit", "{file_descriptor}", "The most that the process may open.")
 	diskFree        = define(gauge, "arus.disk.free", "By", "Free space on the data folder's disk.")

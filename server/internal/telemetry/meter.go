@@ -56,6 +56,13 @@ func (m *Meter) Synced(took time.Duration) {
 	}
 }
 
+// Replied notes how long a request took to get its reply.
+func (m *Meter) Replied(took time.Duration) {
+	if d := m.detail; d != nil {
+		d.requestTime.Record(context.Background(), took.Seconds())
+	}
+}
+
 // BatchFailed counts a batch that was not stored, or may not have been.
 func (m *Meter) BatchFailed(err error) {
 	if d := m.detail; d != nil {
@@ -83,6 +90,7 @@ func count(failures metric.Int64Counter, reason errs.Reason, n int64) {
 // detail is what a Meter keeps for metrics alone.
 type detail struct {
 	produceTime, syncTime      metric.Float64Histogram
+	requestTime                metric.Float64Histogram
 	failedBatches, failedCalls metric.Int64Counter
 
 	// Traffic by topic is counted here, because the SDK's own counters would keep a deleted topic's series forever.
@@ -95,7 +103,7 @@ func newDetail(from metric.Meter) (*detail, error) {
 	seconds := metric.WithUnit("s")
 	buckets := metric.WithExplicitBucketBoundaries(.0001, .00025, .0005, .001, .0025, .005, .01, .025, .05, .1, .25, .5, 1, 2.5, 5, 10)
 	d := &detail{topics: map[string]*traffic{}}
-	var failures [4]error
+	var failures [5]error
 	d.produceTime, failures[0] = from.Float64Histogram("arus.produce.duration", seconds, buckets,
 		metric.WithDescription("Time from taking a batch until a majority has synced it."))
 	d.syncTime, failures[1] = from.Float64Histogram("arus.fsync.duration", seconds, buckets,
@@ -104,6 +112,8 @@ func newDetail(from metric.Meter) (*detail, error) {
 		metric.WithDescription("Batches that were refused, or whose outcome is unknown."))
 	d.failedCalls, failures[3] = from.Int64Counter("arus.call.failures", metric.WithUnit("{call}"),
 		metric.WithDescription("Calls that were refused, or that the broker ended with an error."))
+	d.requestTime, failures[4] = from.Float64Histogram("arus.request.duration", seconds, buckets,
+		metric.WithDescription("Time from taking a request until its reply has come."))
 	if err := errors.Join(failures[:]...); err != nil {
 		return nil, err
 	}

@@ -31,6 +31,8 @@ type Broker struct {
 	Transactions   *transactions.Coordinator
 	Connections    func() int64
 	MaxConnections int64
+	// WaitingRequests counts the callers that wait for a reply.
+	WaitingRequests func() int
 }
 
 // An observer reads a broker's figures.
@@ -49,6 +51,7 @@ func (o *observer) local() *figures {
 	o.detail.report(f, func(topic string) bool { return o.Node.Catalog.Folded(topic).GetName() == topic })
 	f.set(connections, o.Connections())
 	f.set(connectionLimit, o.MaxConnections)
+	f.set(waitingRequests, int64(o.WaitingRequests()))
 	if o.Node.CatalogStale() {
 		f.set(catalogStale, 1)
 	} else {

@@ -96,7 +96,7 @@ func (a *app) rootCommand() *cobra.Command {
 	a.output = choiceFlag(root, flags, "output", "text", "the form of data on stdout; also ARUS_OUTPUT", "text", "json")
 	flags.BoolVarP(&a.yes, "yes", "y", false, "make a destructive change without asking")
 
-	root.AddCommand(a.serveCommand(), a.topicCommand(), a.produceCommand(), a.consumeCommand(),
+	root.AddCommand(a.serveCommand(), a.topicCommand(), a.produceCommand(), a.consumeCommand(), a.requestCommand(),
 		a.groupCommand(), a.dlqCommand(), a.transactionCommand(), a.clusterCommand(), a.inspectCommand(), a.repairCommand(),
 		a.benchCommand(), a.versionCommand())
 	root.InitDefaultCompletionCmd()

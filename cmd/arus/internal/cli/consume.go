@@ -29,7 +29,7 @@ type consumeFlags struct {
 	sessionTimeout, progressTimeout *flagval.Value[time.Duration]
 	concurrency, prefetch           *flagval.Value[int]
 	filter                          *filterFlags
-	follow                          bool
+	follow, reply                   bool
 }
 
 const consumeHelp = `Print each record's value on a line, until nothing is left to process.
@@ -47,7 +47,10 @@ passed on in whole lines.
 
 With --to, what the command prints becomes a record of that topic, with the same
 key. It is committed together with the record that caused it, so it is stored
-exactly once. A command that prints nothing sends no record.`
+exactly once. A command that prints nothing sends no record.
+
+With --reply, what the command prints is the reply to ` + "`arus request`" + `. If the
+command's last attempt fails, the caller gets the end of its stderr as an error.`
 
 func (a *app) consumeCommand() *cobra.Command {
 	cmd := &cobra.Command{
@@ -59,6 +62,7 @@ func (a *app) consumeCommand() *cobra.Command {
   arus consume orders --route 'eu.#' --header express
   arus consume orders --group billing --exec ./bill.sh
   arus consume orders --group pricing --exec ./price.sh --to invoices
+  arus consume prices --group quoting --exec ./quote.sh --reply --follow
   arus consume jobs --group workers --mode queue --concurrency 8 --exec ./work.sh`,
 		Args:              arguments("[TOPIC]"),
 		ValidArgsFunction: a.oneTopic(),
@@ -82,6 +86,7 @@ func (a *app) consumeCommand() *cobra.Command {
 	flags.Var(f.group, "group", "the group to join, which is created if need be")
 	flags.Var(f.exec, "exec", "a shell command to run for each record")
 	flags.Var(f.to, "to", "store each command's output in this topic, exactly once; needs --group and --exec")
+	flags.BoolVar(&f.reply, "reply", false, "send each command's output to the caller of its request; needs --group and --exec")
 	flags.Var(f.concurrency, "concurrency", "how many records a member works on at once")
 	flags.Var(f.prefetch, "prefetch", "how many of a queue's records a member may hold (by default, to suit its pace)")
 	flags.Var(f.route, "route", "take only records whose route matches; * is one word and # any number; not with --group")
@@ -120,6 +125,10 @@ func (f *consumeFlags) check() error {
 		return usagef("--concurrency, --prefetch and --mode need --group")
 	case f.to.Given() != nil && (!member || f.exec.Given() == nil):
 		return usagef("--to needs --exec, and a --group to commit its progress in")
+	case f.reply && (!member || f.exec.Given() == nil):
+		return usagef("--reply needs --exec, and a --group that takes the requests")
+	case f.reply && f.to.Given() != nil:
+		return usagef("--reply cannot go with --to, since a command has one output")
 	case member && f.partition.Given() != nil:
 		return usagef("--partition cannot go with --group, whose partitions the broker assigns")
 	case member && f.filtered():

@@ -86,6 +86,9 @@ func (m *member) join(ctx context.Context, client *arus.Client, config arus.Cons
 	if m.to.Given() != nil {
 		return m.joinForwarding(ctx, client, config)
 	}
+	if m.reply {
+		return m.joinReplying(ctx, client, config)
+	}
 	out := m.newSink(m.consumeFlags)
 	deliver := out.serialized(m.stopping)
 	if m.exec.Given() != nil {

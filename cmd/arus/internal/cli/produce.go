@@ -2,7 +2,6 @@ package cli
 
 import (
 	"context"
-	"errors"
 	"io"
 	"os"
 	"sync/atomic"
@@ -14,7 +13,6 @@ import (
 	"github.com/arusmq/arus/cmd/arus/internal/cli/flagval"
 	"github.com/arusmq/arus/cmd/arus/internal/cli/recordio"
 	"github.com/arusmq/arus/cmd/arus/internal/cli/ui"
-	"github.com/arusmq/arus/internal/input"
 )
 
 var compressions = map[string]arus.Compression{"none": arus.CompressionNone, "zstd": arus.CompressionZstd, "lz4": arus.CompressionLZ4}
@@ -80,27 +78,10 @@ func (a *app) produceCommand() *cobra.Command {
 		ValidArgsFunction: firstArgument(a.topicNames(), cobra.ShellCompDirectiveDefault),
 	}
 	f, flags := &produceFlags{partition: flagval.New("N", "", flagval.AtLeast[int32](0))}, cmd.Flags()
-	keyFlags(flags, "the `KEY` of records that have none", func(key []byte) error {
-		f.input.Key = key
-		return nil
-	})
+	recordFlags(flags, &f.input, "the `KEY` of records that have none", "a header for every record, as `NAME=VALUE`; may be repeated",
+		"the `ROUTE` of records that have none, such as orders.eu.paid")
 	flags.Func("key-separator", "each line is a key, `SEP` and a value; '\\t' is a tab", func(s string) (err error) {
 		f.input.KeySeparator, err = flagval.Separator(s)
-		return err
-	})
-	flags.Func("header", "a header for every record, as `NAME=VALUE`; may be repeated", func(s string) error {
-		name, value, err := parseHeader(s)
-		if err != nil {
-			return err
-		}
-		if name == "" || value == nil {
-			return errors.New("use NAME=VALUE")
-		}
-		f.input.Headers = append(f.input.Headers, arus.Header{Name: name, Value: value})
-		return nil
-	})
-	flags.Func("route", "the `ROUTE` of records that have none, such as orders.eu.paid", func(s string) (err error) {
-		f.input.Route, err = input.Clean(s)
 		return err
 	})
 	flags.Var(f.partition, "partition", "store in this partition, whatever the key")

@@ -10,7 +10,9 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	arus "github.com/arusmq/arus/clients/go"
 	"github.com/arusmq/arus/cmd/arus/internal/cli/flagval"
+	"github.com/arusmq/arus/cmd/arus/internal/cli/recordio"
 	"github.com/arusmq/arus/internal/input"
 )
 
@@ -70,6 +72,29 @@ func keyFlags(flags *pflag.FlagSet, usage string, set func(key []byte) error) {
 			return errors.New("use standard base64, with its padding")
 		}
 		return set(key)
+	})
+}
+
+// recordFlags declares the flags that give records a key, headers and a route.
+func recordFlags(flags *pflag.FlagSet, options *recordio.Options, keyUsage, headerUsage, routeUsage string) {
+	keyFlags(flags, keyUsage, func(key []byte) error {
+		options.Key = key
+		return nil
+	})
+	flags.Func("header", headerUsage, func(s string) error {
+		name, value, err := parseHeader(s)
+		if err != nil {
+			return err
+		}
+		if name == "" || value == nil {
+			return errors.New("use NAME=VALUE")
+		}
+		options.Headers = append(options.Headers, arus.Header{Name: name, Value: value})
+		return nil
+	})
+	flags.Func("route", routeUsage, func(s string) (err error) {
+		options.Route, err = input.Clean(s)
+		return err
 	})
 }
 

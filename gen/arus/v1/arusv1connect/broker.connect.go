@@ -42,6 +42,10 @@ const (
 	// BrokerServiceDeleteProducerProcedure is the procedure name of the BrokerService's DeleteProducer
 	// RPC.
 	BrokerServiceDeleteProducerProcedure = "/arus.v1.BrokerService/DeleteProducer"
+	// BrokerServiceRequestProcedure is the procedure name of the BrokerService's Request RPC.
+	BrokerServiceRequestProcedure = "/arus.v1.BrokerService/Request"
+	// BrokerServiceReplyProcedure is the procedure name of the BrokerService's Reply RPC.
+	BrokerServiceReplyProcedure = "/arus.v1.BrokerService/Reply"
 	// BrokerServiceConsumeProcedure is the procedure name of the BrokerService's Consume RPC.
 	BrokerServiceConsumeProcedure = "/arus.v1.BrokerService/Consume"
 	// BrokerServiceSubscribeProcedure is the procedure name of the BrokerService's Subscribe RPC.
@@ -104,6 +108,20 @@ var (
 			Procedure:  BrokerServiceDeleteProducerProcedure,
 		}
 	})
+	brokerServiceRequestSpec = sync.OnceValue(func() connect.Spec {
+		return connect.Spec{
+			StreamType: connect.StreamTypeUnary,
+			Schema:     v1.File_arus_v1_broker_proto.Services().ByName("BrokerService").Methods().ByName("Request"),
+			Procedure:  BrokerServiceRequestProcedure,
+		}
+	})
+	brokerServiceReplySpec = sync.OnceValue(func() connect.Spec {
+		return connect.Spec{
+			StreamType: connect.StreamTypeUnary,
+			Schema:     v1.File_arus_v1_broker_proto.Services().ByName("BrokerService").Methods().ByName("Reply"),
+			Procedure:  BrokerServiceReplyProcedure,
+		}
+	})
 	brokerServiceConsumeSpec = sync.OnceValue(func() connect.Spec {
 		return connect.Spec{
 			StreamType: connect.StreamTypeBidi,
@@ -160,6 +178,12 @@ type BrokerServiceClient interface {
 	AbortTransaction(context.Context, *v1.AbortTransactionRequest) (*v1.AbortTransactionResponse, error)
 	// DeleteProducer forgets a producer's name and its checkpoint.
 	DeleteProducer(context.Context, *v1.DeleteProducerRequest) (*v1.DeleteProducerResponse, error)
+	// Request stores one record and waits for a reply to it. Repeating it stores the record again.
+	// This call and the next need the feature "request-reply".
+	Request(context.Context, *v1.RequestRequest) (*v1.RequestResponse, error)
+	// Reply sends a reply to the caller that waits for it, on any broker. It is safe to repeat: only
+	// the first reply is taken, and a later one fails with REASON_CALLER_GONE.
+	Reply(context.Context, *v1.ReplyRequest) (*v1.ReplyResponse, error)
 	// Consume delivers many partitions on one stream, to a group's member or a reader.
 	Consume(context.Context) (BrokerServiceConsumeClientStream, error)
 	// Subscribe streams a session's events to the client. With Control, it replaces Consume for
@@ -290,6 +314,12 @@ type BrokerServiceHandler interface {
 	AbortTransaction(context.Context, *v1.AbortTransactionRequest) (*v1.AbortTransactionResponse, error)
 	// DeleteProducer forgets a producer's name and its checkpoint.
 	DeleteProducer(context.Context, *v1.DeleteProducerRequest) (*v1.DeleteProducerResponse, error)
+	// Request stores one record and waits for a reply to it. Repeating it stores the record again.
+	// This call and the next need the feature "request-reply".
+	Request(context.Context, *v1.RequestRequest) (*v1.RequestResponse, error)
+	// Reply sends a reply to the caller that waits for it, on any broker. It is safe to repeat: only
+	// the first reply is taken, and a later one fails with REASON_CALLER_GONE.
+	Reply(context.Context, *v1.ReplyRequest) (*v1.ReplyResponse, error)
 	// Consume delivers many partitions on one stream, to a group's member or a reader.
 	Consume(context.Context, BrokerServiceConsumeServerStream) error
 	// Subscribe streams a session's events to the client. With Control, it replaces Consume for
@@ -314,6 +344,8 @@ func RegisterBrokerServiceHandler(server *connect.Server, svc BrokerServiceHandl
 		connect.Method{Spec: brokerServiceCommitTransactionSpec(), Handler: adapter.commitTransaction},
 		connect.Method{Spec: brokerServiceAbortTransactionSpec(), Handler: adapter.abortTransaction},
 		connect.Method{Spec: brokerServiceDeleteProducerSpec(), Handler: adapter.deleteProducer},
+		connect.Method{Spec: brokerServiceRequestSpec(), Handler: adapter.request},
+		connect.Method{Spec: brokerServiceReplySpec(), Handler: adapter.reply},
 		connect.Method{Spec: brokerServiceConsumeSpec(), Handler: adapter.consume},
 		connect.Method{Spec: brokerServiceSubscribeSpec(), Handler: adapter.subscribe},
 		connect.Method{Spec: brokerServiceControlSpec(), Handler: adapter.control},
@@ -416,6 +448,14 @@ func (UnimplementedBrokerServiceHandler) DeleteProducer(context.Context, *v1.Del
 	return nil, connect.NewError(connect.CodeUnimplemented, "arus.v1.BrokerService.DeleteProducer is not implemented")
 }
 
+func (UnimplementedBrokerServiceHandler) Request(context.Context, *v1.RequestRequest) (*v1.RequestResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, "arus.v1.BrokerService.Request is not implemented")
+}
+
+func (UnimplementedBrokerServiceHandler) Reply(context.Context, *v1.ReplyRequest) (*v1.ReplyResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, "arus.v1.BrokerService.Reply is not implemented")
+}
+
 func (UnimplementedBrokerServiceHandler) Consume(context.Context, BrokerServiceConsumeServerStream) error {
 	return connect.NewError(connect.CodeUnimplemented, "arus.v1.BrokerService.Consume is not implemented")
 }
@@ -491,6 +531,22 @@ func (c *brokerServiceClient) AbortTransaction(ctx context.Context, req *v1.Abor
 func (c *brokerServiceClient) DeleteProducer(ctx context.Context, req *v1.DeleteProducerRequest) (*v1.DeleteProducerResponse, error) {
 	var res v1.DeleteProducerResponse
 	if err := c.client.CallUnary(ctx, brokerServiceDeleteProducerSpec(), req, &res); err != nil {
+		return nil, err
+	}
+	return &res, nil
+}
+
+func (c *brokerServiceClient) Request(ctx context.Context, req *v1.RequestRequest) (*v1.RequestResponse, error) {
+	var res v1.RequestResponse
+	if err := c.client.CallUnary(ctx, brokerServiceRequestSpec(), req, &res); err != nil {
+		return nil, err
+	}
+	return &res, nil
+}
+
+func (c *brokerServiceClient) Reply(ctx context.Context, req *v1.ReplyRequest) (*v1.ReplyResponse, error) {
+	var res v1.ReplyResponse
+	if err := c.client.CallUnary(ctx, brokerServiceReplySpec(), req, &res); err != nil {
 		return nil, err
 	}
 	return &res, nil
@@ -608,6 +664,30 @@ func (h brokerServiceHandler) deleteProducer(ctx context.Context, _ connect.Spec
 		return err
 	}
 	res, err := h.svc.DeleteProducer(ctx, &req)
+	if err != nil {
+		return err
+	}
+	return stream.Send(res)
+}
+
+func (h brokerServiceHandler) request(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
+	var req v1.RequestRequest
+	if err := stream.Receive(&req); err != nil {
+		return err
+	}
+	res, err := h.svc.Request(ctx, &req)
+	if err != nil {
+		return err
+	}
+	return stream.Send(res)
+}
+
+func (h brokerServiceHandler) reply(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
+	var req v1.ReplyRequest
+	if err := stream.Receive(&req); err != nil {
+		return err
+	}
+	res, err := h.svc.Reply(ctx, &req)
 	if err != nil {
 		return err
 	}

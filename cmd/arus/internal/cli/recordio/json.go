@@ -98,6 +98,19 @@ func ObjectOf(r *arus.Record) Object {
 	return o
 }
 
+// A Reply is a reply as JSON. It is not stored, so it has no topic, offset or time.
+type Reply struct {
+	Value       any            `json:"value,omitempty"`
+	ValueBase64 []byte         `json:"value_base64,omitempty"`
+	Headers     []headerObject `json:"headers"`
+}
+
+// ReplyOf returns the JSON form of a reply, which shares its bytes.
+func ReplyOf(r *arus.Record) Reply {
+	o := ObjectOf(r)
+	return Reply{Value: o.Value, ValueBase64: o.ValueBase64, Headers: o.Headers}
+}
+
 // split returns bytes as text if they are UTF-8, and otherwise as binary. The other field of the pair is left out of
 // the JSON, so that null always means absent.
 func split(b []byte) (text any, binary []byte) {

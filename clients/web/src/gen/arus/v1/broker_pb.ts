@@ -12,6 +12,8 @@ import type { CloseProducersRequestSchema, CloseProducersResponseSchema, Produce
 import { file_arus_v1_produce } from "./produce_pb.js";
 import type { Batch, Position, TextRecord } from "./record_pb.js";
 import { file_arus_v1_record } from "./record_pb.js";
+import type { ReplyRequestSchema, ReplyResponseSchema, RequestRequestSchema, RequestResponseSchema } from "./request_pb.js";
+import { file_arus_v1_request } from "./request_pb.js";
 import type { Topic } from "./topic_pb.js";
 import { file_arus_v1_topic } from "./topic_pb.js";
 import type { AbortTransactionRequestSchema, AbortTransactionResponseSchema, CommitTransactionRequestSchema, CommitTransactionResponseSchema, DeleteProducerRequestSchema, DeleteProducerResponseSchema, OpenProducerRequestSchema, OpenProducerResponseSchema } from "./transaction_pb.js";
@@ -24,7 +26,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file arus/v1/broker.proto.
  */
 export const file_arus_v1_broker: GenFile = /*@__PURE__*/
-  fileDesc("ChRhcnVzL3YxL2Jyb2tlci5wcm90bxIHYXJ1cy52MSLyAQoMRmV0Y2hSZXF1ZXN0Eg0KBXRvcGljGAEgASgJEhEKCXBhcnRpdGlvbhgCIAEoBRIgCgVzdGFydBgDIAEoCzIRLmFydXMudjEuUG9zaXRpb24SEQoJbWF4X2J5dGVzGAQgASgFEisKCG1heF93YWl0GAUgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uEgsKA3JhdxgGIAEoCBIMCgR0ZXh0GAcgASgIEhAKCHRvcGljX2lkGAggASgJEiAKB2ZpbHRlcnMYCSADKAsyDy5hcnVzLnYxLkZpbHRlchIPCgdpbnNwZWN0GAogASgIIpUBCg1GZXRjaFJlc3BvbnNlEh8KB2JhdGNoZXMYASADKAsyDi5hcnVzLnYxLkJhdGNoEiQKB3JlY29yZHMYAiADKAsyEy5hcnVzLnYxLlRleHRSZWNvcmQSEwoLbmV4dF9vZmZzZXQYAyABKAMSFAoMc3RhcnRfb2Zmc2V0GAQgASgDEhIKCmVuZF9vZmZzZXQYBSABKAMiSgoPTWV0YWRhdGFSZXF1ZXN0Eg0KBXRvcGljGAEgASgJEhMKC2Zvcl9wcm9kdWNlGAIgASgIEhMKC3dpdGhfZ3JhbnRzGAMgASgIIrkCChBNZXRhZGF0YVJlc3BvbnNlEh0KBXRvcGljGAEgASgLMg4uYXJ1cy52MS5Ub3BpYxIPCgdsZWFkZXJzGAIgAygEEg8KB25vZGVfaWQYAyABKAQSDwoHdmVyc2lvbhgEIAEoCRIQCghmZWF0dXJlcxgFIAMoCRIXCg9tYXhfYmF0Y2hfYnl0ZXMYBiABKAUSGQoRbWF4X2JhdGNoX3JlY29yZHMYByABKAUSHQoVbWF4X2JhdGNoZXNfaW5fZmxpZ2h0GAggASgFEhIKCmNsdXN0ZXJfaWQYCSABKAkSJwoHYnJva2VycxgKIAMoCzIWLmFydXMudjEuQnJva2VyQWRkcmVzcxIRCglwcmluY2lwYWwYCyABKAkSHgoGZ3JhbnRzGAwgAygLMg4uYXJ1cy52MS5HcmFudCJ9CgVHcmFudBIPCgdhY3Rpb25zGAEgAygJEg4KBnRvcGljcxgCIAMoCRIOCgZncm91cHMYAyADKAkSDwoHY2x1c3RlchgEIAEoCBIfCgZmaWx0ZXIYBSABKAsyDy5hcnVzLnYxLkZpbHRlchIRCglwcm9kdWNlcnMYBiADKAkiMQoNQnJva2VyQWRkcmVzcxIPCgdub2RlX2lkGAEgASgEEg8KB2FkZHJlc3MYAiABKAky9gYKDUJyb2tlclNlcnZpY2USQAoHUHJvZHVjZRIXLmFydXMudjEuUHJvZHVjZVJlcXVlc3QaGC5hcnVzLnYxLlByb2R1Y2VSZXNwb25zZSgBMAESPAoHUHVibGlzaBIXLmFydXMudjEuUHVibGlzaFJlcXVlc3QaGC5hcnVzLnYxLlB1Ymxpc2hSZXNwb25zZRJRCg5DbG9zZVByb2R1Y2VycxIeLmFydXMudjEuQ2xvc2VQcm9kdWNlcnNSZXF1ZXN0Gh8uYXJ1cy52MS5DbG9zZVByb2R1Y2Vyc1Jlc3BvbnNlEksKDE9wZW5Qcm9kdWNlchIcLmFydXMudjEuT3BlblByb2R1Y2VyUmVxdWVzdBodLmFydXMudjEuT3BlblByb2R1Y2VyUmVzcG9uc2USWgoRQ29tbWl0VHJhbnNhY3Rpb24SIS5hcnVzLnYxLkNvbW1pdFRyYW5zYWN0aW9uUmVxdWVzdBoiLmFydXMudjEuQ29tbWl0VHJhbnNhY3Rpb25SZXNwb25zZRJXChBBYm9ydFRyYW5zYWN0aW9uEiAuYXJ1cy52MS5BYm9ydFRyYW5zYWN0aW9uUmVxdWVzdBohLmFydXMudjEuQWJvcnRUcmFuc2FjdGlvblJlc3BvbnNlElEKDkRlbGV0ZVByb2R1Y2VyEh4uYXJ1cy52MS5EZWxldGVQcm9kdWNlclJlcXVlc3QaHy5hcnVzLnYxLkRlbGV0ZVByb2R1Y2VyUmVzcG9uc2USQAoHQ29uc3VtZRIXLmFydXMudjEuQ29uc3VtZVJlcXVlc3QaGC5hcnVzLnYxLkNvbnN1bWVSZXNwb25zZSgBMAESRAoJU3Vic2NyaWJlEhkuYXJ1cy52MS5TdWJzY3JpYmVSZXF1ZXN0GhouYXJ1cy52MS5TdWJzY3JpYmVSZXNwb25zZTABEjwKB0NvbnRyb2wSFy5hcnVzLnYxLkNvbnRyb2xSZXF1ZXN0GhguYXJ1cy52MS5Db250cm9sUmVzcG9uc2USNgoFRmV0Y2gSFS5hcnVzLnYxLkZldGNoUmVxdWVzdBoWLmFydXMudjEuRmV0Y2hSZXNwb25zZRI/CghNZXRhZGF0YRIYLmFydXMudjEuTWV0YWRhdGFSZXF1ZXN0GhkuYXJ1cy52MS5NZXRhZGF0YVJlc3BvbnNlQkgKDGlvLmFydXNtcS52MUILQnJva2VyUHJvdG9QAVopZ2l0aHViLmNvbS9hcnVzbXEvYXJ1cy9nZW4vYXJ1cy92MTthcnVzdjFiBnByb3RvMw", [file_arus_v1_consume, file_arus_v1_filter, file_arus_v1_produce, file_arus_v1_record, file_arus_v1_topic, file_arus_v1_transaction, file_google_protobuf_duration]);
+  fileDesc("ChRhcnVzL3YxL2Jyb2tlci5wcm90bxIHYXJ1cy52MSLyAQoMRmV0Y2hSZXF1ZXN0Eg0KBXRvcGljGAEgASgJEhEKCXBhcnRpdGlvbhgCIAEoBRIgCgVzdGFydBgDIAEoCzIRLmFydXMudjEuUG9zaXRpb24SEQoJbWF4X2J5dGVzGAQgASgFEisKCG1heF93YWl0GAUgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uEgsKA3JhdxgGIAEoCBIMCgR0ZXh0GAcgASgIEhAKCHRvcGljX2lkGAggASgJEiAKB2ZpbHRlcnMYCSADKAsyDy5hcnVzLnYxLkZpbHRlchIPCgdpbnNwZWN0GAogASgIIpUBCg1GZXRjaFJlc3BvbnNlEh8KB2JhdGNoZXMYASADKAsyDi5hcnVzLnYxLkJhdGNoEiQKB3JlY29yZHMYAiADKAsyEy5hcnVzLnYxLlRleHRSZWNvcmQSEwoLbmV4dF9vZmZzZXQYAyABKAMSFAoMc3RhcnRfb2Zmc2V0GAQgASgDEhIKCmVuZF9vZmZzZXQYBSABKAMiSgoPTWV0YWRhdGFSZXF1ZXN0Eg0KBXRvcGljGAEgASgJEhMKC2Zvcl9wcm9kdWNlGAIgASgIEhMKC3dpdGhfZ3JhbnRzGAMgASgIIrkCChBNZXRhZGF0YVJlc3BvbnNlEh0KBXRvcGljGAEgASgLMg4uYXJ1cy52MS5Ub3BpYxIPCgdsZWFkZXJzGAIgAygEEg8KB25vZGVfaWQYAyABKAQSDwoHdmVyc2lvbhgEIAEoCRIQCghmZWF0dXJlcxgFIAMoCRIXCg9tYXhfYmF0Y2hfYnl0ZXMYBiABKAUSGQoRbWF4X2JhdGNoX3JlY29yZHMYByABKAUSHQoVbWF4X2JhdGNoZXNfaW5fZmxpZ2h0GAggASgFEhIKCmNsdXN0ZXJfaWQYCSABKAkSJwoHYnJva2VycxgKIAMoCzIWLmFydXMudjEuQnJva2VyQWRkcmVzcxIRCglwcmluY2lwYWwYCyABKAkSHgoGZ3JhbnRzGAwgAygLMg4uYXJ1cy52MS5HcmFudCJ9CgVHcmFudBIPCgdhY3Rpb25zGAEgAygJEg4KBnRvcGljcxgCIAMoCRIOCgZncm91cHMYAyADKAkSDwoHY2x1c3RlchgEIAEoCBIfCgZmaWx0ZXIYBSABKAsyDy5hcnVzLnYxLkZpbHRlchIRCglwcm9kdWNlcnMYBiADKAkiMQoNQnJva2VyQWRkcmVzcxIPCgdub2RlX2lkGAEgASgEEg8KB2FkZHJlc3MYAiABKAky7AcKDUJyb2tlclNlcnZpY2USQAoHUHJvZHVjZRIXLmFydXMudjEuUHJvZHVjZVJlcXVlc3QaGC5hcnVzLnYxLlByb2R1Y2VSZXNwb25zZSgBMAESPAoHUHVibGlzaBIXLmFydXMudjEuUHVibGlzaFJlcXVlc3QaGC5hcnVzLnYxLlB1Ymxpc2hSZXNwb25zZRJRCg5DbG9zZVByb2R1Y2VycxIeLmFydXMudjEuQ2xvc2VQcm9kdWNlcnNSZXF1ZXN0Gh8uYXJ1cy52MS5DbG9zZVByb2R1Y2Vyc1Jlc3BvbnNlEksKDE9wZW5Qcm9kdWNlchIcLmFydXMudjEuT3BlblByb2R1Y2VyUmVxdWVzdBodLmFydXMudjEuT3BlblByb2R1Y2VyUmVzcG9uc2USWgoRQ29tbWl0VHJhbnNhY3Rpb24SIS5hcnVzLnYxLkNvbW1pdFRyYW5zYWN0aW9uUmVxdWVzdBoiLmFydXMudjEuQ29tbWl0VHJhbnNhY3Rpb25SZXNwb25zZRJXChBBYm9ydFRyYW5zYWN0aW9uEiAuYXJ1cy52MS5BYm9ydFRyYW5zYWN0aW9uUmVxdWVzdBohLmFydXMudjEuQWJvcnRUcmFuc2FjdGlvblJlc3BvbnNlElEKDkRlbGV0ZVByb2R1Y2VyEh4uYXJ1cy52MS5EZWxldGVQcm9kdWNlclJlcXVlc3QaHy5hcnVzLnYxLkRlbGV0ZVByb2R1Y2VyUmVzcG9uc2USPAoHUmVxdWVzdBIXLmFydXMudjEuUmVxdWVzdFJlcXVlc3QaGC5hcnVzLnYxLlJlcXVlc3RSZXNwb25zZRI2CgVSZXBseRIVLmFydXMudjEuUmVwbHlSZXF1ZXN0GhYuYXJ1cy52MS5SZXBseVJlc3BvbnNlEkAKB0NvbnN1bWUSFy5hcnVzLnYxLkNvbnN1bWVSZXF1ZXN0GhguYXJ1cy52MS5Db25zdW1lUmVzcG9uc2UoATABEkQKCVN1YnNjcmliZRIZLmFydXMudjEuU3Vic2NyaWJlUmVxdWVzdBoaLmFydXMudjEuU3Vic2NyaWJlUmVzcG9uc2UwARI8CgdDb250cm9sEhcuYXJ1cy52MS5Db250cm9sUmVxdWVzdBoYLmFydXMudjEuQ29udHJvbFJlc3BvbnNlEjYKBUZldGNoEhUuYXJ1cy52MS5GZXRjaFJlcXVlc3QaFi5hcnVzLnYxLkZldGNoUmVzcG9uc2USPwoITWV0YWRhdGESGC5hcnVzLnYxLk1ldGFkYXRhUmVxdWVzdBoZLmFydXMudjEuTWV0YWRhdGFSZXNwb25zZUJICgxpby5hcnVzbXEudjFCC0Jyb2tlclByb3RvUAFaKWdpdGh1Yi5jb20vYXJ1c21xL2FydXMvZ2VuL2FydXMvdjE7YXJ1c3YxYgZwcm90bzM", [file_arus_v1_consume, file_arus_v1_filter, file_arus_v1_produce, file_arus_v1_record, file_arus_v1_request, file_arus_v1_topic, file_arus_v1_transaction, file_google_protobuf_duration]);
 
 /**
  * A FetchRequest asks for a partition's next records.
@@ -239,8 +241,8 @@ export type MetadataResponse = Message<"arus.v1.MetadataResponse"> & {
    * What the broker can do: "stream-groups", "queue-groups", "filters", "zstd" and "lz4".
    * "strict-requests" means that it refuses a request with a field that it does not know.
    * Once its cluster is at feature level 2, it also lists "close-producers", "topic-id-checks",
-   * "dead-letter-search", "seek-preview", "reject-record", "trim-topic", "compaction", "expiry"
-   * and "transactions".
+   * "dead-letter-search", "seek-preview", "reject-record", "trim-topic", "compaction", "expiry",
+   * "request-reply" and "transactions".
    *
    * @generated from field: repeated string features = 5;
    */
@@ -471,6 +473,28 @@ export const BrokerService: GenService<{
     methodKind: "unary";
     input: typeof DeleteProducerRequestSchema;
     output: typeof DeleteProducerResponseSchema;
+  },
+  /**
+   * Request stores one record and waits for a reply to it. Repeating it stores the record again.
+   * This call and the next need the feature "request-reply".
+   *
+   * @generated from rpc arus.v1.BrokerService.Request
+   */
+  request: {
+    methodKind: "unary";
+    input: typeof RequestRequestSchema;
+    output: typeof RequestResponseSchema;
+  },
+  /**
+   * Reply sends a reply to the caller that waits for it, on any broker. It is safe to repeat: only
+   * the first reply is taken, and a later one fails with REASON_CALLER_GONE.
+   *
+   * @generated from rpc arus.v1.BrokerService.Reply
+   */
+  reply: {
+    methodKind: "unary";
+    input: typeof ReplyRequestSchema;
+    output: typeof ReplyResponseSchema;
   },
   /**
    * Consume delivers many partitions on one stream, to a group's member or a reader.

@@ -94,6 +94,12 @@ public enum Reason {
   TRANSACTION_ABORTED,
   /** The transaction has ended, so it takes no more records. */
   TRANSACTION_ENDED,
+  /** A group has dead-lettered the request. The message has the handler's last error. */
+  REQUEST_FAILED,
+  /** No reply came before the deadline. A handler may have run, or may still be running. */
+  REQUEST_TIMED_OUT,
+  /** Nobody waits for the reply. */
+  CALLER_GONE,
   /** The broker confirmed nothing within the producer's delivery timeout. */
   DELIVERY_TIMEOUT,
   /** The producer's buffer stayed full for as long as a send may wait. */

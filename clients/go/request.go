@@ -1,0 +1,111 @@
+package arus
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	arusv1 "github.com/arusmq/arus/gen/arus/v1"
+	"github.com/arusmq/arus/internal/batch"
+)
+
+const (
+	defaultRequestTimeout = 30 * time.Second
+	maxRequestTimeout     = time.Hour
+)
+
+// Request stores r in r.Topic, and returns the reply that a handler gives to it: see [Client.NewReplyingConsumer]. It waits
+// until ctx's deadline, for an hour at most, or for 30 s if ctx has none. The record expires at that time.
+//
+// It fails at once with ErrUnroutable if r matches no group's binding, and with ErrRequestFailed if a group dead-letters r.
+// After an error that matches ErrOutcomeUnknown, such as ErrRequestTimedOut, a handler may have run or may still run.
+// Request never sends r again once it may be stored.
+func (c *Client) Request(ctx context.Context, r *Record) (reply *Record, err error) {
+	if r == nil || r.Topic == "" {
+		return nil, ErrInvalidRequest.errorf("a request needs a record with a Topic")
+	}
+	timeout := defaultRequestTimeout
+	if _, given := ctx.Deadline(); given {
+		timeout = maxRequestTimeout
+	}
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	if c.tracer != nil {
+		return c.requestTraced(ctx, r)
+	}
+	return c.request(ctx, r)
+}
+
+// request is Request with a context that has a deadline.
+func (c *Client) request(ctx context.Context, r *Record) (*Record, error) {
+	record, err := recordToProto(r)
+	if err != nil {
+		return nil, err
+	}
+	if err := c.requireReplies(ctx); err != nil {
+		return nil, err
+	}
+	deadline, _ := ctx.Deadline()
+	timeout := time.Until(deadline)
+	// The broker takes the sooner of this timeout and the call's deadline, so a later attempt waits only for the time that is left.
+	req := &arusv1.RequestRequest{
+		Topic: r.Topic, Form: &arusv1.RequestRequest_Record{Record: record}, Timeout: durationpb.New(max(timeout, time.Millisecond)),
+	}
+	res, err := call(ctx, c, callKind{mutates: true, wait: timeout}, req, (*server).Request)
+	switch {
+	case err == nil:
+		return recordFromProto(res.GetRecord()), nil
+	case errors.Is(err, ErrRequestTimedOut), errors.Is(err, ErrOutcomeUnknown) && time.Until(deadline) < time.Millisecond:
+		// The broker and the context time out together, and the error is the same whichever is first.
+		timedOut := ErrRequestTimedOut.errorf("no reply came within %v; the request may have been handled, or may be in a handler now",
+			timeout.Round(10*time.Millisecond))
+		timedOut.OutcomeUnknown = true
+		return nil, timedOut.causedBy(context.DeadlineExceeded)
+	}
+	return nil, err
+}
+
+// requireReplies fails unless the cluster has request and reply. A cluster never loses a feature, so it asks only until then.
+func (c *Client) requireReplies(ctx context.Context) error {
+	if c.hasReplies.Load() {
+		return nil
+	}
+	if err := c.Admin().require(ctx, "request-reply", "request and reply"); err != nil {
+		return err
+	}
+	c.hasReplies.Store(true)
+	return nil
+}
+
+// recordToProto checks the fields that a send uses, and returns them as a message that shares their bytes.
+func recordToProto(r *Record) (*arusv1.Record, error) {
+	size, err := measure(r)
+	if err != nil {
+		return nil, err
+	}
+	if size > batch.MaxRecordBytes {
+		return nil, ErrRecordTooLarge.errorf("the record has %d bytes, and no topic allows over %d; send less", size, batch.MaxRecordBytes)
+	}
+	m := &arusv1.Record{Key: r.Key, Value: r.Value, Route: r.Route}
+	if !r.ProducerTime.IsZero() {
+		m.ProducerTimeMs = new(r.ProducerTime.UnixMilli())
+	}
+	for _, h := range r.Headers {
+		m.Headers = append(m.Headers, &arusv1.Header{Name: h.Name, Value: h.Value, NullValue: h.Null})
+	}
+	return m, nil
+}
+
+func recordFromProto(m *arusv1.Record) *Record {
+	r := &Record{Key: m.GetKey(), Value: m.GetValue(), Route: m.GetRoute()}
+	if m != nil && m.ProducerTimeMs != nil {
+		r.ProducerTime = time.UnixMilli(m.GetProducerTimeMs())
+	}
+	for _, h := range m.GetHeaders() {
+		header := batch.NewRecordHeader(h.GetName(), h.GetValue(), h.GetNullValue())
+		r.Headers = append(r.Headers, Header{Name: header.Name, Value: header.Value, Null: header.Value == nil})
+	}
+	return r
+}
