@@ -52,6 +52,11 @@ func (c Census) Totals(topic *arusv1.Topic) *arusv1.TopicTotals {
 		bounds := replica.DecodeBounds(leader.GetBounds())
 		totals.Records += bounds.End - bounds.Start
 		totals.Appended += bounds.LogEnd()
+		totals.Scheduled += leader.GetScheduled()
+		due := nextDueIn(leader)
+		if due != nil && (totals.NextDueTime == nil || due.AsTime().Before(totals.NextDueTime.AsTime())) {
+			totals.NextDueTime = due
+		}
 	}
 	return totals
 }

@@ -83,6 +83,7 @@ type Node struct {
 	*topicService     // topics by name
 	*partitionService // partitions by topic id and index
 	*cleaningService  // compaction and erasure on request
+	*scheduleService  // listing and cancelling scheduled records
 
 	// Catalog may be behind the controller's. Call Freshen before answering a client from it, as Topic does.
 	Catalog *catalog.Catalog
@@ -113,6 +114,7 @@ func Open(o Options) (*Node, error) {
 		return nil, err
 	}
 	n := &Node{lifecycle: newLifecycle(o.Logger), dataFolder: folder, Catalog: folder.catalog, clock: clock}
+	n.disk.DelayStart = clock.DelayStart
 	lease := newCatalogLease()
 	n.assembleReplication(lease)
 	n.assembleServices(lease)
@@ -156,6 +158,7 @@ func (n *Node) assembleServices(lease *catalogLease) {
 		partitions: n.partitionService, surveyor: n.surveyor, catalog: n.Catalog, catalogSync: n.catalogSync,
 		replicas: n.replicas, state: n.Network.State, previewing: make(chan struct{}, 1),
 	}
+	n.scheduleService = &scheduleService{partitions: n.partitionService}
 	n.recovery = &recovery{
 		catalogSync: n.catalogSync, features: n.featureGate, catalog: n.Catalog, surveyor: n.surveyor, nodes: n.nodes,
 	}

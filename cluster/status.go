@@ -38,6 +38,7 @@ func (s *survey) describe(topic *arusv1.Topic, index int32, placement *stored.Pl
 	status := &arusv1.PartitionStatus{
 		Partition: index, Leader: stored.NodeOf(leader.GetId()), Bytes: leader.GetBytes(),
 		StartOffset: bounds.Start, EndOffset: bounds.LogEnd(), HeldBack: heldBackBy(leader),
+		Scheduled: leader.GetScheduled(), NextDueTime: nextDueIn(leader),
 		Replicas: stored.NodesOf(placement.GetReplicas()), Leaving: stored.NodesOf(placement.GetLeaving()), InSync: stored.NodesOf(s.inSync(log)),
 	}
 	if topic.GetConfig().GetCompact() {
@@ -55,6 +56,14 @@ func (s *survey) describe(topic *arusv1.Topic, index int32, placement *stored.Pl
 	status.Error = cmp.Or(status.Error, errs.ToProto(errs.Unavailable.New(
 		"it has no leader, with %d of its %d replicas up", len(s.replicas[log]), len(status.Replicas))))
 	return status
+}
+
+// nextDueIn returns when a replica's first scheduled record is due, or nil. The replica may be nil.
+func nextDueIn(r *peerpb.ReplicaStatus) *timestamppb.Timestamp {
+	if r.GetScheduled() == 0 || r.GetNextDueMs() == 0 {
+		return nil
+	}
+	return timestamppb.New(time.UnixMilli(r.GetNextDueMs()))
 }
 
 // heldBackBy returns the oldest open transaction of a replica, or nil. The replica may be nil.

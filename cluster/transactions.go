@@ -16,7 +16,7 @@ func (s *partitionService) WriteMarker(ctx context.Context, log string, marker *
 	topicID, index := stored.SplitLog(log)
 	p, err := s.Partition(ctx, topicID, index)
 	if err == nil && (!marker.GetCommit() || marker.GetTakesOffset()) {
-		err = s.allowHoles(ctx, topicID)
+		err = s.AllowHoles(ctx, topicID)
 	}
 	if err == nil {
 		err = p.WriteMarker(ctx, marker)
@@ -27,8 +27,8 @@ func (s *partitionService) WriteMarker(ctx context.Context, log string, marker *
 	return err
 }
 
-// allowHoles tells every broker that a topic's records can no longer be counted by their offsets.
-func (s *partitionService) allowHoles(ctx context.Context, topicID string) error {
+// AllowHoles tells every broker that a topic's records can no longer be counted by their offsets.
+func (s *partitionService) AllowHoles(ctx context.Context, topicID string) error {
 	if s.catalog.ByID(topicID).GetMayHaveHoles() {
 		return nil
 	}

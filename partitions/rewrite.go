@@ -24,8 +24,8 @@ type Rewrite struct {
 	// more than once for a record.
 	From, Below int64
 	Unwanted    func(batch.Item) bool
-	// Hide, if set, is given each run of frames that is read. It replaces the frames to remove whole with holes, in place, and
-	// returns the shorter run. They may be past Below.
+	// Hide, if set, is given each run of frames that is read. It returns the run without some more records, and may
+	// overwrite it. Those records may be past Below.
 	Hide func(run []byte) ([]byte, error)
 	// Merge also joins small segments.
 	Merge bool

@@ -109,6 +109,11 @@ func probes(partition int32, node uint64, peerAddress string) map[string][]probe
 			needing(&arusv1.EraseKeyRequest{Name: "mine", KeyForm: &arusv1.EraseKeyRequest_Key{Key: "nobody"}}, runTopic),
 			needing(&arusv1.EraseKeyRequest{Name: "mine", KeyForm: &arusv1.EraseKeyRequest_Key{Key: "nobody"}, DryRun: true}, runTopic),
 		},
+		"ListScheduledRecords": {needing(&arusv1.ListScheduledRecordsRequest{Topic: "mine"}, consume)},
+		"CancelScheduledRecords": {
+			needing(&arusv1.CancelScheduledRecordsRequest{Topic: "mine", All: true}, runTopic),
+			needing(&arusv1.CancelScheduledRecordsRequest{Topic: "mine", Ids: []*arusv1.ScheduledId{{}}}, slices.Concat(produce, runTopic), bind),
+		},
 
 		"CreateGroup": {
 			needing(&arusv1.CreateGroupRequest{Name: "mine-new", Bindings: []*arusv1.Binding{whole("mine")}}, runGroup, bind).

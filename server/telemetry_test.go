@@ -14,6 +14,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	dto "github.com/prometheus/client_model/go"
 	"github.com/prometheus/common/expfmt"
@@ -254,6 +255,8 @@ func (b *broker) withEveryMetric() scrape {
 	b.bind("idle", whole("gone"))
 	b.deleteTopic("gone")
 	must(0, b.trySendIn(b.abortAll(b.commitAll(b.begin("p"))), "table", 0, changes("a=1")))(b.t)
+	must(b.publish("table", 0, together(delayed("a=2", time.Hour))))(b.t)
+	b.awaitMetrics(map[string]float64{"arus_topic_scheduled_records table": 1, "arus_topic_scheduled_lateness_seconds table": 0})
 	b.eventually("the open transaction had an age", func() bool { return b.scrape().value("arus_topic_open_transaction_age_seconds table") != absent })
 	return b.awaitMetrics(map[string]float64{
 		"arus_topic_held_records old idle expired": 2, "arus_group_missing_topic idle gone": 1, "arus_transactions_open": 1,

@@ -21,7 +21,7 @@ func TestDocumentedCommands(t *testing.T) {
 	for _, page := range []string{
 		"README.md", "docs/tutorial.md", "docs/guides/cli.md", "docs/guides/compaction.md", "docs/guides/erasing.md",
 		"docs/guides/from-rabbitmq.md", "docs/guides/protocol.md", "docs/guides/queues.md",
-		"docs/guides/request-reply.md",
+		"docs/guides/request-reply.md", "docs/guides/scheduling.md",
 	} {
 		t.Run(page, func(t *testing.T) {
 			t.Parallel()

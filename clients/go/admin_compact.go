@@ -23,8 +23,8 @@ func (a *Admin) PreviewCompaction(ctx context.Context, req *arusv1.CompactTopicR
 	return a.CompactTopic(ctx, dryRun)
 }
 
-// EraseKey removes every record of a key from a topic, with their dead letters and redriven copies, and waits until no broker that
-// is up has one. It can take as long as reading the topic twice. After an error some copies may be left, so call it again.
+// EraseKey removes every record of a key from a topic, with their dead letters and their redriven and scheduled copies, and waits until
+// no broker that is up has one. It can take as long as reading the topic twice. After an error some copies may be left, so call it again.
 func (a *Admin) EraseKey(ctx context.Context, req *arusv1.EraseKeyRequest) (*arusv1.EraseKeyResponse, error) {
 	if err := a.require(ctx, "compaction", "erasing a key"); err != nil {
 		return nil, err

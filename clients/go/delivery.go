@@ -90,7 +90,8 @@ func (d *delivery) openBatch() error {
 	if err != nil {
 		return err
 	}
-	if h := frame.Header(); h.Sparse || h.Marker || h.Slot != 0 || h.HasTTL { // Brokers keep such batches to themselves.
+	// Brokers keep such batches to themselves.
+	if h := frame.Header(); h.Sparse || h.Marker || h.Slot != 0 || h.HasTTL || h.Scheduling != batch.Unscheduled {
 		return batch.ErrNewer
 	}
 	d.frames, d.header = rest, frame.Header()

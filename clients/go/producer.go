@@ -48,6 +48,7 @@ type ProducerConfig struct {
 }
 
 // A Receipt says where a record is stored. With an error, Offset is -1.
+// For a scheduled record, it names the record in [Admin.CancelScheduled]. The record gets another offset when it is due.
 type Receipt struct {
 	Topic     string
 	Partition int32
@@ -179,6 +180,7 @@ func (p *Producer) SendSync(ctx context.Context, r *Record) (Receipt, error) {
 
 // send buffers a record. tx is the transaction that it belongs to, or nil.
 func (p *Producer) send(ctx context.Context, tx *Transaction, partition int32, r *Record, done Callback) error {
+	r = withScheduleHeaders(r)
 	if p.client.tracer != nil {
 		return p.sendTraced(ctx, tx, partition, r, done)
 	}
@@ -213,6 +215,10 @@ func (p *Producer) checkAndLock(ctx context.Context, partition int32, r *Record)
 	if err != nil {
 		return nil, err
 	}
+	scheduled, err := checkSchedule(r)
+	if err != nil {
+		return nil, err
+	}
 	name := cmp.Or(r.Topic, p.cfg.Topic)
 	for rechecked := false; ; {
 		p.mu.Lock()
@@ -226,6 +232,12 @@ func (p *Producer) checkAndLock(ctx context.Context, partition int32, r *Record)
 			if err := p.discover(ctx, name); err != nil {
 				return nil, err
 			}
+		case scheduled && !t.canSchedule:
+			p.mu.Unlock()
+			if rechecked || !p.recheck(ctx, name) {
+				return nil, ErrUpgradeRequired.errorf("scheduling a record needs the feature %q; upgrade every broker of the cluster", scheduleFeature)
+			}
+			rechecked = true
 		case size > t.maxRecordBytes || int(partition) >= len(t.queues) || t.compacted && r.Key == nil:
 			refusal := t.refuse(partition, size)
 			p.mu.Unlock()

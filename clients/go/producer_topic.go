@@ -36,6 +36,7 @@ type topic struct {
 	queues         []*partitionQueue // by partition; there can be more than count
 	keyless        int32             // the partition that takes records with no key
 	canClose       bool              // its cluster has CloseProducers
+	canSchedule    bool              // its cluster has scheduled records
 
 	stale bool          // a refusal has shown that the settings changed
 	fresh *arusv1.Topic // the new settings, once they are fetched
@@ -70,6 +71,7 @@ func (p *Producer) lookUp(ctx context.Context, kind callKind, name string) error
 	}
 	t.update(m)
 	t.canClose = slices.Contains(res.GetFeatures(), closeFeature)
+	t.canSchedule = slices.Contains(res.GetFeatures(), scheduleFeature)
 	for i, leader := range res.GetLeaders() {
 		if i < len(t.queues) {
 			t.queues[i].leader = leader

@@ -28,6 +28,10 @@ type Record struct {
 	// ProducerTime is the time of the event according to the producer, kept to the millisecond. The zero time means
 	// that there is none.
 	ProducerTime time.Time
+	// Delay and DeliverAt schedule the record: the broker keeps it, and appends it after that delay or at that time. Set at most
+	// one, up to 366 days ahead. A time in the past means now. They are zero on delivery.
+	Delay     time.Duration
+	DeliverAt time.Time
 
 	// The rest is set on delivery, and ignored in a send.
 

@@ -54,6 +54,9 @@ func (c *Coordinator) EraseKey(ctx context.Context, req *arusv1.EraseKeyRequest)
 	if err == nil {
 		reply.Copies, err = e.count(ctx, e.groupTopics(), nil)
 	}
+	if err == nil {
+		reply.Scheduled, err = c.node.CountScheduled(ctx, topic, cluster.ScheduledSelection{Key: append([]byte{}, key...)})
+	}
 	if err != nil || req.GetDryRun() {
 		return reply, err
 	}

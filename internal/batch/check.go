@@ -243,6 +243,7 @@ func (in *incoming) measureHeader(header []byte) (size int, problem string) {
 	if !s.atEnd() {
 		return 0, notProtobuf
 	}
+	in.times.AddHeader(name)
 	if string(name) == names.TTLHeader {
 		if _, value := splitHeader(header); ParseTTL(value) == 0 {
 			return 0, BadTTL

@@ -56,13 +56,17 @@ const (
 	fieldKept // only in a sparse frame
 )
 
-// The header's flags hold Header.Sparse, Header.Marker, Header.Slot and Header.HasTTL.
+// The header's flags hold Header.Sparse, Header.Marker, Header.Slot, Header.HasTTL and Header.Scheduling.
 const (
 	flagSparse = 1 << 31
 	flagMarker = 1 << 30
 	slotShift  = 18
 	flagTTL    = 1 << 17
-	knownFlags = flagSparse | flagMarker | MaxSlot<<slotShift | flagTTL
+
+	schedulingShift = 15
+	schedulingMask  = 0b11
+
+	knownFlags = flagSparse | flagMarker | MaxSlot<<slotShift | flagTTL | schedulingMask<<schedulingShift
 )
 
 var (
@@ -94,6 +98,7 @@ type Header struct {
 	Marker      bool   // it is a transaction's marker, which takes an offset and has no record
 	Slot        uint32 // of the transaction that it belongs to, or 0
 	HasTTL      bool   // some of its records may have a time to live
+	Scheduling  Scheduling
 }
 
 // NextOffset is the offset after the batch's last record.
@@ -122,7 +127,7 @@ func (h Header) AppendTo(dst []byte) []byte {
 }
 
 func (h Header) flags() uint32 {
-	flags := h.Slot << slotShift
+	flags := h.Slot<<slotShift | uint32(h.Scheduling)<<schedulingShift
 	if h.Sparse {
 		flags |= flagSparse
 	}
@@ -236,6 +241,7 @@ func (f Frame) Header() Header {
 		Marker:      f.flags()&flagMarker != 0,
 		Slot:        f.flags() >> slotShift & MaxSlot,
 		HasTTL:      f.flags()&flagTTL != 0,
+		Scheduling:  Scheduling(f.flags() >> schedulingShift & schedulingMask),
 	}
 }
 

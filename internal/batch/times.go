@@ -9,6 +9,8 @@ type Times struct {
 	MaxProducerTime int64
 	// Timed means that some record has a producer time, and Untimed that some record has none.
 	Timed, Untimed bool
+	// Scheduled means that some record has a header that schedules it.
+	Scheduled bool
 }
 
 // Add notes one record.
@@ -18,6 +20,13 @@ func (t *Times) Add(producerTime int64, hasProducerTime bool) {
 		t.Untimed = true
 	case !t.Timed || producerTime > t.MaxProducerTime:
 		t.MaxProducerTime, t.Timed = producerTime, true
+	}
+}
+
+// AddHeader notes the name of one of a record's headers.
+func (t *Times) AddHeader(name []byte) {
+	if schedules(name) {
+		t.Scheduled = true
 	}
 }
 
@@ -39,7 +48,7 @@ func (f Frame) Times() (Times, error) {
 	plain, err := f.Plain()
 	var v View
 	for record := range Records(plain) {
-		v.Parse(record, nil)
+		v.Parse(record, func(name, _ []byte) { times.AddHeader(name) })
 		times.Add(v.ProducerTime, v.HasProducerTime)
 	}
 	return times, err

@@ -6,6 +6,10 @@ const (
 	DelayHeader = "arus-delay-ms"
 	// DeliverAtHeader schedules the record for a time, in Unix milliseconds.
 	DeliverAtHeader = "arus-deliver-at-ms"
+	// DueHeader takes the place of those two once the record is appended. It has the time when the record was due.
+	DueHeader = "arus-due-ms"
+	// ScheduledOffsetHeader comes with DueHeader. It has the offset that the record's producer was given.
+	ScheduledOffsetHeader = "arus-scheduled-offset"
 	// TTLHeader makes the record expire that many milliseconds after it is appended.
 	TTLHeader = "arus-ttl-ms"
 	// ReplyToHeader has the address that a request's reply goes to.

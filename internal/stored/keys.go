@@ -11,6 +11,7 @@
 //	raft/<log>/purged                              Purge: the latest that this replica has done
 //	raft/<log>/producer/<id>                       Producer
 //	raft/<log>/producer/~aborted/<end>-<index>     AbortedRange
+//	raft/<log>/producer/~schedule/...              the scheduled records; see package schedule
 //	raft/<log>/staged/<id>                         Producer, of a snapshot that is arriving
 //	raft/<log>/time/<end offset>                   TimeRange
 //	catalog/broker/<node id>                       Broker

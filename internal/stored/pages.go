@@ -12,7 +12,10 @@ import (
 // them.
 const fewKeys = 1024
 
-// DumpPage is Dump for at most limit keys, beginning at the key from, or at the first
+// pageBytes is the size of values at which a page ends, however few keys it has.
+const pageBytes = 4 << 20
+
+// DumpPage is Dump for at most limit keys and about pageBytes, beginning at the key from, or at the first
 // if from is nil. It also returns where the next page begins, which is nil after the last.
 func DumpPage(db pebble.Reader, prefix, from []byte, limit int) (page []*Change, next []byte, err error) {
 	lower, upper := under(prefix)
@@ -20,12 +23,14 @@ func DumpPage(db pebble.Reader, prefix, from []byte, limit int) (page []*Change,
 	if err != nil {
 		return nil, nil, err
 	}
+	size := 0
 	for it.SeekGE(from); it.Valid(); it.Next() {
 		key := bytes.Clone(it.Key())
-		if len(page) == limit {
+		if len(page) == limit || size >= pageBytes {
 			next = key
 			break
 		}
+		size += len(it.Value())
 		page = append(page, &Change{Key: key, Value: append([]byte{}, it.Value()...)})
 	}
 	return page, next, it.Close()
@@ -48,6 +53,15 @@ func Replace(db *pebble.DB, o *pebble.WriteOptions, prefix []byte, changes ...*C
 			_ = b.Delete(c.Key, nil)
 		}
 	}
+	addTo(b, changes)
+	return errors.Join(b.Commit(o), b.Close())
+}
+
+// ReplaceBefore is Replace for only those keys under prefix that come before end.
+func ReplaceBefore(db *pebble.DB, o *pebble.WriteOptions, prefix, end []byte, changes ...*Change) error {
+	lower, _ := under(prefix)
+	b := db.NewBatch()
+	_ = b.DeleteRange(lower, end, nil) // Only an indexed Pebble batch can fail to take a write.
 	addTo(b, changes)
 	return errors.Join(b.Commit(o), b.Close())
 }

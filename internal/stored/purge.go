@@ -39,3 +39,9 @@ type DeletingCleaner struct {
 // reusesNoFiles has the unexported method by which Pebble tells that a cleaner must be given every file. It is nested, so that
 // its Clean is not the one that a DeletingCleaner has.
 type reusesNoFiles struct{ pebble.ArchiveCleaner }
+
+// DiskUsage estimates how many bytes of Pebble's files have the keys under prefix.
+func DiskUsage(db *pebble.DB, prefix []byte) (int64, error) {
+	size, err := db.EstimateDiskUsage(under(prefix))
+	return int64(size), err
+}

@@ -76,7 +76,7 @@ func (x KafkaGroup_Phase) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use KafkaGroup_Phase.Descriptor instead.
 func (KafkaGroup_Phase) EnumDescriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{34, 0}
+	return file_stored_proto_rawDescGZIP(), []int{37, 0}
 }
 
 // Changes is an entry in the Raft log of a replicated key-value store: writes to make to Pebble, all or none.
@@ -263,9 +263,14 @@ type Control struct {
 	// A transaction's batches follow. It needs feature level 2.
 	Begin *OpenTransaction `protobuf:"bytes,7,opt,name=begin,proto3" json:"begin,omitempty"`
 	// A transaction has ended. It needs feature level 2.
-	Marker        *Marker `protobuf:"bytes,8,opt,name=marker,proto3" json:"marker,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Marker *Marker `protobuf:"bytes,8,opt,name=marker,proto3" json:"marker,omitempty"`
+	// The scheduled records of these offsets are cancelled. It needs feature level 2.
+	CancelledOffsets []int64 `protobuf:"varint,9,rep,packed,name=cancelled_offsets,json=cancelledOffsets,proto3" json:"cancelled_offsets,omitempty"`
+	// The time of day, in Unix milliseconds, for a log whose append times are ahead of it. It applies to the scheduled
+	// records of the next entry, if that has the same append time. It needs feature level 2.
+	ScheduleTimeMs int64 `protobuf:"varint,10,opt,name=schedule_time_ms,json=scheduleTimeMs,proto3" json:"schedule_time_ms,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Control) Reset() {
@@ -354,6 +359,239 @@ func (x *Control) GetMarker() *Marker {
 	return nil
 }
 
+func (x *Control) GetCancelledOffsets() []int64 {
+	if x != nil {
+		return x.CancelledOffsets
+	}
+	return nil
+}
+
+func (x *Control) GetScheduleTimeMs() int64 {
+	if x != nil {
+		return x.ScheduleTimeMs
+	}
+	return 0
+}
+
+// A Schedule is the summary of a partition's scheduled records. It needs feature level 2.
+type Schedule struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The records reflect the entries up to this Raft index.
+	Index uint64 `protobuf:"varint,1,opt,name=index,proto3" json:"index,omitempty"`
+	// How many records there are.
+	Records int64 `protobuf:"varint,2,opt,name=records,proto3" json:"records,omitempty"`
+	// Their encoded size.
+	Bytes int64 `protobuf:"varint,3,opt,name=bytes,proto3" json:"bytes,omitempty"`
+	// The time in the entry at index, if that is a Control with schedule_time_ms.
+	TimeMs int64 `protobuf:"varint,4,opt,name=time_ms,json=timeMs,proto3" json:"time_ms,omitempty"`
+	// That entry's append time.
+	AppendTimeMs  int64 `protobuf:"varint,5,opt,name=append_time_ms,json=appendTimeMs,proto3" json:"append_time_ms,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Schedule) Reset() {
+	*x = Schedule{}
+	mi := &file_stored_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Schedule) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Schedule) ProtoMessage() {}
+
+func (x *Schedule) ProtoReflect() protoreflect.Message {
+	mi := &file_stored_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Schedule.ProtoReflect.Descriptor instead.
+func (*Schedule) Descriptor() ([]byte, []int) {
+	return file_stored_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *Schedule) GetIndex() uint64 {
+	if x != nil {
+		return x.Index
+	}
+	return 0
+}
+
+func (x *Schedule) GetRecords() int64 {
+	if x != nil {
+		return x.Records
+	}
+	return 0
+}
+
+func (x *Schedule) GetBytes() int64 {
+	if x != nil {
+		return x.Bytes
+	}
+	return 0
+}
+
+func (x *Schedule) GetTimeMs() int64 {
+	if x != nil {
+		return x.TimeMs
+	}
+	return 0
+}
+
+func (x *Schedule) GetAppendTimeMs() int64 {
+	if x != nil {
+		return x.AppendTimeMs
+	}
+	return 0
+}
+
+// A ScheduledRecord is a record that waits to be appended. It needs feature level 2.
+type ScheduledRecord struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The arus.v1.Record to append.
+	Record []byte `protobuf:"bytes,1,opt,name=record,proto3" json:"record,omitempty"`
+	// When it was scheduled, in Unix milliseconds.
+	TimeMs int64 `protobuf:"varint,2,opt,name=time_ms,json=timeMs,proto3" json:"time_ms,omitempty"`
+	// The slot of its transaction, or 0.
+	Slot          uint32 `protobuf:"varint,3,opt,name=slot,proto3" json:"slot,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ScheduledRecord) Reset() {
+	*x = ScheduledRecord{}
+	mi := &file_stored_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ScheduledRecord) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ScheduledRecord) ProtoMessage() {}
+
+func (x *ScheduledRecord) ProtoReflect() protoreflect.Message {
+	mi := &file_stored_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ScheduledRecord.ProtoReflect.Descriptor instead.
+func (*ScheduledRecord) Descriptor() ([]byte, []int) {
+	return file_stored_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *ScheduledRecord) GetRecord() []byte {
+	if x != nil {
+		return x.Record
+	}
+	return nil
+}
+
+func (x *ScheduledRecord) GetTimeMs() int64 {
+	if x != nil {
+		return x.TimeMs
+	}
+	return 0
+}
+
+func (x *ScheduledRecord) GetSlot() uint32 {
+	if x != nil {
+		return x.Slot
+	}
+	return 0
+}
+
+// A ScheduledOffset has what is needed to find or delete the ScheduledRecord of an offset. It needs feature level 2.
+type ScheduledOffset struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// When the record is due, in Unix milliseconds.
+	DueMs int64 `protobuf:"varint,1,opt,name=due_ms,json=dueMs,proto3" json:"due_ms,omitempty"`
+	// The slot of its transaction, or 0.
+	Slot uint32 `protobuf:"varint,2,opt,name=slot,proto3" json:"slot,omitempty"`
+	// Its encoded size.
+	Bytes int64 `protobuf:"varint,3,opt,name=bytes,proto3" json:"bytes,omitempty"`
+	// The first 16 bytes of its key's hash, as in Erasure. It is empty if the record has no key.
+	KeyHash       []byte `protobuf:"bytes,4,opt,name=key_hash,json=keyHash,proto3" json:"key_hash,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ScheduledOffset) Reset() {
+	*x = ScheduledOffset{}
+	mi := &file_stored_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ScheduledOffset) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ScheduledOffset) ProtoMessage() {}
+
+func (x *ScheduledOffset) ProtoReflect() protoreflect.Message {
+	mi := &file_stored_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ScheduledOffset.ProtoReflect.Descriptor instead.
+func (*ScheduledOffset) Descriptor() ([]byte, []int) {
+	return file_stored_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *ScheduledOffset) GetDueMs() int64 {
+	if x != nil {
+		return x.DueMs
+	}
+	return 0
+}
+
+func (x *ScheduledOffset) GetSlot() uint32 {
+	if x != nil {
+		return x.Slot
+	}
+	return 0
+}
+
+func (x *ScheduledOffset) GetBytes() int64 {
+	if x != nil {
+		return x.Bytes
+	}
+	return 0
+}
+
+func (x *ScheduledOffset) GetKeyHash() []byte {
+	if x != nil {
+		return x.KeyHash
+	}
+	return nil
+}
+
 // An OpenTransaction is a transaction that has begun in a partition, and has no marker there yet.
 type OpenTransaction struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -371,7 +609,7 @@ type OpenTransaction struct {
 
 func (x *OpenTransaction) Reset() {
 	*x = OpenTransaction{}
-	mi := &file_stored_proto_msgTypes[4]
+	mi := &file_stored_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -383,7 +621,7 @@ func (x *OpenTransaction) String() string {
 func (*OpenTransaction) ProtoMessage() {}
 
 func (x *OpenTransaction) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[4]
+	mi := &file_stored_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -396,7 +634,7 @@ func (x *OpenTransaction) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OpenTransaction.ProtoReflect.Descriptor instead.
 func (*OpenTransaction) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{4}
+	return file_stored_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *OpenTransaction) GetTransaction() *v1.Transaction {
@@ -444,7 +682,7 @@ type Marker struct {
 
 func (x *Marker) Reset() {
 	*x = Marker{}
-	mi := &file_stored_proto_msgTypes[5]
+	mi := &file_stored_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -456,7 +694,7 @@ func (x *Marker) String() string {
 func (*Marker) ProtoMessage() {}
 
 func (x *Marker) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[5]
+	mi := &file_stored_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -469,7 +707,7 @@ func (x *Marker) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Marker.ProtoReflect.Descriptor instead.
 func (*Marker) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{5}
+	return file_stored_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Marker) GetTransaction() *v1.Transaction {
@@ -519,7 +757,7 @@ type AbortedRange struct {
 
 func (x *AbortedRange) Reset() {
 	*x = AbortedRange{}
-	mi := &file_stored_proto_msgTypes[6]
+	mi := &file_stored_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -531,7 +769,7 @@ func (x *AbortedRange) String() string {
 func (*AbortedRange) ProtoMessage() {}
 
 func (x *AbortedRange) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[6]
+	mi := &file_stored_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -544,7 +782,7 @@ func (x *AbortedRange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AbortedRange.ProtoReflect.Descriptor instead.
 func (*AbortedRange) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{6}
+	return file_stored_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *AbortedRange) GetStart() int64 {
@@ -611,7 +849,7 @@ type NamedProducer struct {
 
 func (x *NamedProducer) Reset() {
 	*x = NamedProducer{}
-	mi := &file_stored_proto_msgTypes[7]
+	mi := &file_stored_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -623,7 +861,7 @@ func (x *NamedProducer) String() string {
 func (*NamedProducer) ProtoMessage() {}
 
 func (x *NamedProducer) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[7]
+	mi := &file_stored_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -636,7 +874,7 @@ func (x *NamedProducer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NamedProducer.ProtoReflect.Descriptor instead.
 func (*NamedProducer) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{7}
+	return file_stored_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *NamedProducer) GetCurrent() *v1.Transaction {
@@ -722,7 +960,7 @@ type KafkaProducerID struct {
 
 func (x *KafkaProducerID) Reset() {
 	*x = KafkaProducerID{}
-	mi := &file_stored_proto_msgTypes[8]
+	mi := &file_stored_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -734,7 +972,7 @@ func (x *KafkaProducerID) String() string {
 func (*KafkaProducerID) ProtoMessage() {}
 
 func (x *KafkaProducerID) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[8]
+	mi := &file_stored_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -747,7 +985,7 @@ func (x *KafkaProducerID) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KafkaProducerID.ProtoReflect.Descriptor instead.
 func (*KafkaProducerID) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{8}
+	return file_stored_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *KafkaProducerID) GetId() int64 {
@@ -779,7 +1017,7 @@ type KafkaHolder struct {
 
 func (x *KafkaHolder) Reset() {
 	*x = KafkaHolder{}
-	mi := &file_stored_proto_msgTypes[9]
+	mi := &file_stored_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -791,7 +1029,7 @@ func (x *KafkaHolder) String() string {
 func (*KafkaHolder) ProtoMessage() {}
 
 func (x *KafkaHolder) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[9]
+	mi := &file_stored_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -804,7 +1042,7 @@ func (x *KafkaHolder) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KafkaHolder.ProtoReflect.Descriptor instead.
 func (*KafkaHolder) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{9}
+	return file_stored_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *KafkaHolder) GetCurrent() *KafkaProducerID {
@@ -845,7 +1083,7 @@ type KafkaSender struct {
 
 func (x *KafkaSender) Reset() {
 	*x = KafkaSender{}
-	mi := &file_stored_proto_msgTypes[10]
+	mi := &file_stored_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -857,7 +1095,7 @@ func (x *KafkaSender) String() string {
 func (*KafkaSender) ProtoMessage() {}
 
 func (x *KafkaSender) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[10]
+	mi := &file_stored_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -870,7 +1108,7 @@ func (x *KafkaSender) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KafkaSender.ProtoReflect.Descriptor instead.
 func (*KafkaSender) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{10}
+	return file_stored_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *KafkaSender) GetConnection() uint64 {
@@ -912,7 +1150,7 @@ type ProducerCheckpoint struct {
 
 func (x *ProducerCheckpoint) Reset() {
 	*x = ProducerCheckpoint{}
-	mi := &file_stored_proto_msgTypes[11]
+	mi := &file_stored_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -924,7 +1162,7 @@ func (x *ProducerCheckpoint) String() string {
 func (*ProducerCheckpoint) ProtoMessage() {}
 
 func (x *ProducerCheckpoint) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[11]
+	mi := &file_stored_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -937,7 +1175,7 @@ func (x *ProducerCheckpoint) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProducerCheckpoint.ProtoReflect.Descriptor instead.
 func (*ProducerCheckpoint) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{11}
+	return file_stored_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *ProducerCheckpoint) GetValue() []byte {
@@ -962,7 +1200,7 @@ type PendingCommit struct {
 
 func (x *PendingCommit) Reset() {
 	*x = PendingCommit{}
-	mi := &file_stored_proto_msgTypes[12]
+	mi := &file_stored_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -974,7 +1212,7 @@ func (x *PendingCommit) String() string {
 func (*PendingCommit) ProtoMessage() {}
 
 func (x *PendingCommit) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[12]
+	mi := &file_stored_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -987,7 +1225,7 @@ func (x *PendingCommit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PendingCommit.ProtoReflect.Descriptor instead.
 func (*PendingCommit) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{12}
+	return file_stored_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *PendingCommit) GetTransaction() *v1.Transaction {
@@ -1036,7 +1274,7 @@ type PendingOffset struct {
 
 func (x *PendingOffset) Reset() {
 	*x = PendingOffset{}
-	mi := &file_stored_proto_msgTypes[13]
+	mi := &file_stored_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1048,7 +1286,7 @@ func (x *PendingOffset) String() string {
 func (*PendingOffset) ProtoMessage() {}
 
 func (x *PendingOffset) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[13]
+	mi := &file_stored_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1061,7 +1299,7 @@ func (x *PendingOffset) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PendingOffset.ProtoReflect.Descriptor instead.
 func (*PendingOffset) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{13}
+	return file_stored_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *PendingOffset) GetTopicId() string {
@@ -1138,7 +1376,7 @@ type Compaction struct {
 
 func (x *Compaction) Reset() {
 	*x = Compaction{}
-	mi := &file_stored_proto_msgTypes[14]
+	mi := &file_stored_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1150,7 +1388,7 @@ func (x *Compaction) String() string {
 func (*Compaction) ProtoMessage() {}
 
 func (x *Compaction) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[14]
+	mi := &file_stored_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1163,7 +1401,7 @@ func (x *Compaction) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Compaction.ProtoReflect.Descriptor instead.
 func (*Compaction) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{14}
+	return file_stored_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Compaction) GetBelow() int64 {
@@ -1211,7 +1449,7 @@ type Erasure struct {
 
 func (x *Erasure) Reset() {
 	*x = Erasure{}
-	mi := &file_stored_proto_msgTypes[15]
+	mi := &file_stored_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1223,7 +1461,7 @@ func (x *Erasure) String() string {
 func (*Erasure) ProtoMessage() {}
 
 func (x *Erasure) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[15]
+	mi := &file_stored_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1236,7 +1474,7 @@ func (x *Erasure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Erasure.ProtoReflect.Descriptor instead.
 func (*Erasure) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{15}
+	return file_stored_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Erasure) GetKeyHash() []byte {
@@ -1282,7 +1520,7 @@ type TimeRange struct {
 
 func (x *TimeRange) Reset() {
 	*x = TimeRange{}
-	mi := &file_stored_proto_msgTypes[16]
+	mi := &file_stored_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1294,7 +1532,7 @@ func (x *TimeRange) String() string {
 func (*TimeRange) ProtoMessage() {}
 
 func (x *TimeRange) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[16]
+	mi := &file_stored_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1307,7 +1545,7 @@ func (x *TimeRange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TimeRange.ProtoReflect.Descriptor instead.
 func (*TimeRange) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{16}
+	return file_stored_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *TimeRange) GetStart() int64 {
@@ -1344,7 +1582,7 @@ type ClosedProducer struct {
 
 func (x *ClosedProducer) Reset() {
 	*x = ClosedProducer{}
-	mi := &file_stored_proto_msgTypes[17]
+	mi := &file_stored_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1356,7 +1594,7 @@ func (x *ClosedProducer) String() string {
 func (*ClosedProducer) ProtoMessage() {}
 
 func (x *ClosedProducer) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[17]
+	mi := &file_stored_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1369,7 +1607,7 @@ func (x *ClosedProducer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ClosedProducer.ProtoReflect.Descriptor instead.
 func (*ClosedProducer) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{17}
+	return file_stored_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *ClosedProducer) GetId() uint64 {
@@ -1407,7 +1645,7 @@ type Identity struct {
 
 func (x *Identity) Reset() {
 	*x = Identity{}
-	mi := &file_stored_proto_msgTypes[18]
+	mi := &file_stored_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1419,7 +1657,7 @@ func (x *Identity) String() string {
 func (*Identity) ProtoMessage() {}
 
 func (x *Identity) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[18]
+	mi := &file_stored_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1432,7 +1670,7 @@ func (x *Identity) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Identity.ProtoReflect.Descriptor instead.
 func (*Identity) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{18}
+	return file_stored_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Identity) GetNodeId() uint64 {
@@ -1484,7 +1722,7 @@ type BootChain struct {
 
 func (x *BootChain) Reset() {
 	*x = BootChain{}
-	mi := &file_stored_proto_msgTypes[19]
+	mi := &file_stored_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1496,7 +1734,7 @@ func (x *BootChain) String() string {
 func (*BootChain) ProtoMessage() {}
 
 func (x *BootChain) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[19]
+	mi := &file_stored_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1509,7 +1747,7 @@ func (x *BootChain) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BootChain.ProtoReflect.Descriptor instead.
 func (*BootChain) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{19}
+	return file_stored_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *BootChain) GetToken() string {
@@ -1541,7 +1779,7 @@ type Boot struct {
 
 func (x *Boot) Reset() {
 	*x = Boot{}
-	mi := &file_stored_proto_msgTypes[20]
+	mi := &file_stored_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1553,7 +1791,7 @@ func (x *Boot) String() string {
 func (*Boot) ProtoMessage() {}
 
 func (x *Boot) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[20]
+	mi := &file_stored_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1566,7 +1804,7 @@ func (x *Boot) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Boot.ProtoReflect.Descriptor instead.
 func (*Boot) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{20}
+	return file_stored_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Boot) GetNumber() uint64 {
@@ -1619,7 +1857,7 @@ type Broker struct {
 
 func (x *Broker) Reset() {
 	*x = Broker{}
-	mi := &file_stored_proto_msgTypes[21]
+	mi := &file_stored_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1631,7 +1869,7 @@ func (x *Broker) String() string {
 func (*Broker) ProtoMessage() {}
 
 func (x *Broker) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[21]
+	mi := &file_stored_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1644,7 +1882,7 @@ func (x *Broker) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Broker.ProtoReflect.Descriptor instead.
 func (*Broker) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{21}
+	return file_stored_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Broker) GetNodeId() uint64 {
@@ -1721,7 +1959,7 @@ type FeatureLevel struct {
 
 func (x *FeatureLevel) Reset() {
 	*x = FeatureLevel{}
-	mi := &file_stored_proto_msgTypes[22]
+	mi := &file_stored_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1733,7 +1971,7 @@ func (x *FeatureLevel) String() string {
 func (*FeatureLevel) ProtoMessage() {}
 
 func (x *FeatureLevel) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[22]
+	mi := &file_stored_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1746,7 +1984,7 @@ func (x *FeatureLevel) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FeatureLevel.ProtoReflect.Descriptor instead.
 func (*FeatureLevel) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{22}
+	return file_stored_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *FeatureLevel) GetLevel() uint32 {
@@ -1779,7 +2017,7 @@ type Placement struct {
 
 func (x *Placement) Reset() {
 	*x = Placement{}
-	mi := &file_stored_proto_msgTypes[23]
+	mi := &file_stored_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1791,7 +2029,7 @@ func (x *Placement) String() string {
 func (*Placement) ProtoMessage() {}
 
 func (x *Placement) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[23]
+	mi := &file_stored_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1804,7 +2042,7 @@ func (x *Placement) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Placement.ProtoReflect.Descriptor instead.
 func (*Placement) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{23}
+	return file_stored_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Placement) GetReplicas() []uint64 {
@@ -1867,7 +2105,7 @@ type Membership struct {
 
 func (x *Membership) Reset() {
 	*x = Membership{}
-	mi := &file_stored_proto_msgTypes[24]
+	mi := &file_stored_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1879,7 +2117,7 @@ func (x *Membership) String() string {
 func (*Membership) ProtoMessage() {}
 
 func (x *Membership) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[24]
+	mi := &file_stored_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1892,7 +2130,7 @@ func (x *Membership) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Membership.ProtoReflect.Descriptor instead.
 func (*Membership) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{24}
+	return file_stored_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Membership) GetVoters() []uint64 {
@@ -1940,7 +2178,7 @@ type Replica struct {
 
 func (x *Replica) Reset() {
 	*x = Replica{}
-	mi := &file_stored_proto_msgTypes[25]
+	mi := &file_stored_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1952,7 +2190,7 @@ func (x *Replica) String() string {
 func (*Replica) ProtoMessage() {}
 
 func (x *Replica) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[25]
+	mi := &file_stored_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1965,7 +2203,7 @@ func (x *Replica) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Replica.ProtoReflect.Descriptor instead.
 func (*Replica) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{25}
+	return file_stored_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Replica) GetId() uint64 {
@@ -2013,7 +2251,7 @@ type Point struct {
 
 func (x *Point) Reset() {
 	*x = Point{}
-	mi := &file_stored_proto_msgTypes[26]
+	mi := &file_stored_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2025,7 +2263,7 @@ func (x *Point) String() string {
 func (*Point) ProtoMessage() {}
 
 func (x *Point) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[26]
+	mi := &file_stored_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2038,7 +2276,7 @@ func (x *Point) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Point.ProtoReflect.Descriptor instead.
 func (*Point) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{26}
+	return file_stored_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Point) GetIndex() uint64 {
@@ -2090,7 +2328,7 @@ type Snapshot struct {
 
 func (x *Snapshot) Reset() {
 	*x = Snapshot{}
-	mi := &file_stored_proto_msgTypes[27]
+	mi := &file_stored_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2102,7 +2340,7 @@ func (x *Snapshot) String() string {
 func (*Snapshot) ProtoMessage() {}
 
 func (x *Snapshot) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[27]
+	mi := &file_stored_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2115,7 +2353,7 @@ func (x *Snapshot) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Snapshot.ProtoReflect.Descriptor instead.
 func (*Snapshot) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{27}
+	return file_stored_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *Snapshot) GetStart() *Point {
@@ -2183,7 +2421,7 @@ type StatePage struct {
 
 func (x *StatePage) Reset() {
 	*x = StatePage{}
-	mi := &file_stored_proto_msgTypes[28]
+	mi := &file_stored_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2195,7 +2433,7 @@ func (x *StatePage) String() string {
 func (*StatePage) ProtoMessage() {}
 
 func (x *StatePage) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[28]
+	mi := &file_stored_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2208,7 +2446,7 @@ func (x *StatePage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatePage.ProtoReflect.Descriptor instead.
 func (*StatePage) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{28}
+	return file_stored_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *StatePage) GetTransfer() uint64 {
@@ -2278,7 +2516,7 @@ type Topic struct {
 
 func (x *Topic) Reset() {
 	*x = Topic{}
-	mi := &file_stored_proto_msgTypes[29]
+	mi := &file_stored_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2290,7 +2528,7 @@ func (x *Topic) String() string {
 func (*Topic) ProtoMessage() {}
 
 func (x *Topic) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[29]
+	mi := &file_stored_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2303,7 +2541,7 @@ func (x *Topic) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Topic.ProtoReflect.Descriptor instead.
 func (*Topic) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{29}
+	return file_stored_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *Topic) GetTopic() *v1.Topic {
@@ -2359,14 +2597,16 @@ type Checkpoint struct {
 	// No batch of an ended transaction, and no marker, has an offset at or after this one.
 	TransactionsEnd int64 `protobuf:"varint,10,opt,name=transactions_end,json=transactionsEnd,proto3" json:"transactions_end,omitempty"`
 	// The end of the latest AbortedRange.
-	AbortedEnd    int64 `protobuf:"varint,11,opt,name=aborted_end,json=abortedEnd,proto3" json:"aborted_end,omitempty"`
+	AbortedEnd int64 `protobuf:"varint,11,opt,name=aborted_end,json=abortedEnd,proto3" json:"aborted_end,omitempty"`
+	// No batch of scheduled or released records has an offset at or after this one.
+	SchedulingEnd int64 `protobuf:"varint,12,opt,name=scheduling_end,json=schedulingEnd,proto3" json:"scheduling_end,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Checkpoint) Reset() {
 	*x = Checkpoint{}
-	mi := &file_stored_proto_msgTypes[30]
+	mi := &file_stored_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2378,7 +2618,7 @@ func (x *Checkpoint) String() string {
 func (*Checkpoint) ProtoMessage() {}
 
 func (x *Checkpoint) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[30]
+	mi := &file_stored_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2391,7 +2631,7 @@ func (x *Checkpoint) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Checkpoint.ProtoReflect.Descriptor instead.
 func (*Checkpoint) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{30}
+	return file_stored_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *Checkpoint) GetIndex() uint64 {
@@ -2471,6 +2711,13 @@ func (x *Checkpoint) GetAbortedEnd() int64 {
 	return 0
 }
 
+func (x *Checkpoint) GetSchedulingEnd() int64 {
+	if x != nil {
+		return x.SchedulingEnd
+	}
+	return 0
+}
+
 // A Producer is what a partition remembers of one producer id.
 type Producer struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2493,7 +2740,7 @@ type Producer struct {
 
 func (x *Producer) Reset() {
 	*x = Producer{}
-	mi := &file_stored_proto_msgTypes[31]
+	mi := &file_stored_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2505,7 +2752,7 @@ func (x *Producer) String() string {
 func (*Producer) ProtoMessage() {}
 
 func (x *Producer) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[31]
+	mi := &file_stored_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2518,7 +2765,7 @@ func (x *Producer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Producer.ProtoReflect.Descriptor instead.
 func (*Producer) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{31}
+	return file_stored_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *Producer) GetNextSequence() uint64 {
@@ -2578,7 +2825,7 @@ type Range struct {
 
 func (x *Range) Reset() {
 	*x = Range{}
-	mi := &file_stored_proto_msgTypes[32]
+	mi := &file_stored_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2590,7 +2837,7 @@ func (x *Range) String() string {
 func (*Range) ProtoMessage() {}
 
 func (x *Range) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[32]
+	mi := &file_stored_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2603,7 +2850,7 @@ func (x *Range) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Range.ProtoReflect.Descriptor instead.
 func (*Range) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{32}
+	return file_stored_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *Range) GetStart() int64 {
@@ -2667,7 +2914,7 @@ type Group struct {
 
 func (x *Group) Reset() {
 	*x = Group{}
-	mi := &file_stored_proto_msgTypes[33]
+	mi := &file_stored_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2679,7 +2926,7 @@ func (x *Group) String() string {
 func (*Group) ProtoMessage() {}
 
 func (x *Group) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[33]
+	mi := &file_stored_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2692,7 +2939,7 @@ func (x *Group) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Group.ProtoReflect.Descriptor instead.
 func (*Group) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{33}
+	return file_stored_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *Group) GetMode() v1.GroupMode {
@@ -2814,7 +3061,7 @@ type KafkaGroup struct {
 
 func (x *KafkaGroup) Reset() {
 	*x = KafkaGroup{}
-	mi := &file_stored_proto_msgTypes[34]
+	mi := &file_stored_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2826,7 +3073,7 @@ func (x *KafkaGroup) String() string {
 func (*KafkaGroup) ProtoMessage() {}
 
 func (x *KafkaGroup) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[34]
+	mi := &file_stored_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2839,7 +3086,7 @@ func (x *KafkaGroup) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KafkaGroup.ProtoReflect.Descriptor instead.
 func (*KafkaGroup) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{34}
+	return file_stored_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *KafkaGroup) GetProtocol() string {
@@ -2925,7 +3172,7 @@ type KafkaMember struct {
 
 func (x *KafkaMember) Reset() {
 	*x = KafkaMember{}
-	mi := &file_stored_proto_msgTypes[35]
+	mi := &file_stored_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2937,7 +3184,7 @@ func (x *KafkaMember) String() string {
 func (*KafkaMember) ProtoMessage() {}
 
 func (x *KafkaMember) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[35]
+	mi := &file_stored_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2950,7 +3197,7 @@ func (x *KafkaMember) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KafkaMember.ProtoReflect.Descriptor instead.
 func (*KafkaMember) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{35}
+	return file_stored_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *KafkaMember) GetInstanceId() string {
@@ -3078,7 +3325,7 @@ type KafkaProtocol struct {
 
 func (x *KafkaProtocol) Reset() {
 	*x = KafkaProtocol{}
-	mi := &file_stored_proto_msgTypes[36]
+	mi := &file_stored_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3090,7 +3337,7 @@ func (x *KafkaProtocol) String() string {
 func (*KafkaProtocol) ProtoMessage() {}
 
 func (x *KafkaProtocol) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[36]
+	mi := &file_stored_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3103,7 +3350,7 @@ func (x *KafkaProtocol) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KafkaProtocol.ProtoReflect.Descriptor instead.
 func (*KafkaProtocol) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{36}
+	return file_stored_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *KafkaProtocol) GetName() string {
@@ -3135,7 +3382,7 @@ type KafkaPartitions struct {
 
 func (x *KafkaPartitions) Reset() {
 	*x = KafkaPartitions{}
-	mi := &file_stored_proto_msgTypes[37]
+	mi := &file_stored_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3147,7 +3394,7 @@ func (x *KafkaPartitions) String() string {
 func (*KafkaPartitions) ProtoMessage() {}
 
 func (x *KafkaPartitions) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[37]
+	mi := &file_stored_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3160,7 +3407,7 @@ func (x *KafkaPartitions) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KafkaPartitions.ProtoReflect.Descriptor instead.
 func (*KafkaPartitions) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{37}
+	return file_stored_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *KafkaPartitions) GetTopicUuid() []byte {
@@ -3199,7 +3446,7 @@ type KafkaCommit struct {
 
 func (x *KafkaCommit) Reset() {
 	*x = KafkaCommit{}
-	mi := &file_stored_proto_msgTypes[38]
+	mi := &file_stored_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3211,7 +3458,7 @@ func (x *KafkaCommit) String() string {
 func (*KafkaCommit) ProtoMessage() {}
 
 func (x *KafkaCommit) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[38]
+	mi := &file_stored_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3224,7 +3471,7 @@ func (x *KafkaCommit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KafkaCommit.ProtoReflect.Descriptor instead.
 func (*KafkaCommit) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{38}
+	return file_stored_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *KafkaCommit) GetOffset() int64 {
@@ -3268,7 +3515,7 @@ type Binding struct {
 
 func (x *Binding) Reset() {
 	*x = Binding{}
-	mi := &file_stored_proto_msgTypes[39]
+	mi := &file_stored_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3280,7 +3527,7 @@ func (x *Binding) String() string {
 func (*Binding) ProtoMessage() {}
 
 func (x *Binding) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[39]
+	mi := &file_stored_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3293,7 +3540,7 @@ func (x *Binding) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Binding.ProtoReflect.Descriptor instead.
 func (*Binding) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{39}
+	return file_stored_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *Binding) GetTopicId() string {
@@ -3349,7 +3596,7 @@ type Member struct {
 
 func (x *Member) Reset() {
 	*x = Member{}
-	mi := &file_stored_proto_msgTypes[40]
+	mi := &file_stored_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3361,7 +3608,7 @@ func (x *Member) String() string {
 func (*Member) ProtoMessage() {}
 
 func (x *Member) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[40]
+	mi := &file_stored_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3374,7 +3621,7 @@ func (x *Member) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Member.ProtoReflect.Descriptor instead.
 func (*Member) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{40}
+	return file_stored_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *Member) GetTopics() []string {
@@ -3431,7 +3678,7 @@ type Progress struct {
 
 func (x *Progress) Reset() {
 	*x = Progress{}
-	mi := &file_stored_proto_msgTypes[41]
+	mi := &file_stored_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3443,7 +3690,7 @@ func (x *Progress) String() string {
 func (*Progress) ProtoMessage() {}
 
 func (x *Progress) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[41]
+	mi := &file_stored_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3456,7 +3703,7 @@ func (x *Progress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Progress.ProtoReflect.Descriptor instead.
 func (*Progress) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{41}
+	return file_stored_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *Progress) GetCommitted() int64 {
@@ -3533,7 +3780,7 @@ type Losses struct {
 
 func (x *Losses) Reset() {
 	*x = Losses{}
-	mi := &file_stored_proto_msgTypes[42]
+	mi := &file_stored_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3545,7 +3792,7 @@ func (x *Losses) String() string {
 func (*Losses) ProtoMessage() {}
 
 func (x *Losses) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[42]
+	mi := &file_stored_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3558,7 +3805,7 @@ func (x *Losses) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Losses.ProtoReflect.Descriptor instead.
 func (*Losses) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{42}
+	return file_stored_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *Losses) GetCount() int32 {
@@ -3601,7 +3848,7 @@ type Page struct {
 
 func (x *Page) Reset() {
 	*x = Page{}
-	mi := &file_stored_proto_msgTypes[43]
+	mi := &file_stored_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3613,7 +3860,7 @@ func (x *Page) String() string {
 func (*Page) ProtoMessage() {}
 
 func (x *Page) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[43]
+	mi := &file_stored_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3626,7 +3873,7 @@ func (x *Page) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Page.ProtoReflect.Descriptor instead.
 func (*Page) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{43}
+	return file_stored_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *Page) GetUnsettled() []byte {
@@ -3660,7 +3907,7 @@ type FailureState struct {
 
 func (x *FailureState) Reset() {
 	*x = FailureState{}
-	mi := &file_stored_proto_msgTypes[44]
+	mi := &file_stored_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3672,7 +3919,7 @@ func (x *FailureState) String() string {
 func (*FailureState) ProtoMessage() {}
 
 func (x *FailureState) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[44]
+	mi := &file_stored_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3685,7 +3932,7 @@ func (x *FailureState) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FailureState.ProtoReflect.Descriptor instead.
 func (*FailureState) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{44}
+	return file_stored_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *FailureState) GetFailures() int32 {
@@ -3748,7 +3995,7 @@ type Floor struct {
 
 func (x *Floor) Reset() {
 	*x = Floor{}
-	mi := &file_stored_proto_msgTypes[45]
+	mi := &file_stored_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3760,7 +4007,7 @@ func (x *Floor) String() string {
 func (*Floor) ProtoMessage() {}
 
 func (x *Floor) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[45]
+	mi := &file_stored_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3773,7 +4020,7 @@ func (x *Floor) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Floor.ProtoReflect.Descriptor instead.
 func (*Floor) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{45}
+	return file_stored_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *Floor) GetOffset() int64 {
@@ -3807,7 +4054,7 @@ type Intent struct {
 
 func (x *Intent) Reset() {
 	*x = Intent{}
-	mi := &file_stored_proto_msgTypes[46]
+	mi := &file_stored_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3819,7 +4066,7 @@ func (x *Intent) String() string {
 func (*Intent) ProtoMessage() {}
 
 func (x *Intent) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[46]
+	mi := &file_stored_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3832,7 +4079,7 @@ func (x *Intent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Intent.ProtoReflect.Descriptor instead.
 func (*Intent) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{46}
+	return file_stored_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *Intent) GetId() uint64 {
@@ -3946,7 +4193,7 @@ type DeadLetter struct {
 
 func (x *DeadLetter) Reset() {
 	*x = DeadLetter{}
-	mi := &file_stored_proto_msgTypes[47]
+	mi := &file_stored_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3958,7 +4205,7 @@ func (x *DeadLetter) String() string {
 func (*DeadLetter) ProtoMessage() {}
 
 func (x *DeadLetter) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[47]
+	mi := &file_stored_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3971,7 +4218,7 @@ func (x *DeadLetter) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeadLetter.ProtoReflect.Descriptor instead.
 func (*DeadLetter) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{47}
+	return file_stored_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *DeadLetter) GetTopicId() string {
@@ -4028,7 +4275,7 @@ type DeadLetters struct {
 
 func (x *DeadLetters) Reset() {
 	*x = DeadLetters{}
-	mi := &file_stored_proto_msgTypes[48]
+	mi := &file_stored_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4040,7 +4287,7 @@ func (x *DeadLetters) String() string {
 func (*DeadLetters) ProtoMessage() {}
 
 func (x *DeadLetters) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[48]
+	mi := &file_stored_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4053,7 +4300,7 @@ func (x *DeadLetters) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeadLetters.ProtoReflect.Descriptor instead.
 func (*DeadLetters) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{48}
+	return file_stored_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *DeadLetters) GetLetters() []*DeadLetter {
@@ -4074,7 +4321,7 @@ type Redrive struct {
 
 func (x *Redrive) Reset() {
 	*x = Redrive{}
-	mi := &file_stored_proto_msgTypes[49]
+	mi := &file_stored_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4086,7 +4333,7 @@ func (x *Redrive) String() string {
 func (*Redrive) ProtoMessage() {}
 
 func (x *Redrive) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[49]
+	mi := &file_stored_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4099,7 +4346,7 @@ func (x *Redrive) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Redrive.ProtoReflect.Descriptor instead.
 func (*Redrive) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{49}
+	return file_stored_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *Redrive) GetRanges() []*Range {
@@ -4123,7 +4370,7 @@ const file_stored_proto_rawDesc = "" +
 	"\x06_value\"3\n" +
 	"\x05Purge\x12\x12\n" +
 	"\x04term\x18\x01 \x01(\x04R\x04term\x12\x16\n" +
-	"\x06offset\x18\x02 \x01(\x03R\x06offset\"\x94\x03\n" +
+	"\x06offset\x18\x02 \x01(\x03R\x06offset\"\xeb\x03\n" +
 	"\aControl\x12\x1f\n" +
 	"\vtrim_offset\x18\x01 \x01(\x03R\n" +
 	"trimOffset\x12\x1f\n" +
@@ -4137,7 +4384,25 @@ const file_stored_proto_rawDesc = "" +
 	"compaction\x12.\n" +
 	"\aerasure\x18\x06 \x01(\v2\x14.arus.stored.ErasureR\aerasure\x122\n" +
 	"\x05begin\x18\a \x01(\v2\x1c.arus.stored.OpenTransactionR\x05begin\x12+\n" +
-	"\x06marker\x18\b \x01(\v2\x13.arus.stored.MarkerR\x06marker\"\x99\x01\n" +
+	"\x06marker\x18\b \x01(\v2\x13.arus.stored.MarkerR\x06marker\x12+\n" +
+	"\x11cancelled_offsets\x18\t \x03(\x03R\x10cancelledOffsets\x12(\n" +
+	"\x10schedule_time_ms\x18\n" +
+	" \x01(\x03R\x0escheduleTimeMs\"\x8f\x01\n" +
+	"\bSchedule\x12\x14\n" +
+	"\x05index\x18\x01 \x01(\x04R\x05index\x12\x18\n" +
+	"\arecords\x18\x02 \x01(\x03R\arecords\x12\x14\n" +
+	"\x05bytes\x18\x03 \x01(\x03R\x05bytes\x12\x17\n" +
+	"\atime_ms\x18\x04 \x01(\x03R\x06timeMs\x12$\n" +
+	"\x0eappend_time_ms\x18\x05 \x01(\x03R\fappendTimeMs\"V\n" +
+	"\x0fScheduledRecord\x12\x16\n" +
+	"\x06record\x18\x01 \x01(\fR\x06record\x12\x17\n" +
+	"\atime_ms\x18\x02 \x01(\x03R\x06timeMs\x12\x12\n" +
+	"\x04slot\x18\x03 \x01(\rR\x04slot\"m\n" +
+	"\x0fScheduledOffset\x12\x15\n" +
+	"\x06due_ms\x18\x01 \x01(\x03R\x05dueMs\x12\x12\n" +
+	"\x04slot\x18\x02 \x01(\rR\x04slot\x12\x14\n" +
+	"\x05bytes\x18\x03 \x01(\x03R\x05bytes\x12\x19\n" +
+	"\bkey_hash\x18\x04 \x01(\fR\akeyHash\"\x99\x01\n" +
 	"\x0fOpenTransaction\x126\n" +
 	"\vtransaction\x18\x01 \x01(\v2\x14.arus.v1.TransactionR\vtransaction\x12\x12\n" +
 	"\x04slot\x18\x02 \x01(\rR\x04slot\x12!\n" +
@@ -4294,7 +4559,7 @@ const file_stored_proto_rawDesc = "" +
 	"\x05topic\x18\x01 \x01(\v2\x0e.arus.v1.TopicR\x05topic\x12\x18\n" +
 	"\adeleted\x18\x02 \x01(\bR\adeleted\x12)\n" +
 	"\x10default_replicas\x18\x03 \x01(\bR\x0fdefaultReplicas\x12*\n" +
-	"\x06erased\x18\x04 \x03(\v2\x12.arus.stored.PointR\x06erased\"\x95\x04\n" +
+	"\x06erased\x18\x04 \x03(\v2\x12.arus.stored.PointR\x06erased\"\xbc\x04\n" +
 	"\n" +
 	"Checkpoint\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\x04R\x05index\x12!\n" +
@@ -4310,7 +4575,8 @@ const file_stored_proto_rawDesc = "" +
 	"\x10transactions_end\x18\n" +
 	" \x01(\x03R\x0ftransactionsEnd\x12\x1f\n" +
 	"\vaborted_end\x18\v \x01(\x03R\n" +
-	"abortedEnd\"\xe1\x01\n" +
+	"abortedEnd\x12%\n" +
+	"\x0escheduling_end\x18\f \x01(\x03R\rschedulingEnd\"\xe1\x01\n" +
 	"\bProducer\x12#\n" +
 	"\rnext_sequence\x18\x01 \x01(\x04R\fnextSequence\x12 \n" +
 	"\flast_time_ms\x18\x02 \x01(\x03R\n" +
@@ -4469,124 +4735,127 @@ func file_stored_proto_rawDescGZIP() []byte {
 }
 
 var file_stored_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_stored_proto_msgTypes = make([]protoimpl.MessageInfo, 50)
+var file_stored_proto_msgTypes = make([]protoimpl.MessageInfo, 53)
 var file_stored_proto_goTypes = []any{
 	(KafkaGroup_Phase)(0),      // 0: arus.stored.KafkaGroup.Phase
 	(*Changes)(nil),            // 1: arus.stored.Changes
 	(*Change)(nil),             // 2: arus.stored.Change
 	(*Purge)(nil),              // 3: arus.stored.Purge
 	(*Control)(nil),            // 4: arus.stored.Control
-	(*OpenTransaction)(nil),    // 5: arus.stored.OpenTransaction
-	(*Marker)(nil),             // 6: arus.stored.Marker
-	(*AbortedRange)(nil),       // 7: arus.stored.AbortedRange
-	(*NamedProducer)(nil),      // 8: arus.stored.NamedProducer
-	(*KafkaProducerID)(nil),    // 9: arus.stored.KafkaProducerID
-	(*KafkaHolder)(nil),        // 10: arus.stored.KafkaHolder
-	(*KafkaSender)(nil),        // 11: arus.stored.KafkaSender
-	(*ProducerCheckpoint)(nil), // 12: arus.stored.ProducerCheckpoint
-	(*PendingCommit)(nil),      // 13: arus.stored.PendingCommit
-	(*PendingOffset)(nil),      // 14: arus.stored.PendingOffset
-	(*Compaction)(nil),         // 15: arus.stored.Compaction
-	(*Erasure)(nil),            // 16: arus.stored.Erasure
-	(*TimeRange)(nil),          // 17: arus.stored.TimeRange
-	(*ClosedProducer)(nil),     // 18: arus.stored.ClosedProducer
-	(*Identity)(nil),           // 19: arus.stored.Identity
-	(*BootChain)(nil),          // 20: arus.stored.BootChain
-	(*Boot)(nil),               // 21: arus.stored.Boot
-	(*Broker)(nil),             // 22: arus.stored.Broker
-	(*FeatureLevel)(nil),       // 23: arus.stored.FeatureLevel
-	(*Placement)(nil),          // 24: arus.stored.Placement
-	(*Membership)(nil),         // 25: arus.stored.Membership
-	(*Replica)(nil),            // 26: arus.stored.Replica
-	(*Point)(nil),              // 27: arus.stored.Point
-	(*Snapshot)(nil),           // 28: arus.stored.Snapshot
-	(*StatePage)(nil),          // 29: arus.stored.StatePage
-	(*Topic)(nil),              // 30: arus.stored.Topic
-	(*Checkpoint)(nil),         // 31: arus.stored.Checkpoint
-	(*Producer)(nil),           // 32: arus.stored.Producer
-	(*Range)(nil),              // 33: arus.stored.Range
-	(*Group)(nil),              // 34: arus.stored.Group
-	(*KafkaGroup)(nil),         // 35: arus.stored.KafkaGroup
-	(*KafkaMember)(nil),        // 36: arus.stored.KafkaMember
-	(*KafkaProtocol)(nil),      // 37: arus.stored.KafkaProtocol
-	(*KafkaPartitions)(nil),    // 38: arus.stored.KafkaPartitions
-	(*KafkaCommit)(nil),        // 39: arus.stored.KafkaCommit
-	(*Binding)(nil),            // 40: arus.stored.Binding
-	(*Member)(nil),             // 41: arus.stored.Member
-	(*Progress)(nil),           // 42: arus.stored.Progress
-	(*Losses)(nil),             // 43: arus.stored.Losses
-	(*Page)(nil),               // 44: arus.stored.Page
-	(*FailureState)(nil),       // 45: arus.stored.FailureState
-	(*Floor)(nil),              // 46: arus.stored.Floor
-	(*Intent)(nil),             // 47: arus.stored.Intent
-	(*DeadLetter)(nil),         // 48: arus.stored.DeadLetter
-	(*DeadLetters)(nil),        // 49: arus.stored.DeadLetters
-	(*Redrive)(nil),            // 50: arus.stored.Redrive
-	(*v1.Transaction)(nil),     // 51: arus.v1.Transaction
-	(*v1.Offsets)(nil),         // 52: arus.v1.Offsets
-	(*v1.Topic)(nil),           // 53: arus.v1.Topic
-	(v1.GroupMode)(0),          // 54: arus.v1.GroupMode
-	(*v1.GroupConfig)(nil),     // 55: arus.v1.GroupConfig
-	(*v1.Filter)(nil),          // 56: arus.v1.Filter
+	(*Schedule)(nil),           // 5: arus.stored.Schedule
+	(*ScheduledRecord)(nil),    // 6: arus.stored.ScheduledRecord
+	(*ScheduledOffset)(nil),    // 7: arus.stored.ScheduledOffset
+	(*OpenTransaction)(nil),    // 8: arus.stored.OpenTransaction
+	(*Marker)(nil),             // 9: arus.stored.Marker
+	(*AbortedRange)(nil),       // 10: arus.stored.AbortedRange
+	(*NamedProducer)(nil),      // 11: arus.stored.NamedProducer
+	(*KafkaProducerID)(nil),    // 12: arus.stored.KafkaProducerID
+	(*KafkaHolder)(nil),        // 13: arus.stored.KafkaHolder
+	(*KafkaSender)(nil),        // 14: arus.stored.KafkaSender
+	(*ProducerCheckpoint)(nil), // 15: arus.stored.ProducerCheckpoint
+	(*PendingCommit)(nil),      // 16: arus.stored.PendingCommit
+	(*PendingOffset)(nil),      // 17: arus.stored.PendingOffset
+	(*Compaction)(nil),         // 18: arus.stored.Compaction
+	(*Erasure)(nil),            // 19: arus.stored.Erasure
+	(*TimeRange)(nil),          // 20: arus.stored.TimeRange
+	(*ClosedProducer)(nil),     // 21: arus.stored.ClosedProducer
+	(*Identity)(nil),           // 22: arus.stored.Identity
+	(*BootChain)(nil),          // 23: arus.stored.BootChain
+	(*Boot)(nil),               // 24: arus.stored.Boot
+	(*Broker)(nil),             // 25: arus.stored.Broker
+	(*FeatureLevel)(nil),       // 26: arus.stored.FeatureLevel
+	(*Placement)(nil),          // 27: arus.stored.Placement
+	(*Membership)(nil),         // 28: arus.stored.Membership
+	(*Replica)(nil),            // 29: arus.stored.Replica
+	(*Point)(nil),              // 30: arus.stored.Point
+	(*Snapshot)(nil),           // 31: arus.stored.Snapshot
+	(*StatePage)(nil),          // 32: arus.stored.StatePage
+	(*Topic)(nil),              // 33: arus.stored.Topic
+	(*Checkpoint)(nil),         // 34: arus.stored.Checkpoint
+	(*Producer)(nil),           // 35: arus.stored.Producer
+	(*Range)(nil),              // 36: arus.stored.Range
+	(*Group)(nil),              // 37: arus.stored.Group
+	(*KafkaGroup)(nil),         // 38: arus.stored.KafkaGroup
+	(*KafkaMember)(nil),        // 39: arus.stored.KafkaMember
+	(*KafkaProtocol)(nil),      // 40: arus.stored.KafkaProtocol
+	(*KafkaPartitions)(nil),    // 41: arus.stored.KafkaPartitions
+	(*KafkaCommit)(nil),        // 42: arus.stored.KafkaCommit
+	(*Binding)(nil),            // 43: arus.stored.Binding
+	(*Member)(nil),             // 44: arus.stored.Member
+	(*Progress)(nil),           // 45: arus.stored.Progress
+	(*Losses)(nil),             // 46: arus.stored.Losses
+	(*Page)(nil),               // 47: arus.stored.Page
+	(*FailureState)(nil),       // 48: arus.stored.FailureState
+	(*Floor)(nil),              // 49: arus.stored.Floor
+	(*Intent)(nil),             // 50: arus.stored.Intent
+	(*DeadLetter)(nil),         // 51: arus.stored.DeadLetter
+	(*DeadLetters)(nil),        // 52: arus.stored.DeadLetters
+	(*Redrive)(nil),            // 53: arus.stored.Redrive
+	(*v1.Transaction)(nil),     // 54: arus.v1.Transaction
+	(*v1.Offsets)(nil),         // 55: arus.v1.Offsets
+	(*v1.Topic)(nil),           // 56: arus.v1.Topic
+	(v1.GroupMode)(0),          // 57: arus.v1.GroupMode
+	(*v1.GroupConfig)(nil),     // 58: arus.v1.GroupConfig
+	(*v1.Filter)(nil),          // 59: arus.v1.Filter
 }
 var file_stored_proto_depIdxs = []int32{
 	2,  // 0: arus.stored.Changes.changes:type_name -> arus.stored.Change
-	18, // 1: arus.stored.Control.closed_producers:type_name -> arus.stored.ClosedProducer
-	17, // 2: arus.stored.Control.time_range:type_name -> arus.stored.TimeRange
-	15, // 3: arus.stored.Control.compaction:type_name -> arus.stored.Compaction
-	16, // 4: arus.stored.Control.erasure:type_name -> arus.stored.Erasure
-	5,  // 5: arus.stored.Control.begin:type_name -> arus.stored.OpenTransaction
-	6,  // 6: arus.stored.Control.marker:type_name -> arus.stored.Marker
-	51, // 7: arus.stored.OpenTransaction.transaction:type_name -> arus.v1.Transaction
-	51, // 8: arus.stored.Marker.transaction:type_name -> arus.v1.Transaction
-	9,  // 9: arus.stored.Marker.kafka_producer:type_name -> arus.stored.KafkaProducerID
-	51, // 10: arus.stored.NamedProducer.current:type_name -> arus.v1.Transaction
-	6,  // 11: arus.stored.NamedProducer.ending:type_name -> arus.stored.Marker
-	51, // 12: arus.stored.NamedProducer.committed:type_name -> arus.v1.Transaction
-	10, // 13: arus.stored.NamedProducer.kafka:type_name -> arus.stored.KafkaHolder
-	9,  // 14: arus.stored.KafkaHolder.current:type_name -> arus.stored.KafkaProducerID
-	9,  // 15: arus.stored.KafkaHolder.previous:type_name -> arus.stored.KafkaProducerID
-	11, // 16: arus.stored.KafkaHolder.last_addition:type_name -> arus.stored.KafkaSender
-	51, // 17: arus.stored.PendingCommit.transaction:type_name -> arus.v1.Transaction
-	14, // 18: arus.stored.PendingCommit.offsets:type_name -> arus.stored.PendingOffset
-	52, // 19: arus.stored.PendingCommit.acks:type_name -> arus.v1.Offsets
-	39, // 20: arus.stored.PendingOffset.kafka:type_name -> arus.stored.KafkaCommit
-	27, // 21: arus.stored.Erasure.at:type_name -> arus.stored.Point
-	22, // 22: arus.stored.Identity.founders:type_name -> arus.stored.Broker
-	21, // 23: arus.stored.BootChain.boots:type_name -> arus.stored.Boot
-	27, // 24: arus.stored.Replica.restarting:type_name -> arus.stored.Point
-	27, // 25: arus.stored.Snapshot.start:type_name -> arus.stored.Point
-	25, // 26: arus.stored.Snapshot.members:type_name -> arus.stored.Membership
-	31, // 27: arus.stored.Snapshot.checkpoint:type_name -> arus.stored.Checkpoint
+	21, // 1: arus.stored.Control.closed_producers:type_name -> arus.stored.ClosedProducer
+	20, // 2: arus.stored.Control.time_range:type_name -> arus.stored.TimeRange
+	18, // 3: arus.stored.Control.compaction:type_name -> arus.stored.Compaction
+	19, // 4: arus.stored.Control.erasure:type_name -> arus.stored.Erasure
+	8,  // 5: arus.stored.Control.begin:type_name -> arus.stored.OpenTransaction
+	9,  // 6: arus.stored.Control.marker:type_name -> arus.stored.Marker
+	54, // 7: arus.stored.OpenTransaction.transaction:type_name -> arus.v1.Transaction
+	54, // 8: arus.stored.Marker.transaction:type_name -> arus.v1.Transaction
+	12, // 9: arus.stored.Marker.kafka_producer:type_name -> arus.stored.KafkaProducerID
+	54, // 10: arus.stored.NamedProducer.current:type_name -> arus.v1.Transaction
+	9,  // 11: arus.stored.NamedProducer.ending:type_name -> arus.stored.Marker
+	54, // 12: arus.stored.NamedProducer.committed:type_name -> arus.v1.Transaction
+	13, // 13: arus.stored.NamedProducer.kafka:type_name -> arus.stored.KafkaHolder
+	12, // 14: arus.stored.KafkaHolder.current:type_name -> arus.stored.KafkaProducerID
+	12, // 15: arus.stored.KafkaHolder.previous:type_name -> arus.stored.KafkaProducerID
+	14, // 16: arus.stored.KafkaHolder.last_addition:type_name -> arus.stored.KafkaSender
+	54, // 17: arus.stored.PendingCommit.transaction:type_name -> arus.v1.Transaction
+	17, // 18: arus.stored.PendingCommit.offsets:type_name -> arus.stored.PendingOffset
+	55, // 19: arus.stored.PendingCommit.acks:type_name -> arus.v1.Offsets
+	42, // 20: arus.stored.PendingOffset.kafka:type_name -> arus.stored.KafkaCommit
+	30, // 21: arus.stored.Erasure.at:type_name -> arus.stored.Point
+	25, // 22: arus.stored.Identity.founders:type_name -> arus.stored.Broker
+	24, // 23: arus.stored.BootChain.boots:type_name -> arus.stored.Boot
+	30, // 24: arus.stored.Replica.restarting:type_name -> arus.stored.Point
+	30, // 25: arus.stored.Snapshot.start:type_name -> arus.stored.Point
+	28, // 26: arus.stored.Snapshot.members:type_name -> arus.stored.Membership
+	34, // 27: arus.stored.Snapshot.checkpoint:type_name -> arus.stored.Checkpoint
 	2,  // 28: arus.stored.Snapshot.state:type_name -> arus.stored.Change
 	2,  // 29: arus.stored.StatePage.state:type_name -> arus.stored.Change
-	27, // 30: arus.stored.StatePage.segment_start:type_name -> arus.stored.Point
-	53, // 31: arus.stored.Topic.topic:type_name -> arus.v1.Topic
-	27, // 32: arus.stored.Topic.erased:type_name -> arus.stored.Point
-	15, // 33: arus.stored.Checkpoint.compaction_wanted:type_name -> arus.stored.Compaction
-	15, // 34: arus.stored.Checkpoint.compaction_done:type_name -> arus.stored.Compaction
-	16, // 35: arus.stored.Checkpoint.erasures:type_name -> arus.stored.Erasure
-	27, // 36: arus.stored.Checkpoint.last_erasure:type_name -> arus.stored.Point
-	5,  // 37: arus.stored.Checkpoint.open_transactions:type_name -> arus.stored.OpenTransaction
-	33, // 38: arus.stored.Producer.recent:type_name -> arus.stored.Range
-	54, // 39: arus.stored.Group.mode:type_name -> arus.v1.GroupMode
-	55, // 40: arus.stored.Group.config:type_name -> arus.v1.GroupConfig
-	40, // 41: arus.stored.Group.bindings:type_name -> arus.stored.Binding
-	33, // 42: arus.stored.Group.dead_letters:type_name -> arus.stored.Range
-	35, // 43: arus.stored.Group.kafka:type_name -> arus.stored.KafkaGroup
+	30, // 30: arus.stored.StatePage.segment_start:type_name -> arus.stored.Point
+	56, // 31: arus.stored.Topic.topic:type_name -> arus.v1.Topic
+	30, // 32: arus.stored.Topic.erased:type_name -> arus.stored.Point
+	18, // 33: arus.stored.Checkpoint.compaction_wanted:type_name -> arus.stored.Compaction
+	18, // 34: arus.stored.Checkpoint.compaction_done:type_name -> arus.stored.Compaction
+	19, // 35: arus.stored.Checkpoint.erasures:type_name -> arus.stored.Erasure
+	30, // 36: arus.stored.Checkpoint.last_erasure:type_name -> arus.stored.Point
+	8,  // 37: arus.stored.Checkpoint.open_transactions:type_name -> arus.stored.OpenTransaction
+	36, // 38: arus.stored.Producer.recent:type_name -> arus.stored.Range
+	57, // 39: arus.stored.Group.mode:type_name -> arus.v1.GroupMode
+	58, // 40: arus.stored.Group.config:type_name -> arus.v1.GroupConfig
+	43, // 41: arus.stored.Group.bindings:type_name -> arus.stored.Binding
+	36, // 42: arus.stored.Group.dead_letters:type_name -> arus.stored.Range
+	38, // 43: arus.stored.Group.kafka:type_name -> arus.stored.KafkaGroup
 	0,  // 44: arus.stored.KafkaGroup.phase:type_name -> arus.stored.KafkaGroup.Phase
-	37, // 45: arus.stored.KafkaMember.protocols:type_name -> arus.stored.KafkaProtocol
-	38, // 46: arus.stored.KafkaMember.assigned:type_name -> arus.stored.KafkaPartitions
-	38, // 47: arus.stored.KafkaMember.revoking:type_name -> arus.stored.KafkaPartitions
-	56, // 48: arus.stored.Binding.filters:type_name -> arus.v1.Filter
-	45, // 49: arus.stored.Progress.failure:type_name -> arus.stored.FailureState
-	43, // 50: arus.stored.Progress.losses:type_name -> arus.stored.Losses
-	39, // 51: arus.stored.Progress.kafka_commit:type_name -> arus.stored.KafkaCommit
-	48, // 52: arus.stored.Intent.dead_letter:type_name -> arus.stored.DeadLetter
-	50, // 53: arus.stored.Intent.redrive:type_name -> arus.stored.Redrive
-	49, // 54: arus.stored.Intent.dead_letters:type_name -> arus.stored.DeadLetters
-	48, // 55: arus.stored.DeadLetters.letters:type_name -> arus.stored.DeadLetter
-	33, // 56: arus.stored.Redrive.ranges:type_name -> arus.stored.Range
+	40, // 45: arus.stored.KafkaMember.protocols:type_name -> arus.stored.KafkaProtocol
+	41, // 46: arus.stored.KafkaMember.assigned:type_name -> arus.stored.KafkaPartitions
+	41, // 47: arus.stored.KafkaMember.revoking:type_name -> arus.stored.KafkaPartitions
+	59, // 48: arus.stored.Binding.filters:type_name -> arus.v1.Filter
+	48, // 49: arus.stored.Progress.failure:type_name -> arus.stored.FailureState
+	46, // 50: arus.stored.Progress.losses:type_name -> arus.stored.Losses
+	42, // 51: arus.stored.Progress.kafka_commit:type_name -> arus.stored.KafkaCommit
+	51, // 52: arus.stored.Intent.dead_letter:type_name -> arus.stored.DeadLetter
+	53, // 53: arus.stored.Intent.redrive:type_name -> arus.stored.Redrive
+	52, // 54: arus.stored.Intent.dead_letters:type_name -> arus.stored.DeadLetters
+	51, // 55: arus.stored.DeadLetters.letters:type_name -> arus.stored.DeadLetter
+	36, // 56: arus.stored.Redrive.ranges:type_name -> arus.stored.Range
 	57, // [57:57] is the sub-list for method output_type
 	57, // [57:57] is the sub-list for method input_type
 	57, // [57:57] is the sub-list for extension type_name
@@ -4600,7 +4869,7 @@ func file_stored_proto_init() {
 		return
 	}
 	file_stored_proto_msgTypes[1].OneofWrappers = []any{}
-	file_stored_proto_msgTypes[46].OneofWrappers = []any{
+	file_stored_proto_msgTypes[49].OneofWrappers = []any{
 		(*Intent_DeadLetter)(nil),
 		(*Intent_Redrive)(nil),
 		(*Intent_Delete)(nil),
@@ -4612,7 +4881,7 @@ func file_stored_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_stored_proto_rawDesc), len(file_stored_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   50,
+			NumMessages:   53,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -44,13 +44,14 @@ type Log struct {
 	Name string
 	// Allow is partitions.Rewrite.Allow.
 	Allow func(ctx context.Context, raftIndex uint64) error
-	// HideAborted replaces the batches of aborted transactions in a run with holes, as partitions.Rewrite.Hide does.
-	HideAborted func(run []byte) ([]byte, error)
+	// Hide takes the records that readers never get out of a run, as partitions.Rewrite.Hide does. Those are the records
+	// of aborted transactions, and scheduled records as they were sent.
+	Hide func(run []byte) ([]byte, error)
 }
 
 // Compact makes one pass over a log that is compacted as far as done, toward wanted. It returns how far the log is then compacted.
 //
-// The records of aborted transactions are removed, and replace no others.
+// The records that readers never get are removed, and replace no others.
 //
 // A pass drops a tombstone only if an earlier pass has removed the older records of its key. So a crash in the middle of
 // one cannot bring a deleted key back.
@@ -76,7 +77,7 @@ func (c *Cleaner) Compact(ctx context.Context, log Log, done, wanted *stored.Com
 		return nil, err
 	}
 	return after, c.rewrite(ctx, log, &c.compacted, partitions.Rewrite{
-		Below: after.Below, Merge: true, Hide: log.HideAborted,
+		Below: after.Below, Merge: true, Hide: log.Hide,
 		Unwanted: func(item batch.Item) bool {
 			fields.Parse(item.Encoded, nil)
 			return fields.Key != nil && keys.Replaced(fields.Key, item.Offset) || expired(item, &fields)
@@ -103,7 +104,7 @@ func (c *Cleaner) fill(ctx context.Context, keys *KeyMap, log Log, from, below i
 			return below, err
 		}
 		c.account(ctx, pacer, partitions.Work{ReadBytes: int64(len(run))})
-		run, err = log.HideAborted(run)
+		run, err = log.Hide(run)
 		if err != nil {
 			return 0, err
 		}

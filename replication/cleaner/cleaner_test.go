@@ -29,7 +29,7 @@ func newLog(fsys *simdisk.Disk) (*partitions.Store, cleaner.Log) {
 	log.SetRollLimits(1000, 0)
 	return store, cleaner.Log{
 		Log: log, Name: "id/0", Allow: func(context.Context, uint64) error { return nil },
-		HideAborted: func(run []byte) ([]byte, error) { return run, nil },
+		Hide: func(run []byte) ([]byte, error) { return run, nil },
 	}
 }
 

@@ -418,6 +418,261 @@ func (x *Piece) GetData() []byte {
 	return nil
 }
 
+// A ScheduleQuery chooses a page of one partition's scheduled records. It leaves out those of open transactions.
+type ScheduleQuery struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The partition's log.
+	Log string `protobuf:"bytes,1,opt,name=log,proto3" json:"log,omitempty"`
+	// If there are any, the page has the records of these offsets, and the other fields that choose are ignored.
+	Offsets []int64 `protobuf:"varint,2,rep,packed,name=offsets,proto3" json:"offsets,omitempty"`
+	// Only the records with this key.
+	Key []byte `protobuf:"bytes,3,opt,name=key,proto3,oneof" json:"key,omitempty"`
+	// Leave out the records that are due before this time, in Unix milliseconds.
+	FromDueMs int64 `protobuf:"varint,4,opt,name=from_due_ms,json=fromDueMs,proto3" json:"from_due_ms,omitempty"`
+	// Of those that are due at that time, leave out the ones before this offset.
+	FromOffset int64 `protobuf:"varint,5,opt,name=from_offset,json=fromOffset,proto3" json:"from_offset,omitempty"`
+	// The most records.
+	MaxRecords int32 `protobuf:"varint,6,opt,name=max_records,json=maxRecords,proto3" json:"max_records,omitempty"`
+	// The page ends once its records have this many bytes.
+	MaxBytes int32 `protobuf:"varint,7,opt,name=max_bytes,json=maxBytes,proto3" json:"max_bytes,omitempty"`
+	// Give the records themselves.
+	WithRecords   bool `protobuf:"varint,8,opt,name=with_records,json=withRecords,proto3" json:"with_records,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ScheduleQuery) Reset() {
+	*x = ScheduleQuery{}
+	mi := &file_peer_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ScheduleQuery) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ScheduleQuery) ProtoMessage() {}
+
+func (x *ScheduleQuery) ProtoReflect() protoreflect.Message {
+	mi := &file_peer_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ScheduleQuery.ProtoReflect.Descriptor instead.
+func (*ScheduleQuery) Descriptor() ([]byte, []int) {
+	return file_peer_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *ScheduleQuery) GetLog() string {
+	if x != nil {
+		return x.Log
+	}
+	return ""
+}
+
+func (x *ScheduleQuery) GetOffsets() []int64 {
+	if x != nil {
+		return x.Offsets
+	}
+	return nil
+}
+
+func (x *ScheduleQuery) GetKey() []byte {
+	if x != nil {
+		return x.Key
+	}
+	return nil
+}
+
+func (x *ScheduleQuery) GetFromDueMs() int64 {
+	if x != nil {
+		return x.FromDueMs
+	}
+	return 0
+}
+
+func (x *ScheduleQuery) GetFromOffset() int64 {
+	if x != nil {
+		return x.FromOffset
+	}
+	return 0
+}
+
+func (x *ScheduleQuery) GetMaxRecords() int32 {
+	if x != nil {
+		return x.MaxRecords
+	}
+	return 0
+}
+
+func (x *ScheduleQuery) GetMaxBytes() int32 {
+	if x != nil {
+		return x.MaxBytes
+	}
+	return 0
+}
+
+func (x *ScheduleQuery) GetWithRecords() bool {
+	if x != nil {
+		return x.WithRecords
+	}
+	return false
+}
+
+// A SchedulePage answers a ScheduleQuery.
+type SchedulePage struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// In the order of their due times, and then of their offsets. For a query of offsets, they are in its order.
+	Entries []*ScheduleEntry `protobuf:"bytes,1,rep,name=entries,proto3" json:"entries,omitempty"`
+	// The page has ended at one of its limits.
+	More bool `protobuf:"varint,2,opt,name=more,proto3" json:"more,omitempty"`
+	// How many scheduled records the partition has.
+	Total         int64 `protobuf:"varint,3,opt,name=total,proto3" json:"total,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SchedulePage) Reset() {
+	*x = SchedulePage{}
+	mi := &file_peer_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SchedulePage) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SchedulePage) ProtoMessage() {}
+
+func (x *SchedulePage) ProtoReflect() protoreflect.Message {
+	mi := &file_peer_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SchedulePage.ProtoReflect.Descriptor instead.
+func (*SchedulePage) Descriptor() ([]byte, []int) {
+	return file_peer_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *SchedulePage) GetEntries() []*ScheduleEntry {
+	if x != nil {
+		return x.Entries
+	}
+	return nil
+}
+
+func (x *SchedulePage) GetMore() bool {
+	if x != nil {
+		return x.More
+	}
+	return false
+}
+
+func (x *SchedulePage) GetTotal() int64 {
+	if x != nil {
+		return x.Total
+	}
+	return 0
+}
+
+// A ScheduleEntry is a scheduled record.
+type ScheduleEntry struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// When it is due, in Unix milliseconds.
+	DueMs int64 `protobuf:"varint,1,opt,name=due_ms,json=dueMs,proto3" json:"due_ms,omitempty"`
+	// The offset that its producer was given.
+	Offset int64 `protobuf:"varint,2,opt,name=offset,proto3" json:"offset,omitempty"`
+	// Its encoded size.
+	Bytes int32 `protobuf:"varint,3,opt,name=bytes,proto3" json:"bytes,omitempty"`
+	// When it was scheduled, in Unix milliseconds.
+	TimeMs int64 `protobuf:"varint,4,opt,name=time_ms,json=timeMs,proto3" json:"time_ms,omitempty"`
+	// The arus.v1.Record, if the query asked for it.
+	Record        []byte `protobuf:"bytes,5,opt,name=record,proto3" json:"record,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ScheduleEntry) Reset() {
+	*x = ScheduleEntry{}
+	mi := &file_peer_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ScheduleEntry) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ScheduleEntry) ProtoMessage() {}
+
+func (x *ScheduleEntry) ProtoReflect() protoreflect.Message {
+	mi := &file_peer_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ScheduleEntry.ProtoReflect.Descriptor instead.
+func (*ScheduleEntry) Descriptor() ([]byte, []int) {
+	return file_peer_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *ScheduleEntry) GetDueMs() int64 {
+	if x != nil {
+		return x.DueMs
+	}
+	return 0
+}
+
+func (x *ScheduleEntry) GetOffset() int64 {
+	if x != nil {
+		return x.Offset
+	}
+	return 0
+}
+
+func (x *ScheduleEntry) GetBytes() int32 {
+	if x != nil {
+		return x.Bytes
+	}
+	return 0
+}
+
+func (x *ScheduleEntry) GetTimeMs() int64 {
+	if x != nil {
+		return x.TimeMs
+	}
+	return 0
+}
+
+func (x *ScheduleEntry) GetRecord() []byte {
+	if x != nil {
+		return x.Record
+	}
+	return nil
+}
+
 // A MarkerRequest has the marker for one partition.
 type MarkerRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -431,7 +686,7 @@ type MarkerRequest struct {
 
 func (x *MarkerRequest) Reset() {
 	*x = MarkerRequest{}
-	mi := &file_peer_proto_msgTypes[5]
+	mi := &file_peer_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -443,7 +698,7 @@ func (x *MarkerRequest) String() string {
 func (*MarkerRequest) ProtoMessage() {}
 
 func (x *MarkerRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[5]
+	mi := &file_peer_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -456,7 +711,7 @@ func (x *MarkerRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MarkerRequest.ProtoReflect.Descriptor instead.
 func (*MarkerRequest) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{5}
+	return file_peer_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *MarkerRequest) GetLog() string {
@@ -486,7 +741,7 @@ type EraseRequest struct {
 
 func (x *EraseRequest) Reset() {
 	*x = EraseRequest{}
-	mi := &file_peer_proto_msgTypes[6]
+	mi := &file_peer_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -498,7 +753,7 @@ func (x *EraseRequest) String() string {
 func (*EraseRequest) ProtoMessage() {}
 
 func (x *EraseRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[6]
+	mi := &file_peer_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -511,7 +766,7 @@ func (x *EraseRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EraseRequest.ProtoReflect.Descriptor instead.
 func (*EraseRequest) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{6}
+	return file_peer_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *EraseRequest) GetLog() string {
@@ -553,7 +808,7 @@ type LookupRequest struct {
 
 func (x *LookupRequest) Reset() {
 	*x = LookupRequest{}
-	mi := &file_peer_proto_msgTypes[7]
+	mi := &file_peer_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -565,7 +820,7 @@ func (x *LookupRequest) String() string {
 func (*LookupRequest) ProtoMessage() {}
 
 func (x *LookupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[7]
+	mi := &file_peer_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -578,7 +833,7 @@ func (x *LookupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LookupRequest.ProtoReflect.Descriptor instead.
 func (*LookupRequest) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{7}
+	return file_peer_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *LookupRequest) GetLog() string {
@@ -710,7 +965,7 @@ type LookupResponse struct {
 
 func (x *LookupResponse) Reset() {
 	*x = LookupResponse{}
-	mi := &file_peer_proto_msgTypes[8]
+	mi := &file_peer_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -722,7 +977,7 @@ func (x *LookupResponse) String() string {
 func (*LookupResponse) ProtoMessage() {}
 
 func (x *LookupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[8]
+	mi := &file_peer_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -735,7 +990,7 @@ func (x *LookupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LookupResponse.ProtoReflect.Descriptor instead.
 func (*LookupResponse) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{8}
+	return file_peer_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *LookupResponse) GetOffset() int64 {
@@ -783,7 +1038,7 @@ type LogPosition struct {
 
 func (x *LogPosition) Reset() {
 	*x = LogPosition{}
-	mi := &file_peer_proto_msgTypes[9]
+	mi := &file_peer_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -795,7 +1050,7 @@ func (x *LogPosition) String() string {
 func (*LogPosition) ProtoMessage() {}
 
 func (x *LogPosition) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[9]
+	mi := &file_peer_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -808,7 +1063,7 @@ func (x *LogPosition) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogPosition.ProtoReflect.Descriptor instead.
 func (*LogPosition) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{9}
+	return file_peer_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *LogPosition) GetLog() string {
@@ -852,7 +1107,7 @@ type AppendRequest struct {
 
 func (x *AppendRequest) Reset() {
 	*x = AppendRequest{}
-	mi := &file_peer_proto_msgTypes[10]
+	mi := &file_peer_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -864,7 +1119,7 @@ func (x *AppendRequest) String() string {
 func (*AppendRequest) ProtoMessage() {}
 
 func (x *AppendRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[10]
+	mi := &file_peer_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -877,7 +1132,7 @@ func (x *AppendRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AppendRequest.ProtoReflect.Descriptor instead.
 func (*AppendRequest) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{10}
+	return file_peer_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *AppendRequest) GetLog() string {
@@ -921,7 +1176,7 @@ type Write struct {
 
 func (x *Write) Reset() {
 	*x = Write{}
-	mi := &file_peer_proto_msgTypes[11]
+	mi := &file_peer_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -933,7 +1188,7 @@ func (x *Write) String() string {
 func (*Write) ProtoMessage() {}
 
 func (x *Write) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[11]
+	mi := &file_peer_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -946,7 +1201,7 @@ func (x *Write) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Write.ProtoReflect.Descriptor instead.
 func (*Write) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{11}
+	return file_peer_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Write) GetFrame() []byte {
@@ -1017,7 +1272,7 @@ type AppendResponse struct {
 
 func (x *AppendResponse) Reset() {
 	*x = AppendResponse{}
-	mi := &file_peer_proto_msgTypes[12]
+	mi := &file_peer_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1029,7 +1284,7 @@ func (x *AppendResponse) String() string {
 func (*AppendResponse) ProtoMessage() {}
 
 func (x *AppendResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[12]
+	mi := &file_peer_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1042,7 +1297,7 @@ func (x *AppendResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AppendResponse.ProtoReflect.Descriptor instead.
 func (*AppendResponse) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{12}
+	return file_peer_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *AppendResponse) GetResults() []*Written {
@@ -1073,7 +1328,7 @@ type Written struct {
 
 func (x *Written) Reset() {
 	*x = Written{}
-	mi := &file_peer_proto_msgTypes[13]
+	mi := &file_peer_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1085,7 +1340,7 @@ func (x *Written) String() string {
 func (*Written) ProtoMessage() {}
 
 func (x *Written) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[13]
+	mi := &file_peer_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1098,7 +1353,7 @@ func (x *Written) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Written.ProtoReflect.Descriptor instead.
 func (*Written) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{13}
+	return file_peer_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Written) GetBaseOffset() int64 {
@@ -1156,7 +1411,7 @@ type CloseProducersRequest struct {
 
 func (x *CloseProducersRequest) Reset() {
 	*x = CloseProducersRequest{}
-	mi := &file_peer_proto_msgTypes[14]
+	mi := &file_peer_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1168,7 +1423,7 @@ func (x *CloseProducersRequest) String() string {
 func (*CloseProducersRequest) ProtoMessage() {}
 
 func (x *CloseProducersRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[14]
+	mi := &file_peer_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1181,7 +1436,7 @@ func (x *CloseProducersRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CloseProducersRequest.ProtoReflect.Descriptor instead.
 func (*CloseProducersRequest) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{14}
+	return file_peer_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *CloseProducersRequest) GetLog() string {
@@ -1217,7 +1472,7 @@ type ReadRequest struct {
 
 func (x *ReadRequest) Reset() {
 	*x = ReadRequest{}
-	mi := &file_peer_proto_msgTypes[15]
+	mi := &file_peer_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1229,7 +1484,7 @@ func (x *ReadRequest) String() string {
 func (*ReadRequest) ProtoMessage() {}
 
 func (x *ReadRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[15]
+	mi := &file_peer_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1242,7 +1497,7 @@ func (x *ReadRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadRequest.ProtoReflect.Descriptor instead.
 func (*ReadRequest) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{15}
+	return file_peer_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *ReadRequest) GetLog() string {
@@ -1293,7 +1548,7 @@ type ReadResponse struct {
 
 func (x *ReadResponse) Reset() {
 	*x = ReadResponse{}
-	mi := &file_peer_proto_msgTypes[16]
+	mi := &file_peer_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1305,7 +1560,7 @@ func (x *ReadResponse) String() string {
 func (*ReadResponse) ProtoMessage() {}
 
 func (x *ReadResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[16]
+	mi := &file_peer_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1318,7 +1573,7 @@ func (x *ReadResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadResponse.ProtoReflect.Descriptor instead.
 func (*ReadResponse) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{16}
+	return file_peer_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *ReadResponse) GetFrames() []byte {
@@ -1354,7 +1609,7 @@ type Greeting struct {
 
 func (x *Greeting) Reset() {
 	*x = Greeting{}
-	mi := &file_peer_proto_msgTypes[17]
+	mi := &file_peer_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1366,7 +1621,7 @@ func (x *Greeting) String() string {
 func (*Greeting) ProtoMessage() {}
 
 func (x *Greeting) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[17]
+	mi := &file_peer_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1379,7 +1634,7 @@ func (x *Greeting) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Greeting.ProtoReflect.Descriptor instead.
 func (*Greeting) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{17}
+	return file_peer_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Greeting) GetIdentity() *stored.Identity {
@@ -1451,7 +1706,7 @@ type Decision struct {
 
 func (x *Decision) Reset() {
 	*x = Decision{}
-	mi := &file_peer_proto_msgTypes[18]
+	mi := &file_peer_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1463,7 +1718,7 @@ func (x *Decision) String() string {
 func (*Decision) ProtoMessage() {}
 
 func (x *Decision) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[18]
+	mi := &file_peer_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1476,7 +1731,7 @@ func (x *Decision) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Decision.ProtoReflect.Descriptor instead.
 func (*Decision) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{18}
+	return file_peer_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Decision) GetKind() isDecision_Kind {
@@ -1705,7 +1960,7 @@ type Erased struct {
 
 func (x *Erased) Reset() {
 	*x = Erased{}
-	mi := &file_peer_proto_msgTypes[19]
+	mi := &file_peer_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1717,7 +1972,7 @@ func (x *Erased) String() string {
 func (*Erased) ProtoMessage() {}
 
 func (x *Erased) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[19]
+	mi := &file_peer_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1730,7 +1985,7 @@ func (x *Erased) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Erased.ProtoReflect.Descriptor instead.
 func (*Erased) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{19}
+	return file_peer_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Erased) GetPoints() map[string]*stored.Point {
@@ -1755,7 +2010,7 @@ type ConfigEdit struct {
 
 func (x *ConfigEdit) Reset() {
 	*x = ConfigEdit{}
-	mi := &file_peer_proto_msgTypes[20]
+	mi := &file_peer_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1767,7 +2022,7 @@ func (x *ConfigEdit) String() string {
 func (*ConfigEdit) ProtoMessage() {}
 
 func (x *ConfigEdit) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[20]
+	mi := &file_peer_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1780,7 +2035,7 @@ func (x *ConfigEdit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConfigEdit.ProtoReflect.Descriptor instead.
 func (*ConfigEdit) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{20}
+	return file_peer_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *ConfigEdit) GetOp() int32 {
@@ -1817,7 +2072,7 @@ type Admit struct {
 
 func (x *Admit) Reset() {
 	*x = Admit{}
-	mi := &file_peer_proto_msgTypes[21]
+	mi := &file_peer_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1829,7 +2084,7 @@ func (x *Admit) String() string {
 func (*Admit) ProtoMessage() {}
 
 func (x *Admit) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[21]
+	mi := &file_peer_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1842,7 +2097,7 @@ func (x *Admit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Admit.ProtoReflect.Descriptor instead.
 func (*Admit) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{21}
+	return file_peer_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Admit) GetBroker() *stored.Broker {
@@ -1874,7 +2129,7 @@ type Report struct {
 
 func (x *Report) Reset() {
 	*x = Report{}
-	mi := &file_peer_proto_msgTypes[22]
+	mi := &file_peer_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1886,7 +2141,7 @@ func (x *Report) String() string {
 func (*Report) ProtoMessage() {}
 
 func (x *Report) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[22]
+	mi := &file_peer_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1899,7 +2154,7 @@ func (x *Report) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Report.ProtoReflect.Descriptor instead.
 func (*Report) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{22}
+	return file_peer_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Report) GetBroker() *stored.Broker {
@@ -1936,7 +2191,7 @@ type Damage struct {
 
 func (x *Damage) Reset() {
 	*x = Damage{}
-	mi := &file_peer_proto_msgTypes[23]
+	mi := &file_peer_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1948,7 +2203,7 @@ func (x *Damage) String() string {
 func (*Damage) ProtoMessage() {}
 
 func (x *Damage) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[23]
+	mi := &file_peer_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1961,7 +2216,7 @@ func (x *Damage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Damage.ProtoReflect.Descriptor instead.
 func (*Damage) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{23}
+	return file_peer_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Damage) GetId() uint64 {
@@ -1991,7 +2246,7 @@ type WriteOff struct {
 
 func (x *WriteOff) Reset() {
 	*x = WriteOff{}
-	mi := &file_peer_proto_msgTypes[24]
+	mi := &file_peer_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2003,7 +2258,7 @@ func (x *WriteOff) String() string {
 func (*WriteOff) ProtoMessage() {}
 
 func (x *WriteOff) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[24]
+	mi := &file_peer_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2016,7 +2271,7 @@ func (x *WriteOff) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WriteOff.ProtoReflect.Descriptor instead.
 func (*WriteOff) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{24}
+	return file_peer_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *WriteOff) GetLost() []uint64 {
@@ -2052,7 +2307,7 @@ type Decided struct {
 
 func (x *Decided) Reset() {
 	*x = Decided{}
-	mi := &file_peer_proto_msgTypes[25]
+	mi := &file_peer_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2064,7 +2319,7 @@ func (x *Decided) String() string {
 func (*Decided) ProtoMessage() {}
 
 func (x *Decided) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[25]
+	mi := &file_peer_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2077,7 +2332,7 @@ func (x *Decided) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Decided.ProtoReflect.Descriptor instead.
 func (*Decided) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{25}
+	return file_peer_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Decided) GetIndex() uint64 {
@@ -2132,7 +2387,7 @@ type SurveyRequest struct {
 
 func (x *SurveyRequest) Reset() {
 	*x = SurveyRequest{}
-	mi := &file_peer_proto_msgTypes[26]
+	mi := &file_peer_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2144,7 +2399,7 @@ func (x *SurveyRequest) String() string {
 func (*SurveyRequest) ProtoMessage() {}
 
 func (x *SurveyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[26]
+	mi := &file_peer_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2157,7 +2412,7 @@ func (x *SurveyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SurveyRequest.ProtoReflect.Descriptor instead.
 func (*SurveyRequest) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{26}
+	return file_peer_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *SurveyRequest) GetTopicId() string {
@@ -2200,7 +2455,7 @@ type SurveyResponse struct {
 
 func (x *SurveyResponse) Reset() {
 	*x = SurveyResponse{}
-	mi := &file_peer_proto_msgTypes[27]
+	mi := &file_peer_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2212,7 +2467,7 @@ func (x *SurveyResponse) String() string {
 func (*SurveyResponse) ProtoMessage() {}
 
 func (x *SurveyResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[27]
+	mi := &file_peer_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2225,7 +2480,7 @@ func (x *SurveyResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SurveyResponse.ProtoReflect.Descriptor instead.
 func (*SurveyResponse) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{27}
+	return file_peer_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *SurveyResponse) GetReplicas() []*ReplicaStatus {
@@ -2301,14 +2556,18 @@ type ReplicaStatus struct {
 	// Its oldest open transaction, if it has any.
 	OldestTransaction *stored.OpenTransaction `protobuf:"bytes,17,opt,name=oldest_transaction,json=oldestTransaction,proto3" json:"oldest_transaction,omitempty"`
 	// In a key-value store, the latest purge that it has done.
-	Purged        *stored.Purge `protobuf:"bytes,18,opt,name=purged,proto3" json:"purged,omitempty"`
+	Purged *stored.Purge `protobuf:"bytes,18,opt,name=purged,proto3" json:"purged,omitempty"`
+	// How many scheduled records it has.
+	Scheduled int64 `protobuf:"varint,19,opt,name=scheduled,proto3" json:"scheduled,omitempty"`
+	// If it leads, when the first of them is due, in Unix milliseconds; 0 if that is unknown.
+	NextDueMs     int64 `protobuf:"varint,20,opt,name=next_due_ms,json=nextDueMs,proto3" json:"next_due_ms,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ReplicaStatus) Reset() {
 	*x = ReplicaStatus{}
-	mi := &file_peer_proto_msgTypes[28]
+	mi := &file_peer_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2320,7 +2579,7 @@ func (x *ReplicaStatus) String() string {
 func (*ReplicaStatus) ProtoMessage() {}
 
 func (x *ReplicaStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[28]
+	mi := &file_peer_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2333,7 +2592,7 @@ func (x *ReplicaStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReplicaStatus.ProtoReflect.Descriptor instead.
 func (*ReplicaStatus) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{28}
+	return file_peer_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *ReplicaStatus) GetLog() string {
@@ -2462,6 +2721,20 @@ func (x *ReplicaStatus) GetPurged() *stored.Purge {
 	return nil
 }
 
+func (x *ReplicaStatus) GetScheduled() int64 {
+	if x != nil {
+		return x.Scheduled
+	}
+	return 0
+}
+
+func (x *ReplicaStatus) GetNextDueMs() int64 {
+	if x != nil {
+		return x.NextDueMs
+	}
+	return 0
+}
+
 // Logs names some logs.
 type Logs struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2473,7 +2746,7 @@ type Logs struct {
 
 func (x *Logs) Reset() {
 	*x = Logs{}
-	mi := &file_peer_proto_msgTypes[29]
+	mi := &file_peer_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2485,7 +2758,7 @@ func (x *Logs) String() string {
 func (*Logs) ProtoMessage() {}
 
 func (x *Logs) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[29]
+	mi := &file_peer_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2498,7 +2771,7 @@ func (x *Logs) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Logs.ProtoReflect.Descriptor instead.
 func (*Logs) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{29}
+	return file_peer_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *Logs) GetLogs() []string {
@@ -2521,7 +2794,7 @@ type PrepareRequest struct {
 
 func (x *PrepareRequest) Reset() {
 	*x = PrepareRequest{}
-	mi := &file_peer_proto_msgTypes[30]
+	mi := &file_peer_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2533,7 +2806,7 @@ func (x *PrepareRequest) String() string {
 func (*PrepareRequest) ProtoMessage() {}
 
 func (x *PrepareRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[30]
+	mi := &file_peer_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2546,7 +2819,7 @@ func (x *PrepareRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PrepareRequest.ProtoReflect.Descriptor instead.
 func (*PrepareRequest) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{30}
+	return file_peer_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *PrepareRequest) GetRequest() *v1.CommitTransactionRequest {
@@ -2576,7 +2849,7 @@ type Commands struct {
 
 func (x *Commands) Reset() {
 	*x = Commands{}
-	mi := &file_peer_proto_msgTypes[31]
+	mi := &file_peer_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2588,7 +2861,7 @@ func (x *Commands) String() string {
 func (*Commands) ProtoMessage() {}
 
 func (x *Commands) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[31]
+	mi := &file_peer_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2601,7 +2874,7 @@ func (x *Commands) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Commands.ProtoReflect.Descriptor instead.
 func (*Commands) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{31}
+	return file_peer_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *Commands) GetRequest() *v1.ControlRequest {
@@ -2631,7 +2904,7 @@ type ForwardedReply struct {
 
 func (x *ForwardedReply) Reset() {
 	*x = ForwardedReply{}
-	mi := &file_peer_proto_msgTypes[32]
+	mi := &file_peer_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2643,7 +2916,7 @@ func (x *ForwardedReply) String() string {
 func (*ForwardedReply) ProtoMessage() {}
 
 func (x *ForwardedReply) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[32]
+	mi := &file_peer_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2656,7 +2929,7 @@ func (x *ForwardedReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForwardedReply.ProtoReflect.Descriptor instead.
 func (*ForwardedReply) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{32}
+	return file_peer_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *ForwardedReply) GetAddress() string {
@@ -2686,7 +2959,7 @@ type FailedRequests struct {
 
 func (x *FailedRequests) Reset() {
 	*x = FailedRequests{}
-	mi := &file_peer_proto_msgTypes[33]
+	mi := &file_peer_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2698,7 +2971,7 @@ func (x *FailedRequests) String() string {
 func (*FailedRequests) ProtoMessage() {}
 
 func (x *FailedRequests) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[33]
+	mi := &file_peer_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2711,7 +2984,7 @@ func (x *FailedRequests) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FailedRequests.ProtoReflect.Descriptor instead.
 func (*FailedRequests) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{33}
+	return file_peer_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *FailedRequests) GetGroup() string {
@@ -2751,7 +3024,7 @@ type KafkaRequest struct {
 
 func (x *KafkaRequest) Reset() {
 	*x = KafkaRequest{}
-	mi := &file_peer_proto_msgTypes[34]
+	mi := &file_peer_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2763,7 +3036,7 @@ func (x *KafkaRequest) String() string {
 func (*KafkaRequest) ProtoMessage() {}
 
 func (x *KafkaRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[34]
+	mi := &file_peer_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2776,7 +3049,7 @@ func (x *KafkaRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KafkaRequest.ProtoReflect.Descriptor instead.
 func (*KafkaRequest) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{34}
+	return file_peer_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *KafkaRequest) GetKey() int32 {
@@ -2843,7 +3116,7 @@ type KafkaResponse struct {
 
 func (x *KafkaResponse) Reset() {
 	*x = KafkaResponse{}
-	mi := &file_peer_proto_msgTypes[35]
+	mi := &file_peer_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2855,7 +3128,7 @@ func (x *KafkaResponse) String() string {
 func (*KafkaResponse) ProtoMessage() {}
 
 func (x *KafkaResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[35]
+	mi := &file_peer_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2868,7 +3141,7 @@ func (x *KafkaResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KafkaResponse.ProtoReflect.Descriptor instead.
 func (*KafkaResponse) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{35}
+	return file_peer_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *KafkaResponse) GetBody() []byte {
@@ -2903,7 +3176,7 @@ type RecoveredEnds struct {
 
 func (x *RecoveredEnds) Reset() {
 	*x = RecoveredEnds{}
-	mi := &file_peer_proto_msgTypes[36]
+	mi := &file_peer_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2915,7 +3188,7 @@ func (x *RecoveredEnds) String() string {
 func (*RecoveredEnds) ProtoMessage() {}
 
 func (x *RecoveredEnds) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[36]
+	mi := &file_peer_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2928,7 +3201,7 @@ func (x *RecoveredEnds) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RecoveredEnds.ProtoReflect.Descriptor instead.
 func (*RecoveredEnds) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{36}
+	return file_peer_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *RecoveredEnds) GetOffsets() map[string]int64 {
@@ -2949,7 +3222,7 @@ type Filters struct {
 
 func (x *Filters) Reset() {
 	*x = Filters{}
-	mi := &file_peer_proto_msgTypes[37]
+	mi := &file_peer_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2961,7 +3234,7 @@ func (x *Filters) String() string {
 func (*Filters) ProtoMessage() {}
 
 func (x *Filters) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[37]
+	mi := &file_peer_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2974,7 +3247,7 @@ func (x *Filters) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Filters.ProtoReflect.Descriptor instead.
 func (*Filters) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{37}
+	return file_peer_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *Filters) GetFilters() []*v1.Filter {
@@ -3019,7 +3292,7 @@ type MemberCommand struct {
 
 func (x *MemberCommand) Reset() {
 	*x = MemberCommand{}
-	mi := &file_peer_proto_msgTypes[38]
+	mi := &file_peer_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3031,7 +3304,7 @@ func (x *MemberCommand) String() string {
 func (*MemberCommand) ProtoMessage() {}
 
 func (x *MemberCommand) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[38]
+	mi := &file_peer_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3044,7 +3317,7 @@ func (x *MemberCommand) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MemberCommand.ProtoReflect.Descriptor instead.
 func (*MemberCommand) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{38}
+	return file_peer_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *MemberCommand) GetId() uint64 {
@@ -3331,7 +3604,7 @@ type Fails struct {
 
 func (x *Fails) Reset() {
 	*x = Fails{}
-	mi := &file_peer_proto_msgTypes[39]
+	mi := &file_peer_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3343,7 +3616,7 @@ func (x *Fails) String() string {
 func (*Fails) ProtoMessage() {}
 
 func (x *Fails) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[39]
+	mi := &file_peer_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3356,7 +3629,7 @@ func (x *Fails) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Fails.ProtoReflect.Descriptor instead.
 func (*Fails) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{39}
+	return file_peer_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *Fails) GetFails() []*Settle {
@@ -3381,7 +3654,7 @@ type Uncommitted struct {
 
 func (x *Uncommitted) Reset() {
 	*x = Uncommitted{}
-	mi := &file_peer_proto_msgTypes[40]
+	mi := &file_peer_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3393,7 +3666,7 @@ func (x *Uncommitted) String() string {
 func (*Uncommitted) ProtoMessage() {}
 
 func (x *Uncommitted) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[40]
+	mi := &file_peer_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3406,7 +3679,7 @@ func (x *Uncommitted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Uncommitted.ProtoReflect.Descriptor instead.
 func (*Uncommitted) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{40}
+	return file_peer_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *Uncommitted) GetEpoch() uint64 {
@@ -3468,7 +3741,7 @@ type Join struct {
 
 func (x *Join) Reset() {
 	*x = Join{}
-	mi := &file_peer_proto_msgTypes[41]
+	mi := &file_peer_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3480,7 +3753,7 @@ func (x *Join) String() string {
 func (*Join) ProtoMessage() {}
 
 func (x *Join) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[41]
+	mi := &file_peer_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3493,7 +3766,7 @@ func (x *Join) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Join.ProtoReflect.Descriptor instead.
 func (*Join) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{41}
+	return file_peer_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *Join) GetGroup() string {
@@ -3616,7 +3889,7 @@ type Settle struct {
 
 func (x *Settle) Reset() {
 	*x = Settle{}
-	mi := &file_peer_proto_msgTypes[42]
+	mi := &file_peer_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3628,7 +3901,7 @@ func (x *Settle) String() string {
 func (*Settle) ProtoMessage() {}
 
 func (x *Settle) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[42]
+	mi := &file_peer_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3641,7 +3914,7 @@ func (x *Settle) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Settle.ProtoReflect.Descriptor instead.
 func (*Settle) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{42}
+	return file_peer_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *Settle) GetEpoch() uint64 {
@@ -3703,7 +3976,7 @@ type Seek struct {
 
 func (x *Seek) Reset() {
 	*x = Seek{}
-	mi := &file_peer_proto_msgTypes[43]
+	mi := &file_peer_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3715,7 +3988,7 @@ func (x *Seek) String() string {
 func (*Seek) ProtoMessage() {}
 
 func (x *Seek) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[43]
+	mi := &file_peer_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3728,7 +4001,7 @@ func (x *Seek) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Seek.ProtoReflect.Descriptor instead.
 func (*Seek) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{43}
+	return file_peer_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *Seek) GetTopicId() string {
@@ -3791,7 +4064,7 @@ type MemberEvent struct {
 
 func (x *MemberEvent) Reset() {
 	*x = MemberEvent{}
-	mi := &file_peer_proto_msgTypes[44]
+	mi := &file_peer_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3803,7 +4076,7 @@ func (x *MemberEvent) String() string {
 func (*MemberEvent) ProtoMessage() {}
 
 func (x *MemberEvent) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[44]
+	mi := &file_peer_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3816,7 +4089,7 @@ func (x *MemberEvent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MemberEvent.ProtoReflect.Descriptor instead.
 func (*MemberEvent) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{44}
+	return file_peer_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *MemberEvent) GetKind() isMemberEvent_Kind {
@@ -4057,7 +4330,7 @@ type Assigned struct {
 
 func (x *Assigned) Reset() {
 	*x = Assigned{}
-	mi := &file_peer_proto_msgTypes[45]
+	mi := &file_peer_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4069,7 +4342,7 @@ func (x *Assigned) String() string {
 func (*Assigned) ProtoMessage() {}
 
 func (x *Assigned) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[45]
+	mi := &file_peer_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4082,7 +4355,7 @@ func (x *Assigned) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Assigned.ProtoReflect.Descriptor instead.
 func (*Assigned) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{45}
+	return file_peer_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *Assigned) GetAssignments() []*Assignment {
@@ -4114,7 +4387,7 @@ type Joined struct {
 
 func (x *Joined) Reset() {
 	*x = Joined{}
-	mi := &file_peer_proto_msgTypes[46]
+	mi := &file_peer_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4126,7 +4399,7 @@ func (x *Joined) String() string {
 func (*Joined) ProtoMessage() {}
 
 func (x *Joined) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[46]
+	mi := &file_peer_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4139,7 +4412,7 @@ func (x *Joined) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Joined.ProtoReflect.Descriptor instead.
 func (*Joined) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{46}
+	return file_peer_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *Joined) GetTerm() uint64 {
@@ -4184,7 +4457,7 @@ type Granted struct {
 
 func (x *Granted) Reset() {
 	*x = Granted{}
-	mi := &file_peer_proto_msgTypes[47]
+	mi := &file_peer_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4196,7 +4469,7 @@ func (x *Granted) String() string {
 func (*Granted) ProtoMessage() {}
 
 func (x *Granted) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[47]
+	mi := &file_peer_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4209,7 +4482,7 @@ func (x *Granted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Granted.ProtoReflect.Descriptor instead.
 func (*Granted) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{47}
+	return file_peer_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *Granted) GetEpoch() uint64 {
@@ -4283,7 +4556,7 @@ type Assignment struct {
 
 func (x *Assignment) Reset() {
 	*x = Assignment{}
-	mi := &file_peer_proto_msgTypes[48]
+	mi := &file_peer_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4295,7 +4568,7 @@ func (x *Assignment) String() string {
 func (*Assignment) ProtoMessage() {}
 
 func (x *Assignment) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[48]
+	mi := &file_peer_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4308,7 +4581,7 @@ func (x *Assignment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Assignment.ProtoReflect.Descriptor instead.
 func (*Assignment) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{48}
+	return file_peer_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *Assignment) GetEpoch() uint64 {
@@ -4392,7 +4665,7 @@ type ExpireRequest struct {
 
 func (x *ExpireRequest) Reset() {
 	*x = ExpireRequest{}
-	mi := &file_peer_proto_msgTypes[49]
+	mi := &file_peer_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4404,7 +4677,7 @@ func (x *ExpireRequest) String() string {
 func (*ExpireRequest) ProtoMessage() {}
 
 func (x *ExpireRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[49]
+	mi := &file_peer_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4417,7 +4690,7 @@ func (x *ExpireRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExpireRequest.ProtoReflect.Descriptor instead.
 func (*ExpireRequest) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{49}
+	return file_peer_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *ExpireRequest) GetPartitions() []*Expired {
@@ -4442,7 +4715,7 @@ type Expired struct {
 
 func (x *Expired) Reset() {
 	*x = Expired{}
-	mi := &file_peer_proto_msgTypes[50]
+	mi := &file_peer_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4454,7 +4727,7 @@ func (x *Expired) String() string {
 func (*Expired) ProtoMessage() {}
 
 func (x *Expired) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[50]
+	mi := &file_peer_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4467,7 +4740,7 @@ func (x *Expired) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Expired.ProtoReflect.Descriptor instead.
 func (*Expired) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{50}
+	return file_peer_proto_rawDescGZIP(), []int{53}
 }
 
 func (x *Expired) GetLog() string {
@@ -4502,7 +4775,7 @@ type ExpireResponse struct {
 
 func (x *ExpireResponse) Reset() {
 	*x = ExpireResponse{}
-	mi := &file_peer_proto_msgTypes[51]
+	mi := &file_peer_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4514,7 +4787,7 @@ func (x *ExpireResponse) String() string {
 func (*ExpireResponse) ProtoMessage() {}
 
 func (x *ExpireResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[51]
+	mi := &file_peer_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4527,7 +4800,7 @@ func (x *ExpireResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExpireResponse.ProtoReflect.Descriptor instead.
 func (*ExpireResponse) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{51}
+	return file_peer_proto_rawDescGZIP(), []int{54}
 }
 
 func (x *ExpireResponse) GetOffsets() []int64 {
@@ -4548,7 +4821,7 @@ type LogOffsets struct {
 
 func (x *LogOffsets) Reset() {
 	*x = LogOffsets{}
-	mi := &file_peer_proto_msgTypes[52]
+	mi := &file_peer_proto_msgTypes[55]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4560,7 +4833,7 @@ func (x *LogOffsets) String() string {
 func (*LogOffsets) ProtoMessage() {}
 
 func (x *LogOffsets) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[52]
+	mi := &file_peer_proto_msgTypes[55]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4573,7 +4846,7 @@ func (x *LogOffsets) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogOffsets.ProtoReflect.Descriptor instead.
 func (*LogOffsets) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{52}
+	return file_peer_proto_rawDescGZIP(), []int{55}
 }
 
 func (x *LogOffsets) GetOffsets() map[string]int64 {
@@ -4596,7 +4869,7 @@ type HoldsRequest struct {
 
 func (x *HoldsRequest) Reset() {
 	*x = HoldsRequest{}
-	mi := &file_peer_proto_msgTypes[53]
+	mi := &file_peer_proto_msgTypes[56]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4608,7 +4881,7 @@ func (x *HoldsRequest) String() string {
 func (*HoldsRequest) ProtoMessage() {}
 
 func (x *HoldsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[53]
+	mi := &file_peer_proto_msgTypes[56]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4621,7 +4894,7 @@ func (x *HoldsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HoldsRequest.ProtoReflect.Descriptor instead.
 func (*HoldsRequest) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{53}
+	return file_peer_proto_rawDescGZIP(), []int{56}
 }
 
 func (x *HoldsRequest) GetTopicId() string {
@@ -4649,7 +4922,7 @@ type HoldsResponse struct {
 
 func (x *HoldsResponse) Reset() {
 	*x = HoldsResponse{}
-	mi := &file_peer_proto_msgTypes[54]
+	mi := &file_peer_proto_msgTypes[57]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4661,7 +4934,7 @@ func (x *HoldsResponse) String() string {
 func (*HoldsResponse) ProtoMessage() {}
 
 func (x *HoldsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[54]
+	mi := &file_peer_proto_msgTypes[57]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4674,7 +4947,7 @@ func (x *HoldsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HoldsResponse.ProtoReflect.Descriptor instead.
 func (*HoldsResponse) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{54}
+	return file_peer_proto_rawDescGZIP(), []int{57}
 }
 
 func (x *HoldsResponse) GetHolds() []*v1.TopicHold {
@@ -4699,7 +4972,7 @@ type OpenKafkaRequest struct {
 
 func (x *OpenKafkaRequest) Reset() {
 	*x = OpenKafkaRequest{}
-	mi := &file_peer_proto_msgTypes[55]
+	mi := &file_peer_proto_msgTypes[58]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4711,7 +4984,7 @@ func (x *OpenKafkaRequest) String() string {
 func (*OpenKafkaRequest) ProtoMessage() {}
 
 func (x *OpenKafkaRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[55]
+	mi := &file_peer_proto_msgTypes[58]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4724,7 +4997,7 @@ func (x *OpenKafkaRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OpenKafkaRequest.ProtoReflect.Descriptor instead.
 func (*OpenKafkaRequest) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{55}
+	return file_peer_proto_rawDescGZIP(), []int{58}
 }
 
 func (x *OpenKafkaRequest) GetName() string {
@@ -4769,7 +5042,7 @@ type AddKafkaRequest struct {
 
 func (x *AddKafkaRequest) Reset() {
 	*x = AddKafkaRequest{}
-	mi := &file_peer_proto_msgTypes[56]
+	mi := &file_peer_proto_msgTypes[59]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4781,7 +5054,7 @@ func (x *AddKafkaRequest) String() string {
 func (*AddKafkaRequest) ProtoMessage() {}
 
 func (x *AddKafkaRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[56]
+	mi := &file_peer_proto_msgTypes[59]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4794,7 +5067,7 @@ func (x *AddKafkaRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AddKafkaRequest.ProtoReflect.Descriptor instead.
 func (*AddKafkaRequest) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{56}
+	return file_peer_proto_rawDescGZIP(), []int{59}
 }
 
 func (x *AddKafkaRequest) GetName() string {
@@ -4858,7 +5131,7 @@ type EndKafkaRequest struct {
 
 func (x *EndKafkaRequest) Reset() {
 	*x = EndKafkaRequest{}
-	mi := &file_peer_proto_msgTypes[57]
+	mi := &file_peer_proto_msgTypes[60]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4870,7 +5143,7 @@ func (x *EndKafkaRequest) String() string {
 func (*EndKafkaRequest) ProtoMessage() {}
 
 func (x *EndKafkaRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[57]
+	mi := &file_peer_proto_msgTypes[60]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4883,7 +5156,7 @@ func (x *EndKafkaRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EndKafkaRequest.ProtoReflect.Descriptor instead.
 func (*EndKafkaRequest) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{57}
+	return file_peer_proto_rawDescGZIP(), []int{60}
 }
 
 func (x *EndKafkaRequest) GetName() string {
@@ -4934,7 +5207,7 @@ type KafkaStatuses struct {
 
 func (x *KafkaStatuses) Reset() {
 	*x = KafkaStatuses{}
-	mi := &file_peer_proto_msgTypes[58]
+	mi := &file_peer_proto_msgTypes[61]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4946,7 +5219,7 @@ func (x *KafkaStatuses) String() string {
 func (*KafkaStatuses) ProtoMessage() {}
 
 func (x *KafkaStatuses) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[58]
+	mi := &file_peer_proto_msgTypes[61]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4959,7 +5232,7 @@ func (x *KafkaStatuses) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KafkaStatuses.ProtoReflect.Descriptor instead.
 func (*KafkaStatuses) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{58}
+	return file_peer_proto_rawDescGZIP(), []int{61}
 }
 
 func (x *KafkaStatuses) GetStatuses() []*KafkaStatus {
@@ -4991,7 +5264,7 @@ type KafkaStatus struct {
 
 func (x *KafkaStatus) Reset() {
 	*x = KafkaStatus{}
-	mi := &file_peer_proto_msgTypes[59]
+	mi := &file_peer_proto_msgTypes[62]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5003,7 +5276,7 @@ func (x *KafkaStatus) String() string {
 func (*KafkaStatus) ProtoMessage() {}
 
 func (x *KafkaStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[59]
+	mi := &file_peer_proto_msgTypes[62]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5016,7 +5289,7 @@ func (x *KafkaStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KafkaStatus.ProtoReflect.Descriptor instead.
 func (*KafkaStatus) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{59}
+	return file_peer_proto_rawDescGZIP(), []int{62}
 }
 
 func (x *KafkaStatus) GetStatus() *v1.TransactionStatus {
@@ -5053,7 +5326,7 @@ type AddPartitionRequest struct {
 
 func (x *AddPartitionRequest) Reset() {
 	*x = AddPartitionRequest{}
-	mi := &file_peer_proto_msgTypes[60]
+	mi := &file_peer_proto_msgTypes[63]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5065,7 +5338,7 @@ func (x *AddPartitionRequest) String() string {
 func (*AddPartitionRequest) ProtoMessage() {}
 
 func (x *AddPartitionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[60]
+	mi := &file_peer_proto_msgTypes[63]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5078,7 +5351,7 @@ func (x *AddPartitionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AddPartitionRequest.ProtoReflect.Descriptor instead.
 func (*AddPartitionRequest) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{60}
+	return file_peer_proto_rawDescGZIP(), []int{63}
 }
 
 func (x *AddPartitionRequest) GetTransaction() *v1.Transaction {
@@ -5112,7 +5385,7 @@ type EndRequest struct {
 
 func (x *EndRequest) Reset() {
 	*x = EndRequest{}
-	mi := &file_peer_proto_msgTypes[61]
+	mi := &file_peer_proto_msgTypes[64]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5124,7 +5397,7 @@ func (x *EndRequest) String() string {
 func (*EndRequest) ProtoMessage() {}
 
 func (x *EndRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[61]
+	mi := &file_peer_proto_msgTypes[64]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5137,7 +5410,7 @@ func (x *EndRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EndRequest.ProtoReflect.Descriptor instead.
 func (*EndRequest) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{61}
+	return file_peer_proto_rawDescGZIP(), []int{64}
 }
 
 func (x *EndRequest) GetTransaction() *v1.Transaction {
@@ -5181,7 +5454,7 @@ type EndResponse struct {
 
 func (x *EndResponse) Reset() {
 	*x = EndResponse{}
-	mi := &file_peer_proto_msgTypes[62]
+	mi := &file_peer_proto_msgTypes[65]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5193,7 +5466,7 @@ func (x *EndResponse) String() string {
 func (*EndResponse) ProtoMessage() {}
 
 func (x *EndResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[62]
+	mi := &file_peer_proto_msgTypes[65]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5206,7 +5479,7 @@ func (x *EndResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EndResponse.ProtoReflect.Descriptor instead.
 func (*EndResponse) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{62}
+	return file_peer_proto_rawDescGZIP(), []int{65}
 }
 
 func (x *EndResponse) GetCommitted() bool {
@@ -5234,7 +5507,7 @@ type Transactions struct {
 
 func (x *Transactions) Reset() {
 	*x = Transactions{}
-	mi := &file_peer_proto_msgTypes[63]
+	mi := &file_peer_proto_msgTypes[66]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5246,7 +5519,7 @@ func (x *Transactions) String() string {
 func (*Transactions) ProtoMessage() {}
 
 func (x *Transactions) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[63]
+	mi := &file_peer_proto_msgTypes[66]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5259,7 +5532,7 @@ func (x *Transactions) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Transactions.ProtoReflect.Descriptor instead.
 func (*Transactions) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{63}
+	return file_peer_proto_rawDescGZIP(), []int{66}
 }
 
 func (x *Transactions) GetTransactions() []*v1.Transaction {
@@ -5280,7 +5553,7 @@ type Markers struct {
 
 func (x *Markers) Reset() {
 	*x = Markers{}
-	mi := &file_peer_proto_msgTypes[64]
+	mi := &file_peer_proto_msgTypes[67]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5292,7 +5565,7 @@ func (x *Markers) String() string {
 func (*Markers) ProtoMessage() {}
 
 func (x *Markers) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[64]
+	mi := &file_peer_proto_msgTypes[67]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5305,7 +5578,7 @@ func (x *Markers) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Markers.ProtoReflect.Descriptor instead.
 func (*Markers) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{64}
+	return file_peer_proto_rawDescGZIP(), []int{67}
 }
 
 func (x *Markers) GetMarkers() []*stored.Marker {
@@ -5351,7 +5624,29 @@ const file_peer_proto_rawDesc = "" +
 	" \x03(\fR\bpayloads\x12*\n" +
 	"\x04page\x18\v \x01(\v2\x16.arus.stored.StatePageR\x04page\"\x1b\n" +
 	"\x05Piece\x12\x12\n" +
-	"\x04data\x18\x01 \x01(\fR\x04data\"N\n" +
+	"\x04data\x18\x01 \x01(\fR\x04data\"\xfc\x01\n" +
+	"\rScheduleQuery\x12\x10\n" +
+	"\x03log\x18\x01 \x01(\tR\x03log\x12\x18\n" +
+	"\aoffsets\x18\x02 \x03(\x03R\aoffsets\x12\x15\n" +
+	"\x03key\x18\x03 \x01(\fH\x00R\x03key\x88\x01\x01\x12\x1e\n" +
+	"\vfrom_due_ms\x18\x04 \x01(\x03R\tfromDueMs\x12\x1f\n" +
+	"\vfrom_offset\x18\x05 \x01(\x03R\n" +
+	"fromOffset\x12\x1f\n" +
+	"\vmax_records\x18\x06 \x01(\x05R\n" +
+	"maxRecords\x12\x1b\n" +
+	"\tmax_bytes\x18\a \x01(\x05R\bmaxBytes\x12!\n" +
+	"\fwith_records\x18\b \x01(\bR\vwithRecordsB\x06\n" +
+	"\x04_key\"l\n" +
+	"\fSchedulePage\x122\n" +
+	"\aentries\x18\x01 \x03(\v2\x18.arus.peer.ScheduleEntryR\aentries\x12\x12\n" +
+	"\x04more\x18\x02 \x01(\bR\x04more\x12\x14\n" +
+	"\x05total\x18\x03 \x01(\x03R\x05total\"\x85\x01\n" +
+	"\rScheduleEntry\x12\x15\n" +
+	"\x06due_ms\x18\x01 \x01(\x03R\x05dueMs\x12\x16\n" +
+	"\x06offset\x18\x02 \x01(\x03R\x06offset\x12\x14\n" +
+	"\x05bytes\x18\x03 \x01(\x05R\x05bytes\x12\x17\n" +
+	"\atime_ms\x18\x04 \x01(\x03R\x06timeMs\x12\x16\n" +
+	"\x06record\x18\x05 \x01(\fR\x06record\"N\n" +
 	"\rMarkerRequest\x12\x10\n" +
 	"\x03log\x18\x01 \x01(\tR\x03log\x12+\n" +
 	"\x06marker\x18\x02 \x01(\v2\x13.arus.stored.MarkerR\x06marker\"P\n" +
@@ -5488,7 +5783,7 @@ const file_peer_proto_rawDesc = "" +
 	"\n" +
 	"free_bytes\x18\x03 \x01(\x03R\tfreeBytes\x12*\n" +
 	"\atraffic\x18\x04 \x01(\v2\x10.arus.v1.TrafficR\atraffic\x12#\n" +
-	"\rkafka_address\x18\x05 \x01(\tR\fkafkaAddress\"\xa5\x05\n" +
+	"\rkafka_address\x18\x05 \x01(\tR\fkafkaAddress\"\xe3\x05\n" +
 	"\rReplicaStatus\x12\x10\n" +
 	"\x03log\x18\x01 \x01(\tR\x03log\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\x04R\x02id\x12$\n" +
@@ -5509,7 +5804,9 @@ const file_peer_proto_rawDesc = "" +
 	"\x0ecleaning_error\x18\x0f \x01(\v2\x0e.arus.v1.ErrorR\rcleaningError\x12:\n" +
 	"\x19tombstones_dropped_offset\x18\x10 \x01(\x03R\x17tombstonesDroppedOffset\x12K\n" +
 	"\x12oldest_transaction\x18\x11 \x01(\v2\x1c.arus.stored.OpenTransactionR\x11oldestTransaction\x12*\n" +
-	"\x06purged\x18\x12 \x01(\v2\x12.arus.stored.PurgeR\x06purged\"\x1a\n" +
+	"\x06purged\x18\x12 \x01(\v2\x12.arus.stored.PurgeR\x06purged\x12\x1c\n" +
+	"\tscheduled\x18\x13 \x01(\x03R\tscheduled\x12\x1e\n" +
+	"\vnext_due_ms\x18\x14 \x01(\x03R\tnextDueMs\"\x1a\n" +
 	"\x04Logs\x12\x12\n" +
 	"\x04logs\x18\x01 \x03(\tR\x04logs\"k\n" +
 	"\x0ePrepareRequest\x12;\n" +
@@ -5734,7 +6031,7 @@ const file_peer_proto_rawDesc = "" +
 	"\amarkers\x18\x01 \x03(\v2\x13.arus.stored.MarkerR\amarkers2t\n" +
 	"\vLinkService\x12/\n" +
 	"\x04Send\x12\x11.arus.peer.Packet\x1a\x10.arus.peer.Empty(\x010\x01\x124\n" +
-	"\fSendSnapshot\x12\x10.arus.peer.Piece\x1a\x10.arus.peer.Empty(\x012\xcc\x05\n" +
+	"\fSendSnapshot\x12\x10.arus.peer.Piece\x1a\x10.arus.peer.Empty(\x012\xd6\x06\n" +
 	"\x0eReplicaService\x12=\n" +
 	"\x06Append\x12\x18.arus.peer.AppendRequest\x1a\x19.arus.peer.AppendResponse\x12D\n" +
 	"\x0eCloseProducers\x12 .arus.peer.CloseProducersRequest\x1a\x10.arus.peer.Empty\x120\n" +
@@ -5747,7 +6044,9 @@ const file_peer_proto_rawDesc = "" +
 	"\x06Lookup\x12\x18.arus.peer.LookupRequest\x1a\x19.arus.peer.LookupResponse\x129\n" +
 	"\aCompact\x12\x16.arus.peer.LogPosition\x1a\x16.arus.peer.LogPosition\x124\n" +
 	"\x05Erase\x12\x17.arus.peer.EraseRequest\x1a\x12.arus.stored.Point\x129\n" +
-	"\vWriteMarker\x12\x18.arus.peer.MarkerRequest\x1a\x10.arus.peer.Empty2q\n" +
+	"\vWriteMarker\x12\x18.arus.peer.MarkerRequest\x1a\x10.arus.peer.Empty\x12B\n" +
+	"\rListScheduled\x12\x18.arus.peer.ScheduleQuery\x1a\x17.arus.peer.SchedulePage\x12D\n" +
+	"\x0fCancelScheduled\x12\x18.arus.peer.ScheduleQuery\x1a\x17.arus.peer.SchedulePage2q\n" +
 	"\vDoorService\x12.\n" +
 	"\x05Greet\x12\x10.arus.peer.Empty\x1a\x13.arus.peer.Greeting\x122\n" +
 	"\x04Join\x12\x13.arus.stored.Broker\x1a\x15.arus.stored.Identity2\x87\x02\n" +
@@ -5800,332 +6099,340 @@ func file_peer_proto_rawDescGZIP() []byte {
 	return file_peer_proto_rawDescData
 }
 
-var file_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 75)
+var file_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 78)
 var file_peer_proto_goTypes = []any{
 	(*Empty)(nil),                            // 0: arus.peer.Empty
 	(*Packet)(nil),                           // 1: arus.peer.Packet
 	(*Heartbeat)(nil),                        // 2: arus.peer.Heartbeat
 	(*Envelope)(nil),                         // 3: arus.peer.Envelope
 	(*Piece)(nil),                            // 4: arus.peer.Piece
-	(*MarkerRequest)(nil),                    // 5: arus.peer.MarkerRequest
-	(*EraseRequest)(nil),                     // 6: arus.peer.EraseRequest
-	(*LookupRequest)(nil),                    // 7: arus.peer.LookupRequest
-	(*LookupResponse)(nil),                   // 8: arus.peer.LookupResponse
-	(*LogPosition)(nil),                      // 9: arus.peer.LogPosition
-	(*AppendRequest)(nil),                    // 10: arus.peer.AppendRequest
-	(*Write)(nil),                            // 11: arus.peer.Write
-	(*AppendResponse)(nil),                   // 12: arus.peer.AppendResponse
-	(*Written)(nil),                          // 13: arus.peer.Written
-	(*CloseProducersRequest)(nil),            // 14: arus.peer.CloseProducersRequest
-	(*ReadRequest)(nil),                      // 15: arus.peer.ReadRequest
-	(*ReadResponse)(nil),                     // 16: arus.peer.ReadResponse
-	(*Greeting)(nil),                         // 17: arus.peer.Greeting
-	(*Decision)(nil),                         // 18: arus.peer.Decision
-	(*Erased)(nil),                           // 19: arus.peer.Erased
-	(*ConfigEdit)(nil),                       // 20: arus.peer.ConfigEdit
-	(*Admit)(nil),                            // 21: arus.peer.Admit
-	(*Report)(nil),                           // 22: arus.peer.Report
-	(*Damage)(nil),                           // 23: arus.peer.Damage
-	(*WriteOff)(nil),                         // 24: arus.peer.WriteOff
-	(*Decided)(nil),                          // 25: arus.peer.Decided
-	(*SurveyRequest)(nil),                    // 26: arus.peer.SurveyRequest
-	(*SurveyResponse)(nil),                   // 27: arus.peer.SurveyResponse
-	(*ReplicaStatus)(nil),                    // 28: arus.peer.ReplicaStatus
-	(*Logs)(nil),                             // 29: arus.peer.Logs
-	(*PrepareRequest)(nil),                   // 30: arus.peer.PrepareRequest
-	(*Commands)(nil),                         // 31: arus.peer.Commands
-	(*ForwardedReply)(nil),                   // 32: arus.peer.ForwardedReply
-	(*FailedRequests)(nil),                   // 33: arus.peer.FailedRequests
-	(*KafkaRequest)(nil),                     // 34: arus.peer.KafkaRequest
-	(*KafkaResponse)(nil),                    // 35: arus.peer.KafkaResponse
-	(*RecoveredEnds)(nil),                    // 36: arus.peer.RecoveredEnds
-	(*Filters)(nil),                          // 37: arus.peer.Filters
-	(*MemberCommand)(nil),                    // 38: arus.peer.MemberCommand
-	(*Fails)(nil),                            // 39: arus.peer.Fails
-	(*Uncommitted)(nil),                      // 40: arus.peer.Uncommitted
-	(*Join)(nil),                             // 41: arus.peer.Join
-	(*Settle)(nil),                           // 42: arus.peer.Settle
-	(*Seek)(nil),                             // 43: arus.peer.Seek
-	(*MemberEvent)(nil),                      // 44: arus.peer.MemberEvent
-	(*Assigned)(nil),                         // 45: arus.peer.Assigned
-	(*Joined)(nil),                           // 46: arus.peer.Joined
-	(*Granted)(nil),                          // 47: arus.peer.Granted
-	(*Assignment)(nil),                       // 48: arus.peer.Assignment
-	(*ExpireRequest)(nil),                    // 49: arus.peer.ExpireRequest
-	(*Expired)(nil),                          // 50: arus.peer.Expired
-	(*ExpireResponse)(nil),                   // 51: arus.peer.ExpireResponse
-	(*LogOffsets)(nil),                       // 52: arus.peer.LogOffsets
-	(*HoldsRequest)(nil),                     // 53: arus.peer.HoldsRequest
-	(*HoldsResponse)(nil),                    // 54: arus.peer.HoldsResponse
-	(*OpenKafkaRequest)(nil),                 // 55: arus.peer.OpenKafkaRequest
-	(*AddKafkaRequest)(nil),                  // 56: arus.peer.AddKafkaRequest
-	(*EndKafkaRequest)(nil),                  // 57: arus.peer.EndKafkaRequest
-	(*KafkaStatuses)(nil),                    // 58: arus.peer.KafkaStatuses
-	(*KafkaStatus)(nil),                      // 59: arus.peer.KafkaStatus
-	(*AddPartitionRequest)(nil),              // 60: arus.peer.AddPartitionRequest
-	(*EndRequest)(nil),                       // 61: arus.peer.EndRequest
-	(*EndResponse)(nil),                      // 62: arus.peer.EndResponse
-	(*Transactions)(nil),                     // 63: arus.peer.Transactions
-	(*Markers)(nil),                          // 64: arus.peer.Markers
-	nil,                                      // 65: arus.peer.Erased.PointsEntry
-	nil,                                      // 66: arus.peer.Report.MembersEntry
-	nil,                                      // 67: arus.peer.Report.DamagedEntry
-	nil,                                      // 68: arus.peer.WriteOff.EmptyEntry
-	nil,                                      // 69: arus.peer.FailedRequests.ErrorsEntry
-	nil,                                      // 70: arus.peer.RecoveredEnds.OffsetsEntry
-	nil,                                      // 71: arus.peer.Join.ResumeEntry
-	nil,                                      // 72: arus.peer.MemberEvent.RefusalsEntry
-	nil,                                      // 73: arus.peer.Assigned.FiltersEntry
-	nil,                                      // 74: arus.peer.LogOffsets.OffsetsEntry
-	(*stored.BootChain)(nil),                 // 75: arus.stored.BootChain
-	(*stored.Point)(nil),                     // 76: arus.stored.Point
-	(*stored.StatePage)(nil),                 // 77: arus.stored.StatePage
-	(*stored.Marker)(nil),                    // 78: arus.stored.Marker
-	(*stored.Erasure)(nil),                   // 79: arus.stored.Erasure
-	(*v1.Filter)(nil),                        // 80: arus.v1.Filter
-	(*stored.Range)(nil),                     // 81: arus.stored.Range
-	(*v1.Error)(nil),                         // 82: arus.v1.Error
-	(*v1.Transaction)(nil),                   // 83: arus.v1.Transaction
-	(*stored.ClosedProducer)(nil),            // 84: arus.stored.ClosedProducer
-	(*stored.Identity)(nil),                  // 85: arus.stored.Identity
-	(*v1.Topic)(nil),                         // 86: arus.v1.Topic
-	(*v1.AddBrokerRequest)(nil),              // 87: arus.v1.AddBrokerRequest
-	(*v1.RemoveBrokerRequest)(nil),           // 88: arus.v1.RemoveBrokerRequest
-	(*v1.ReplaceBrokerRequest)(nil),          // 89: arus.v1.ReplaceBrokerRequest
-	(*stored.Broker)(nil),                    // 90: arus.stored.Broker
-	(*v1.Traffic)(nil),                       // 91: arus.v1.Traffic
-	(*stored.OpenTransaction)(nil),           // 92: arus.stored.OpenTransaction
-	(*stored.Purge)(nil),                     // 93: arus.stored.Purge
-	(*v1.CommitTransactionRequest)(nil),      // 94: arus.v1.CommitTransactionRequest
-	(*v1.ControlRequest)(nil),                // 95: arus.v1.ControlRequest
-	(*v1.Record)(nil),                        // 96: arus.v1.Record
-	(*v1.Offsets)(nil),                       // 97: arus.v1.Offsets
-	(v1.GroupMode)(0),                        // 98: arus.v1.GroupMode
-	(*v1.Position)(nil),                      // 99: arus.v1.Position
-	(*v1.Holding)(nil),                       // 100: arus.v1.Holding
-	(*v1.Gap)(nil),                           // 101: arus.v1.Gap
-	(*v1.Stalled)(nil),                       // 102: arus.v1.Stalled
-	(*v1.Commit)(nil),                        // 103: arus.v1.Commit
-	(*v1.TopicHold)(nil),                     // 104: arus.v1.TopicHold
-	(*stored.KafkaProducerID)(nil),           // 105: arus.stored.KafkaProducerID
-	(*stored.KafkaSender)(nil),               // 106: arus.stored.KafkaSender
-	(*v1.TransactionStatus)(nil),             // 107: arus.v1.TransactionStatus
-	(*stored.Membership)(nil),                // 108: arus.stored.Membership
-	(*v1.OpenProducerRequest)(nil),           // 109: arus.v1.OpenProducerRequest
-	(*v1.DeleteProducerRequest)(nil),         // 110: arus.v1.DeleteProducerRequest
-	(*v1.ForceAbortTransactionRequest)(nil),  // 111: arus.v1.ForceAbortTransactionRequest
-	(*v1.ListTransactionsRequest)(nil),       // 112: arus.v1.ListTransactionsRequest
-	(*v1.ControlResponse)(nil),               // 113: arus.v1.ControlResponse
-	(*v1.OpenProducerResponse)(nil),          // 114: arus.v1.OpenProducerResponse
-	(*v1.DeleteProducerResponse)(nil),        // 115: arus.v1.DeleteProducerResponse
-	(*v1.ForceAbortTransactionResponse)(nil), // 116: arus.v1.ForceAbortTransactionResponse
-	(*v1.ListTransactionsResponse)(nil),      // 117: arus.v1.ListTransactionsResponse
+	(*ScheduleQuery)(nil),                    // 5: arus.peer.ScheduleQuery
+	(*SchedulePage)(nil),                     // 6: arus.peer.SchedulePage
+	(*ScheduleEntry)(nil),                    // 7: arus.peer.ScheduleEntry
+	(*MarkerRequest)(nil),                    // 8: arus.peer.MarkerRequest
+	(*EraseRequest)(nil),                     // 9: arus.peer.EraseRequest
+	(*LookupRequest)(nil),                    // 10: arus.peer.LookupRequest
+	(*LookupResponse)(nil),                   // 11: arus.peer.LookupResponse
+	(*LogPosition)(nil),                      // 12: arus.peer.LogPosition
+	(*AppendRequest)(nil),                    // 13: arus.peer.AppendRequest
+	(*Write)(nil),                            // 14: arus.peer.Write
+	(*AppendResponse)(nil),                   // 15: arus.peer.AppendResponse
+	(*Written)(nil),                          // 16: arus.peer.Written
+	(*CloseProducersRequest)(nil),            // 17: arus.peer.CloseProducersRequest
+	(*ReadRequest)(nil),                      // 18: arus.peer.ReadRequest
+	(*ReadResponse)(nil),                     // 19: arus.peer.ReadResponse
+	(*Greeting)(nil),                         // 20: arus.peer.Greeting
+	(*Decision)(nil),                         // 21: arus.peer.Decision
+	(*Erased)(nil),                           // 22: arus.peer.Erased
+	(*ConfigEdit)(nil),                       // 23: arus.peer.ConfigEdit
+	(*Admit)(nil),                            // 24: arus.peer.Admit
+	(*Report)(nil),                           // 25: arus.peer.Report
+	(*Damage)(nil),                           // 26: arus.peer.Damage
+	(*WriteOff)(nil),                         // 27: arus.peer.WriteOff
+	(*Decided)(nil),                          // 28: arus.peer.Decided
+	(*SurveyRequest)(nil),                    // 29: arus.peer.SurveyRequest
+	(*SurveyResponse)(nil),                   // 30: arus.peer.SurveyResponse
+	(*ReplicaStatus)(nil),                    // 31: arus.peer.ReplicaStatus
+	(*Logs)(nil),                             // 32: arus.peer.Logs
+	(*PrepareRequest)(nil),                   // 33: arus.peer.PrepareRequest
+	(*Commands)(nil),                         // 34: arus.peer.Commands
+	(*ForwardedReply)(nil),                   // 35: arus.peer.ForwardedReply
+	(*FailedRequests)(nil),                   // 36: arus.peer.FailedRequests
+	(*KafkaRequest)(nil),                     // 37: arus.peer.KafkaRequest
+	(*KafkaResponse)(nil),                    // 38: arus.peer.KafkaResponse
+	(*RecoveredEnds)(nil),                    // 39: arus.peer.RecoveredEnds
+	(*Filters)(nil),                          // 40: arus.peer.Filters
+	(*MemberCommand)(nil),                    // 41: arus.peer.MemberCommand
+	(*Fails)(nil),                            // 42: arus.peer.Fails
+	(*Uncommitted)(nil),                      // 43: arus.peer.Uncommitted
+	(*Join)(nil),                             // 44: arus.peer.Join
+	(*Settle)(nil),                           // 45: arus.peer.Settle
+	(*Seek)(nil),                             // 46: arus.peer.Seek
+	(*MemberEvent)(nil),                      // 47: arus.peer.MemberEvent
+	(*Assigned)(nil),                         // 48: arus.peer.Assigned
+	(*Joined)(nil),                           // 49: arus.peer.Joined
+	(*Granted)(nil),                          // 50: arus.peer.Granted
+	(*Assignment)(nil),                       // 51: arus.peer.Assignment
+	(*ExpireRequest)(nil),                    // 52: arus.peer.ExpireRequest
+	(*Expired)(nil),                          // 53: arus.peer.Expired
+	(*ExpireResponse)(nil),                   // 54: arus.peer.ExpireResponse
+	(*LogOffsets)(nil),                       // 55: arus.peer.LogOffsets
+	(*HoldsRequest)(nil),                     // 56: arus.peer.HoldsRequest
+	(*HoldsResponse)(nil),                    // 57: arus.peer.HoldsResponse
+	(*OpenKafkaRequest)(nil),                 // 58: arus.peer.OpenKafkaRequest
+	(*AddKafkaRequest)(nil),                  // 59: arus.peer.AddKafkaRequest
+	(*EndKafkaRequest)(nil),                  // 60: arus.peer.EndKafkaRequest
+	(*KafkaStatuses)(nil),                    // 61: arus.peer.KafkaStatuses
+	(*KafkaStatus)(nil),                      // 62: arus.peer.KafkaStatus
+	(*AddPartitionRequest)(nil),              // 63: arus.peer.AddPartitionRequest
+	(*EndRequest)(nil),                       // 64: arus.peer.EndRequest
+	(*EndResponse)(nil),                      // 65: arus.peer.EndResponse
+	(*Transactions)(nil),                     // 66: arus.peer.Transactions
+	(*Markers)(nil),                          // 67: arus.peer.Markers
+	nil,                                      // 68: arus.peer.Erased.PointsEntry
+	nil,                                      // 69: arus.peer.Report.MembersEntry
+	nil,                                      // 70: arus.peer.Report.DamagedEntry
+	nil,                                      // 71: arus.peer.WriteOff.EmptyEntry
+	nil,                                      // 72: arus.peer.FailedRequests.ErrorsEntry
+	nil,                                      // 73: arus.peer.RecoveredEnds.OffsetsEntry
+	nil,                                      // 74: arus.peer.Join.ResumeEntry
+	nil,                                      // 75: arus.peer.MemberEvent.RefusalsEntry
+	nil,                                      // 76: arus.peer.Assigned.FiltersEntry
+	nil,                                      // 77: arus.peer.LogOffsets.OffsetsEntry
+	(*stored.BootChain)(nil),                 // 78: arus.stored.BootChain
+	(*stored.Point)(nil),                     // 79: arus.stored.Point
+	(*stored.StatePage)(nil),                 // 80: arus.stored.StatePage
+	(*stored.Marker)(nil),                    // 81: arus.stored.Marker
+	(*stored.Erasure)(nil),                   // 82: arus.stored.Erasure
+	(*v1.Filter)(nil),                        // 83: arus.v1.Filter
+	(*stored.Range)(nil),                     // 84: arus.stored.Range
+	(*v1.Error)(nil),                         // 85: arus.v1.Error
+	(*v1.Transaction)(nil),                   // 86: arus.v1.Transaction
+	(*stored.ClosedProducer)(nil),            // 87: arus.stored.ClosedProducer
+	(*stored.Identity)(nil),                  // 88: arus.stored.Identity
+	(*v1.Topic)(nil),                         // 89: arus.v1.Topic
+	(*v1.AddBrokerRequest)(nil),              // 90: arus.v1.AddBrokerRequest
+	(*v1.RemoveBrokerRequest)(nil),           // 91: arus.v1.RemoveBrokerRequest
+	(*v1.ReplaceBrokerRequest)(nil),          // 92: arus.v1.ReplaceBrokerRequest
+	(*stored.Broker)(nil),                    // 93: arus.stored.Broker
+	(*v1.Traffic)(nil),                       // 94: arus.v1.Traffic
+	(*stored.OpenTransaction)(nil),           // 95: arus.stored.OpenTransaction
+	(*stored.Purge)(nil),                     // 96: arus.stored.Purge
+	(*v1.CommitTransactionRequest)(nil),      // 97: arus.v1.CommitTransactionRequest
+	(*v1.ControlRequest)(nil),                // 98: arus.v1.ControlRequest
+	(*v1.Record)(nil),                        // 99: arus.v1.Record
+	(*v1.Offsets)(nil),                       // 100: arus.v1.Offsets
+	(v1.GroupMode)(0),                        // 101: arus.v1.GroupMode
+	(*v1.Position)(nil),                      // 102: arus.v1.Position
+	(*v1.Holding)(nil),                       // 103: arus.v1.Holding
+	(*v1.Gap)(nil),                           // 104: arus.v1.Gap
+	(*v1.Stalled)(nil),                       // 105: arus.v1.Stalled
+	(*v1.Commit)(nil),                        // 106: arus.v1.Commit
+	(*v1.TopicHold)(nil),                     // 107: arus.v1.TopicHold
+	(*stored.KafkaProducerID)(nil),           // 108: arus.stored.KafkaProducerID
+	(*stored.KafkaSender)(nil),               // 109: arus.stored.KafkaSender
+	(*v1.TransactionStatus)(nil),             // 110: arus.v1.TransactionStatus
+	(*stored.Membership)(nil),                // 111: arus.stored.Membership
+	(*v1.OpenProducerRequest)(nil),           // 112: arus.v1.OpenProducerRequest
+	(*v1.DeleteProducerRequest)(nil),         // 113: arus.v1.DeleteProducerRequest
+	(*v1.ForceAbortTransactionRequest)(nil),  // 114: arus.v1.ForceAbortTransactionRequest
+	(*v1.ListTransactionsRequest)(nil),       // 115: arus.v1.ListTransactionsRequest
+	(*v1.ControlResponse)(nil),               // 116: arus.v1.ControlResponse
+	(*v1.OpenProducerResponse)(nil),          // 117: arus.v1.OpenProducerResponse
+	(*v1.DeleteProducerResponse)(nil),        // 118: arus.v1.DeleteProducerResponse
+	(*v1.ForceAbortTransactionResponse)(nil), // 119: arus.v1.ForceAbortTransactionResponse
+	(*v1.ListTransactionsResponse)(nil),      // 120: arus.v1.ListTransactionsResponse
 }
 var file_peer_proto_depIdxs = []int32{
 	3,   // 0: arus.peer.Packet.envelopes:type_name -> arus.peer.Envelope
 	2,   // 1: arus.peer.Packet.heartbeat:type_name -> arus.peer.Heartbeat
-	75,  // 2: arus.peer.Packet.boot_chain:type_name -> arus.stored.BootChain
-	76,  // 3: arus.peer.Envelope.end:type_name -> arus.stored.Point
-	77,  // 4: arus.peer.Envelope.page:type_name -> arus.stored.StatePage
-	78,  // 5: arus.peer.MarkerRequest.marker:type_name -> arus.stored.Marker
-	79,  // 6: arus.peer.EraseRequest.erasure:type_name -> arus.stored.Erasure
-	0,   // 7: arus.peer.LookupRequest.earliest:type_name -> arus.peer.Empty
-	0,   // 8: arus.peer.LookupRequest.latest:type_name -> arus.peer.Empty
-	0,   // 9: arus.peer.LookupRequest.max_time:type_name -> arus.peer.Empty
-	80,  // 10: arus.peer.LookupRequest.filters:type_name -> arus.v1.Filter
-	81,  // 11: arus.peer.LookupResponse.bounds:type_name -> arus.stored.Range
-	11,  // 12: arus.peer.AppendRequest.writes:type_name -> arus.peer.Write
-	82,  // 13: arus.peer.Write.refusal:type_name -> arus.v1.Error
-	83,  // 14: arus.peer.Write.transaction:type_name -> arus.v1.Transaction
-	13,  // 15: arus.peer.AppendResponse.results:type_name -> arus.peer.Written
-	82,  // 16: arus.peer.Written.error:type_name -> arus.v1.Error
-	84,  // 17: arus.peer.CloseProducersRequest.producers:type_name -> arus.stored.ClosedProducer
-	76,  // 18: arus.peer.ReadRequest.erased:type_name -> arus.stored.Point
-	81,  // 19: arus.peer.ReadResponse.bounds:type_name -> arus.stored.Range
-	85,  // 20: arus.peer.Greeting.identity:type_name -> arus.stored.Identity
-	86,  // 21: arus.peer.Decision.create_topic:type_name -> arus.v1.Topic
-	86,  // 22: arus.peer.Decision.update_topic:type_name -> arus.v1.Topic
-	87,  // 23: arus.peer.Decision.add:type_name -> arus.v1.AddBrokerRequest
-	88,  // 24: arus.peer.Decision.remove:type_name -> arus.v1.RemoveBrokerRequest
-	89,  // 25: arus.peer.Decision.replace:type_name -> arus.v1.ReplaceBrokerRequest
-	21,  // 26: arus.peer.Decision.admit:type_name -> arus.peer.Admit
-	22,  // 27: arus.peer.Decision.report:type_name -> arus.peer.Report
-	24,  // 28: arus.peer.Decision.write_off:type_name -> arus.peer.WriteOff
-	19,  // 29: arus.peer.Decision.erased:type_name -> arus.peer.Erased
-	20,  // 30: arus.peer.Decision.kafka_edits:type_name -> arus.peer.ConfigEdit
-	65,  // 31: arus.peer.Erased.points:type_name -> arus.peer.Erased.PointsEntry
-	90,  // 32: arus.peer.Admit.broker:type_name -> arus.stored.Broker
-	90,  // 33: arus.peer.Report.broker:type_name -> arus.stored.Broker
-	66,  // 34: arus.peer.Report.members:type_name -> arus.peer.Report.MembersEntry
-	67,  // 35: arus.peer.Report.damaged:type_name -> arus.peer.Report.DamagedEntry
-	68,  // 36: arus.peer.WriteOff.empty:type_name -> arus.peer.WriteOff.EmptyEntry
-	86,  // 37: arus.peer.Decided.topic:type_name -> arus.v1.Topic
-	28,  // 38: arus.peer.SurveyResponse.replicas:type_name -> arus.peer.ReplicaStatus
-	91,  // 39: arus.peer.SurveyResponse.traffic:type_name -> arus.v1.Traffic
-	82,  // 40: arus.peer.ReplicaStatus.error:type_name -> arus.v1.Error
-	81,  // 41: arus.peer.ReplicaStatus.bounds:type_name -> arus.stored.Range
-	76,  // 42: arus.peer.ReplicaStatus.erased:type_name -> arus.stored.Point
-	82,  // 43: arus.peer.ReplicaStatus.cleaning_error:type_name -> arus.v1.Error
-	92,  // 44: arus.peer.ReplicaStatus.oldest_transaction:type_name -> arus.stored.OpenTransaction
-	93,  // 45: arus.peer.ReplicaStatus.purged:type_name -> arus.stored.Purge
-	94,  // 46: arus.peer.PrepareRequest.request:type_name -> arus.v1.CommitTransactionRequest
-	95,  // 47: arus.peer.Commands.request:type_name -> arus.v1.ControlRequest
-	96,  // 48: arus.peer.ForwardedReply.record:type_name -> arus.v1.Record
-	69,  // 49: arus.peer.FailedRequests.errors:type_name -> arus.peer.FailedRequests.ErrorsEntry
-	83,  // 50: arus.peer.KafkaRequest.transaction:type_name -> arus.v1.Transaction
-	82,  // 51: arus.peer.KafkaResponse.error:type_name -> arus.v1.Error
-	70,  // 52: arus.peer.RecoveredEnds.offsets:type_name -> arus.peer.RecoveredEnds.OffsetsEntry
-	80,  // 53: arus.peer.Filters.filters:type_name -> arus.v1.Filter
-	41,  // 54: arus.peer.MemberCommand.join:type_name -> arus.peer.Join
-	42,  // 55: arus.peer.MemberCommand.commit:type_name -> arus.peer.Settle
-	42,  // 56: arus.peer.MemberCommand.fail:type_name -> arus.peer.Settle
-	43,  // 57: arus.peer.MemberCommand.seek:type_name -> arus.peer.Seek
-	0,   // 58: arus.peer.MemberCommand.leave:type_name -> arus.peer.Empty
-	97,  // 59: arus.peer.MemberCommand.ack:type_name -> arus.v1.Offsets
-	97,  // 60: arus.peer.MemberCommand.extend:type_name -> arus.v1.Offsets
-	97,  // 61: arus.peer.MemberCommand.return:type_name -> arus.v1.Offsets
-	97,  // 62: arus.peer.MemberCommand.unreadable:type_name -> arus.v1.Offsets
-	0,   // 63: arus.peer.MemberCommand.retire:type_name -> arus.peer.Empty
-	0,   // 64: arus.peer.MemberCommand.client_lost:type_name -> arus.peer.Empty
-	39,  // 65: arus.peer.MemberCommand.fails:type_name -> arus.peer.Fails
-	94,  // 66: arus.peer.MemberCommand.prepare:type_name -> arus.v1.CommitTransactionRequest
-	40,  // 67: arus.peer.MemberCommand.uncommitted:type_name -> arus.peer.Uncommitted
-	42,  // 68: arus.peer.Fails.fails:type_name -> arus.peer.Settle
-	98,  // 69: arus.peer.Join.mode:type_name -> arus.v1.GroupMode
-	99,  // 70: arus.peer.Join.start:type_name -> arus.v1.Position
-	71,  // 71: arus.peer.Join.resume:type_name -> arus.peer.Join.ResumeEntry
-	100, // 72: arus.peer.Join.holding:type_name -> arus.v1.Holding
-	45,  // 73: arus.peer.MemberEvent.assigned:type_name -> arus.peer.Assigned
-	0,   // 74: arus.peer.MemberEvent.dismissed:type_name -> arus.peer.Empty
-	46,  // 75: arus.peer.MemberEvent.joined:type_name -> arus.peer.Joined
-	47,  // 76: arus.peer.MemberEvent.granted:type_name -> arus.peer.Granted
-	101, // 77: arus.peer.MemberEvent.gap:type_name -> arus.v1.Gap
-	102, // 78: arus.peer.MemberEvent.stalled:type_name -> arus.v1.Stalled
-	0,   // 79: arus.peer.MemberEvent.retired:type_name -> arus.peer.Empty
-	103, // 80: arus.peer.MemberEvent.committed:type_name -> arus.v1.Commit
-	82,  // 81: arus.peer.MemberEvent.error:type_name -> arus.v1.Error
-	72,  // 82: arus.peer.MemberEvent.refusals:type_name -> arus.peer.MemberEvent.RefusalsEntry
-	48,  // 83: arus.peer.Assigned.assignments:type_name -> arus.peer.Assignment
-	73,  // 84: arus.peer.Assigned.filters:type_name -> arus.peer.Assigned.FiltersEntry
-	97,  // 85: arus.peer.Joined.held:type_name -> arus.v1.Offsets
-	50,  // 86: arus.peer.ExpireRequest.partitions:type_name -> arus.peer.Expired
-	74,  // 87: arus.peer.LogOffsets.offsets:type_name -> arus.peer.LogOffsets.OffsetsEntry
-	81,  // 88: arus.peer.HoldsRequest.bounds:type_name -> arus.stored.Range
-	104, // 89: arus.peer.HoldsResponse.holds:type_name -> arus.v1.TopicHold
-	105, // 90: arus.peer.OpenKafkaRequest.producer:type_name -> arus.stored.KafkaProducerID
-	105, // 91: arus.peer.AddKafkaRequest.producer:type_name -> arus.stored.KafkaProducerID
-	106, // 92: arus.peer.AddKafkaRequest.sender:type_name -> arus.stored.KafkaSender
-	105, // 93: arus.peer.EndKafkaRequest.producer:type_name -> arus.stored.KafkaProducerID
-	106, // 94: arus.peer.EndKafkaRequest.sender:type_name -> arus.stored.KafkaSender
-	59,  // 95: arus.peer.KafkaStatuses.statuses:type_name -> arus.peer.KafkaStatus
-	107, // 96: arus.peer.KafkaStatus.status:type_name -> arus.v1.TransactionStatus
-	105, // 97: arus.peer.KafkaStatus.producer:type_name -> arus.stored.KafkaProducerID
-	83,  // 98: arus.peer.AddPartitionRequest.transaction:type_name -> arus.v1.Transaction
-	83,  // 99: arus.peer.EndRequest.transaction:type_name -> arus.v1.Transaction
-	83,  // 100: arus.peer.Transactions.transactions:type_name -> arus.v1.Transaction
-	78,  // 101: arus.peer.Markers.markers:type_name -> arus.stored.Marker
-	76,  // 102: arus.peer.Erased.PointsEntry.value:type_name -> arus.stored.Point
-	108, // 103: arus.peer.Report.MembersEntry.value:type_name -> arus.stored.Membership
-	23,  // 104: arus.peer.Report.DamagedEntry.value:type_name -> arus.peer.Damage
-	82,  // 105: arus.peer.MemberEvent.RefusalsEntry.value:type_name -> arus.v1.Error
-	37,  // 106: arus.peer.Assigned.FiltersEntry.value:type_name -> arus.peer.Filters
-	1,   // 107: arus.peer.LinkService.Send:input_type -> arus.peer.Packet
-	4,   // 108: arus.peer.LinkService.SendSnapshot:input_type -> arus.peer.Piece
-	10,  // 109: arus.peer.ReplicaService.Append:input_type -> arus.peer.AppendRequest
-	14,  // 110: arus.peer.ReplicaService.CloseProducers:input_type -> arus.peer.CloseProducersRequest
-	9,   // 111: arus.peer.ReplicaService.Trim:input_type -> arus.peer.LogPosition
-	9,   // 112: arus.peer.ReplicaService.Bounds:input_type -> arus.peer.LogPosition
-	9,   // 113: arus.peer.ReplicaService.Await:input_type -> arus.peer.LogPosition
-	15,  // 114: arus.peer.ReplicaService.Read:input_type -> arus.peer.ReadRequest
-	9,   // 115: arus.peer.ReplicaService.OffsetAt:input_type -> arus.peer.LogPosition
-	9,   // 116: arus.peer.ReplicaService.TimeAt:input_type -> arus.peer.LogPosition
-	7,   // 117: arus.peer.ReplicaService.Lookup:input_type -> arus.peer.LookupRequest
-	9,   // 118: arus.peer.ReplicaService.Compact:input_type -> arus.peer.LogPosition
-	6,   // 119: arus.peer.ReplicaService.Erase:input_type -> arus.peer.EraseRequest
-	5,   // 120: arus.peer.ReplicaService.WriteMarker:input_type -> arus.peer.MarkerRequest
-	0,   // 121: arus.peer.DoorService.Greet:input_type -> arus.peer.Empty
-	90,  // 122: arus.peer.DoorService.Join:input_type -> arus.stored.Broker
-	18,  // 123: arus.peer.NodeService.Decide:input_type -> arus.peer.Decision
-	25,  // 124: arus.peer.NodeService.Follow:input_type -> arus.peer.Decided
-	26,  // 125: arus.peer.NodeService.Survey:input_type -> arus.peer.SurveyRequest
-	29,  // 126: arus.peer.NodeService.Usurp:input_type -> arus.peer.Logs
-	0,   // 127: arus.peer.NodeService.Stop:input_type -> arus.peer.Empty
-	31,  // 128: arus.peer.SessionService.Control:input_type -> arus.peer.Commands
-	30,  // 129: arus.peer.SessionService.Prepare:input_type -> arus.peer.PrepareRequest
-	32,  // 130: arus.peer.ReplyService.Reply:input_type -> arus.peer.ForwardedReply
-	33,  // 131: arus.peer.ReplyService.Fail:input_type -> arus.peer.FailedRequests
-	38,  // 132: arus.peer.GroupService.Attend:input_type -> arus.peer.MemberCommand
-	0,   // 133: arus.peer.GroupService.FollowTopics:input_type -> arus.peer.Empty
-	0,   // 134: arus.peer.GroupService.Mend:input_type -> arus.peer.Empty
-	36,  // 135: arus.peer.GroupService.MendAhead:input_type -> arus.peer.RecoveredEnds
-	86,  // 136: arus.peer.GroupService.Bindings:input_type -> arus.v1.Topic
-	0,   // 137: arus.peer.GroupService.ForgetBindings:input_type -> arus.peer.Empty
-	49,  // 138: arus.peer.GroupService.Expire:input_type -> arus.peer.ExpireRequest
-	52,  // 139: arus.peer.GroupService.Compactable:input_type -> arus.peer.LogOffsets
-	53,  // 140: arus.peer.GroupService.Holds:input_type -> arus.peer.HoldsRequest
-	34,  // 141: arus.peer.GroupService.Kafka:input_type -> arus.peer.KafkaRequest
-	109, // 142: arus.peer.TransactionService.Open:input_type -> arus.v1.OpenProducerRequest
-	60,  // 143: arus.peer.TransactionService.AddPartition:input_type -> arus.peer.AddPartitionRequest
-	61,  // 144: arus.peer.TransactionService.End:input_type -> arus.peer.EndRequest
-	110, // 145: arus.peer.TransactionService.Delete:input_type -> arus.v1.DeleteProducerRequest
-	111, // 146: arus.peer.TransactionService.ForceAbort:input_type -> arus.v1.ForceAbortTransactionRequest
-	112, // 147: arus.peer.TransactionService.List:input_type -> arus.v1.ListTransactionsRequest
-	63,  // 148: arus.peer.TransactionService.Resolve:input_type -> arus.peer.Transactions
-	55,  // 149: arus.peer.TransactionService.OpenKafka:input_type -> arus.peer.OpenKafkaRequest
-	56,  // 150: arus.peer.TransactionService.AddKafka:input_type -> arus.peer.AddKafkaRequest
-	57,  // 151: arus.peer.TransactionService.EndKafka:input_type -> arus.peer.EndKafkaRequest
-	112, // 152: arus.peer.TransactionService.ListKafka:input_type -> arus.v1.ListTransactionsRequest
-	0,   // 153: arus.peer.LinkService.Send:output_type -> arus.peer.Empty
-	0,   // 154: arus.peer.LinkService.SendSnapshot:output_type -> arus.peer.Empty
-	12,  // 155: arus.peer.ReplicaService.Append:output_type -> arus.peer.AppendResponse
-	0,   // 156: arus.peer.ReplicaService.CloseProducers:output_type -> arus.peer.Empty
-	0,   // 157: arus.peer.ReplicaService.Trim:output_type -> arus.peer.Empty
-	81,  // 158: arus.peer.ReplicaService.Bounds:output_type -> arus.stored.Range
-	81,  // 159: arus.peer.ReplicaService.Await:output_type -> arus.stored.Range
-	16,  // 160: arus.peer.ReplicaService.Read:output_type -> arus.peer.ReadResponse
-	9,   // 161: arus.peer.ReplicaService.OffsetAt:output_type -> arus.peer.LogPosition
-	9,   // 162: arus.peer.ReplicaService.TimeAt:output_type -> arus.peer.LogPosition
-	8,   // 163: arus.peer.ReplicaService.Lookup:output_type -> arus.peer.LookupResponse
-	9,   // 164: arus.peer.ReplicaService.Compact:output_type -> arus.peer.LogPosition
-	76,  // 165: arus.peer.ReplicaService.Erase:output_type -> arus.stored.Point
-	0,   // 166: arus.peer.ReplicaService.WriteMarker:output_type -> arus.peer.Empty
-	17,  // 167: arus.peer.DoorService.Greet:output_type -> arus.peer.Greeting
-	85,  // 168: arus.peer.DoorService.Join:output_type -> arus.stored.Identity
-	25,  // 169: arus.peer.NodeService.Decide:output_type -> arus.peer.Decided
-	0,   // 170: arus.peer.NodeService.Follow:output_type -> arus.peer.Empty
-	27,  // 171: arus.peer.NodeService.Survey:output_type -> arus.peer.SurveyResponse
-	0,   // 172: arus.peer.NodeService.Usurp:output_type -> arus.peer.Empty
-	0,   // 173: arus.peer.NodeService.Stop:output_type -> arus.peer.Empty
-	113, // 174: arus.peer.SessionService.Control:output_type -> arus.v1.ControlResponse
-	0,   // 175: arus.peer.SessionService.Prepare:output_type -> arus.peer.Empty
-	0,   // 176: arus.peer.ReplyService.Reply:output_type -> arus.peer.Empty
-	0,   // 177: arus.peer.ReplyService.Fail:output_type -> arus.peer.Empty
-	44,  // 178: arus.peer.GroupService.Attend:output_type -> arus.peer.MemberEvent
-	0,   // 179: arus.peer.GroupService.FollowTopics:output_type -> arus.peer.Empty
-	0,   // 180: arus.peer.GroupService.Mend:output_type -> arus.peer.Empty
-	0,   // 181: arus.peer.GroupService.MendAhead:output_type -> arus.peer.Empty
-	37,  // 182: arus.peer.GroupService.Bindings:output_type -> arus.peer.Filters
-	0,   // 183: arus.peer.GroupService.ForgetBindings:output_type -> arus.peer.Empty
-	51,  // 184: arus.peer.GroupService.Expire:output_type -> arus.peer.ExpireResponse
-	52,  // 185: arus.peer.GroupService.Compactable:output_type -> arus.peer.LogOffsets
-	54,  // 186: arus.peer.GroupService.Holds:output_type -> arus.peer.HoldsResponse
-	35,  // 187: arus.peer.GroupService.Kafka:output_type -> arus.peer.KafkaResponse
-	114, // 188: arus.peer.TransactionService.Open:output_type -> arus.v1.OpenProducerResponse
-	83,  // 189: arus.peer.TransactionService.AddPartition:output_type -> arus.v1.Transaction
-	62,  // 190: arus.peer.TransactionService.End:output_type -> arus.peer.EndResponse
-	115, // 191: arus.peer.TransactionService.Delete:output_type -> arus.v1.DeleteProducerResponse
-	116, // 192: arus.peer.TransactionService.ForceAbort:output_type -> arus.v1.ForceAbortTransactionResponse
-	117, // 193: arus.peer.TransactionService.List:output_type -> arus.v1.ListTransactionsResponse
-	64,  // 194: arus.peer.TransactionService.Resolve:output_type -> arus.peer.Markers
-	105, // 195: arus.peer.TransactionService.OpenKafka:output_type -> arus.stored.KafkaProducerID
-	83,  // 196: arus.peer.TransactionService.AddKafka:output_type -> arus.v1.Transaction
-	105, // 197: arus.peer.TransactionService.EndKafka:output_type -> arus.stored.KafkaProducerID
-	58,  // 198: arus.peer.TransactionService.ListKafka:output_type -> arus.peer.KafkaStatuses
-	153, // [153:199] is the sub-list for method output_type
-	107, // [107:153] is the sub-list for method input_type
-	107, // [107:107] is the sub-list for extension type_name
-	107, // [107:107] is the sub-list for extension extendee
-	0,   // [0:107] is the sub-list for field type_name
+	78,  // 2: arus.peer.Packet.boot_chain:type_name -> arus.stored.BootChain
+	79,  // 3: arus.peer.Envelope.end:type_name -> arus.stored.Point
+	80,  // 4: arus.peer.Envelope.page:type_name -> arus.stored.StatePage
+	7,   // 5: arus.peer.SchedulePage.entries:type_name -> arus.peer.ScheduleEntry
+	81,  // 6: arus.peer.MarkerRequest.marker:type_name -> arus.stored.Marker
+	82,  // 7: arus.peer.EraseRequest.erasure:type_name -> arus.stored.Erasure
+	0,   // 8: arus.peer.LookupRequest.earliest:type_name -> arus.peer.Empty
+	0,   // 9: arus.peer.LookupRequest.latest:type_name -> arus.peer.Empty
+	0,   // 10: arus.peer.LookupRequest.max_time:type_name -> arus.peer.Empty
+	83,  // 11: arus.peer.LookupRequest.filters:type_name -> arus.v1.Filter
+	84,  // 12: arus.peer.LookupResponse.bounds:type_name -> arus.stored.Range
+	14,  // 13: arus.peer.AppendRequest.writes:type_name -> arus.peer.Write
+	85,  // 14: arus.peer.Write.refusal:type_name -> arus.v1.Error
+	86,  // 15: arus.peer.Write.transaction:type_name -> arus.v1.Transaction
+	16,  // 16: arus.peer.AppendResponse.results:type_name -> arus.peer.Written
+	85,  // 17: arus.peer.Written.error:type_name -> arus.v1.Error
+	87,  // 18: arus.peer.CloseProducersRequest.producers:type_name -> arus.stored.ClosedProducer
+	79,  // 19: arus.peer.ReadRequest.erased:type_name -> arus.stored.Point
+	84,  // 20: arus.peer.ReadResponse.bounds:type_name -> arus.stored.Range
+	88,  // 21: arus.peer.Greeting.identity:type_name -> arus.stored.Identity
+	89,  // 22: arus.peer.Decision.create_topic:type_name -> arus.v1.Topic
+	89,  // 23: arus.peer.Decision.update_topic:type_name -> arus.v1.Topic
+	90,  // 24: arus.peer.Decision.add:type_name -> arus.v1.AddBrokerRequest
+	91,  // 25: arus.peer.Decision.remove:type_name -> arus.v1.RemoveBrokerRequest
+	92,  // 26: arus.peer.Decision.replace:type_name -> arus.v1.ReplaceBrokerRequest
+	24,  // 27: arus.peer.Decision.admit:type_name -> arus.peer.Admit
+	25,  // 28: arus.peer.Decision.report:type_name -> arus.peer.Report
+	27,  // 29: arus.peer.Decision.write_off:type_name -> arus.peer.WriteOff
+	22,  // 30: arus.peer.Decision.erased:type_name -> arus.peer.Erased
+	23,  // 31: arus.peer.Decision.kafka_edits:type_name -> arus.peer.ConfigEdit
+	68,  // 32: arus.peer.Erased.points:type_name -> arus.peer.Erased.PointsEntry
+	93,  // 33: arus.peer.Admit.broker:type_name -> arus.stored.Broker
+	93,  // 34: arus.peer.Report.broker:type_name -> arus.stored.Broker
+	69,  // 35: arus.peer.Report.members:type_name -> arus.peer.Report.MembersEntry
+	70,  // 36: arus.peer.Report.damaged:type_name -> arus.peer.Report.DamagedEntry
+	71,  // 37: arus.peer.WriteOff.empty:type_name -> arus.peer.WriteOff.EmptyEntry
+	89,  // 38: arus.peer.Decided.topic:type_name -> arus.v1.Topic
+	31,  // 39: arus.peer.SurveyResponse.replicas:type_name -> arus.peer.ReplicaStatus
+	94,  // 40: arus.peer.SurveyResponse.traffic:type_name -> arus.v1.Traffic
+	85,  // 41: arus.peer.ReplicaStatus.error:type_name -> arus.v1.Error
+	84,  // 42: arus.peer.ReplicaStatus.bounds:type_name -> arus.stored.Range
+	79,  // 43: arus.peer.ReplicaStatus.erased:type_name -> arus.stored.Point
+	85,  // 44: arus.peer.ReplicaStatus.cleaning_error:type_name -> arus.v1.Error
+	95,  // 45: arus.peer.ReplicaStatus.oldest_transaction:type_name -> arus.stored.OpenTransaction
+	96,  // 46: arus.peer.ReplicaStatus.purged:type_name -> arus.stored.Purge
+	97,  // 47: arus.peer.PrepareRequest.request:type_name -> arus.v1.CommitTransactionRequest
+	98,  // 48: arus.peer.Commands.request:type_name -> arus.v1.ControlRequest
+	99,  // 49: arus.peer.ForwardedReply.record:type_name -> arus.v1.Record
+	72,  // 50: arus.peer.FailedRequests.errors:type_name -> arus.peer.FailedRequests.ErrorsEntry
+	86,  // 51: arus.peer.KafkaRequest.transaction:type_name -> arus.v1.Transaction
+	85,  // 52: arus.peer.KafkaResponse.error:type_name -> arus.v1.Error
+	73,  // 53: arus.peer.RecoveredEnds.offsets:type_name -> arus.peer.RecoveredEnds.OffsetsEntry
+	83,  // 54: arus.peer.Filters.filters:type_name -> arus.v1.Filter
+	44,  // 55: arus.peer.MemberCommand.join:type_name -> arus.peer.Join
+	45,  // 56: arus.peer.MemberCommand.commit:type_name -> arus.peer.Settle
+	45,  // 57: arus.peer.MemberCommand.fail:type_name -> arus.peer.Settle
+	46,  // 58: arus.peer.MemberCommand.seek:type_name -> arus.peer.Seek
+	0,   // 59: arus.peer.MemberCommand.leave:type_name -> arus.peer.Empty
+	100, // 60: arus.peer.MemberCommand.ack:type_name -> arus.v1.Offsets
+	100, // 61: arus.peer.MemberCommand.extend:type_name -> arus.v1.Offsets
+	100, // 62: arus.peer.MemberCommand.return:type_name -> arus.v1.Offsets
+	100, // 63: arus.peer.MemberCommand.unreadable:type_name -> arus.v1.Offsets
+	0,   // 64: arus.peer.MemberCommand.retire:type_name -> arus.peer.Empty
+	0,   // 65: arus.peer.MemberCommand.client_lost:type_name -> arus.peer.Empty
+	42,  // 66: arus.peer.MemberCommand.fails:type_name -> arus.peer.Fails
+	97,  // 67: arus.peer.MemberCommand.prepare:type_name -> arus.v1.CommitTransactionRequest
+	43,  // 68: arus.peer.MemberCommand.uncommitted:type_name -> arus.peer.Uncommitted
+	45,  // 69: arus.peer.Fails.fails:type_name -> arus.peer.Settle
+	101, // 70: arus.peer.Join.mode:type_name -> arus.v1.GroupMode
+	102, // 71: arus.peer.Join.start:type_name -> arus.v1.Position
+	74,  // 72: arus.peer.Join.resume:type_name -> arus.peer.Join.ResumeEntry
+	103, // 73: arus.peer.Join.holding:type_name -> arus.v1.Holding
+	48,  // 74: arus.peer.MemberEvent.assigned:type_name -> arus.peer.Assigned
+	0,   // 75: arus.peer.MemberEvent.dismissed:type_name -> arus.peer.Empty
+	49,  // 76: arus.peer.MemberEvent.joined:type_name -> arus.peer.Joined
+	50,  // 77: arus.peer.MemberEvent.granted:type_name -> arus.peer.Granted
+	104, // 78: arus.peer.MemberEvent.gap:type_name -> arus.v1.Gap
+	105, // 79: arus.peer.MemberEvent.stalled:type_name -> arus.v1.Stalled
+	0,   // 80: arus.peer.MemberEvent.retired:type_name -> arus.peer.Empty
+	106, // 81: arus.peer.MemberEvent.committed:type_name -> arus.v1.Commit
+	85,  // 82: arus.peer.MemberEvent.error:type_name -> arus.v1.Error
+	75,  // 83: arus.peer.MemberEvent.refusals:type_name -> arus.peer.MemberEvent.RefusalsEntry
+	51,  // 84: arus.peer.Assigned.assignments:type_name -> arus.peer.Assignment
+	76,  // 85: arus.peer.Assigned.filters:type_name -> arus.peer.Assigned.FiltersEntry
+	100, // 86: arus.peer.Joined.held:type_name -> arus.v1.Offsets
+	53,  // 87: arus.peer.ExpireRequest.partitions:type_name -> arus.peer.Expired
+	77,  // 88: arus.peer.LogOffsets.offsets:type_name -> arus.peer.LogOffsets.OffsetsEntry
+	84,  // 89: arus.peer.HoldsRequest.bounds:type_name -> arus.stored.Range
+	107, // 90: arus.peer.HoldsResponse.holds:type_name -> arus.v1.TopicHold
+	108, // 91: arus.peer.OpenKafkaRequest.producer:type_name -> arus.stored.KafkaProducerID
+	108, // 92: arus.peer.AddKafkaRequest.producer:type_name -> arus.stored.KafkaProducerID
+	109, // 93: arus.peer.AddKafkaRequest.sender:type_name -> arus.stored.KafkaSender
+	108, // 94: arus.peer.EndKafkaRequest.producer:type_name -> arus.stored.KafkaProducerID
+	109, // 95: arus.peer.EndKafkaRequest.sender:type_name -> arus.stored.KafkaSender
+	62,  // 96: arus.peer.KafkaStatuses.statuses:type_name -> arus.peer.KafkaStatus
+	110, // 97: arus.peer.KafkaStatus.status:type_name -> arus.v1.TransactionStatus
+	108, // 98: arus.peer.KafkaStatus.producer:type_name -> arus.stored.KafkaProducerID
+	86,  // 99: arus.peer.AddPartitionRequest.transaction:type_name -> arus.v1.Transaction
+	86,  // 100: arus.peer.EndRequest.transaction:type_name -> arus.v1.Transaction
+	86,  // 101: arus.peer.Transactions.transactions:type_name -> arus.v1.Transaction
+	81,  // 102: arus.peer.Markers.markers:type_name -> arus.stored.Marker
+	79,  // 103: arus.peer.Erased.PointsEntry.value:type_name -> arus.stored.Point
+	111, // 104: arus.peer.Report.MembersEntry.value:type_name -> arus.stored.Membership
+	26,  // 105: arus.peer.Report.DamagedEntry.value:type_name -> arus.peer.Damage
+	85,  // 106: arus.peer.MemberEvent.RefusalsEntry.value:type_name -> arus.v1.Error
+	40,  // 107: arus.peer.Assigned.FiltersEntry.value:type_name -> arus.peer.Filters
+	1,   // 108: arus.peer.LinkService.Send:input_type -> arus.peer.Packet
+	4,   // 109: arus.peer.LinkService.SendSnapshot:input_type -> arus.peer.Piece
+	13,  // 110: arus.peer.ReplicaService.Append:input_type -> arus.peer.AppendRequest
+	17,  // 111: arus.peer.ReplicaService.CloseProducers:input_type -> arus.peer.CloseProducersRequest
+	12,  // 112: arus.peer.ReplicaService.Trim:input_type -> arus.peer.LogPosition
+	12,  // 113: arus.peer.ReplicaService.Bounds:input_type -> arus.peer.LogPosition
+	12,  // 114: arus.peer.ReplicaService.Await:input_type -> arus.peer.LogPosition
+	18,  // 115: arus.peer.ReplicaService.Read:input_type -> arus.peer.ReadRequest
+	12,  // 116: arus.peer.ReplicaService.OffsetAt:input_type -> arus.peer.LogPosition
+	12,  // 117: arus.peer.ReplicaService.TimeAt:input_type -> arus.peer.LogPosition
+	10,  // 118: arus.peer.ReplicaService.Lookup:input_type -> arus.peer.LookupRequest
+	12,  // 119: arus.peer.ReplicaService.Compact:input_type -> arus.peer.LogPosition
+	9,   // 120: arus.peer.ReplicaService.Erase:input_type -> arus.peer.EraseRequest
+	8,   // 121: arus.peer.ReplicaService.WriteMarker:input_type -> arus.peer.MarkerRequest
+	5,   // 122: arus.peer.ReplicaService.ListScheduled:input_type -> arus.peer.ScheduleQuery
+	5,   // 123: arus.peer.ReplicaService.CancelScheduled:input_type -> arus.peer.ScheduleQuery
+	0,   // 124: arus.peer.DoorService.Greet:input_type -> arus.peer.Empty
+	93,  // 125: arus.peer.DoorService.Join:input_type -> arus.stored.Broker
+	21,  // 126: arus.peer.NodeService.Decide:input_type -> arus.peer.Decision
+	28,  // 127: arus.peer.NodeService.Follow:input_type -> arus.peer.Decided
+	29,  // 128: arus.peer.NodeService.Survey:input_type -> arus.peer.SurveyRequest
+	32,  // 129: arus.peer.NodeService.Usurp:input_type -> arus.peer.Logs
+	0,   // 130: arus.peer.NodeService.Stop:input_type -> arus.peer.Empty
+	34,  // 131: arus.peer.SessionService.Control:input_type -> arus.peer.Commands
+	33,  // 132: arus.peer.SessionService.Prepare:input_type -> arus.peer.PrepareRequest
+	35,  // 133: arus.peer.ReplyService.Reply:input_type -> arus.peer.ForwardedReply
+	36,  // 134: arus.peer.ReplyService.Fail:input_type -> arus.peer.FailedRequests
+	41,  // 135: arus.peer.GroupService.Attend:input_type -> arus.peer.MemberCommand
+	0,   // 136: arus.peer.GroupService.FollowTopics:input_type -> arus.peer.Empty
+	0,   // 137: arus.peer.GroupService.Mend:input_type -> arus.peer.Empty
+	39,  // 138: arus.peer.GroupService.MendAhead:input_type -> arus.peer.RecoveredEnds
+	89,  // 139: arus.peer.GroupService.Bindings:input_type -> arus.v1.Topic
+	0,   // 140: arus.peer.GroupService.ForgetBindings:input_type -> arus.peer.Empty
+	52,  // 141: arus.peer.GroupService.Expire:input_type -> arus.peer.ExpireRequest
+	55,  // 142: arus.peer.GroupService.Compactable:input_type -> arus.peer.LogOffsets
+	56,  // 143: arus.peer.GroupService.Holds:input_type -> arus.peer.HoldsRequest
+	37,  // 144: arus.peer.GroupService.Kafka:input_type -> arus.peer.KafkaRequest
+	112, // 145: arus.peer.TransactionService.Open:input_type -> arus.v1.OpenProducerRequest
+	63,  // 146: arus.peer.TransactionService.AddPartition:input_type -> arus.peer.AddPartitionRequest
+	64,  // 147: arus.peer.TransactionService.End:input_type -> arus.peer.EndRequest
+	113, // 148: arus.peer.TransactionService.Delete:input_type -> arus.v1.DeleteProducerRequest
+	114, // 149: arus.peer.TransactionService.ForceAbort:input_type -> arus.v1.ForceAbortTransactionRequest
+	115, // 150: arus.peer.TransactionService.List:input_type -> arus.v1.ListTransactionsRequest
+	66,  // 151: arus.peer.TransactionService.Resolve:input_type -> arus.peer.Transactions
+	58,  // 152: arus.peer.TransactionService.OpenKafka:input_type -> arus.peer.OpenKafkaRequest
+	59,  // 153: arus.peer.TransactionService.AddKafka:input_type -> arus.peer.AddKafkaRequest
+	60,  // 154: arus.peer.TransactionService.EndKafka:input_type -> arus.peer.EndKafkaRequest
+	115, // 155: arus.peer.TransactionService.ListKafka:input_type -> arus.v1.ListTransactionsRequest
+	0,   // 156: arus.peer.LinkService.Send:output_type -> arus.peer.Empty
+	0,   // 157: arus.peer.LinkService.SendSnapshot:output_type -> arus.peer.Empty
+	15,  // 158: arus.peer.ReplicaService.Append:output_type -> arus.peer.AppendResponse
+	0,   // 159: arus.peer.ReplicaService.CloseProducers:output_type -> arus.peer.Empty
+	0,   // 160: arus.peer.ReplicaService.Trim:output_type -> arus.peer.Empty
+	84,  // 161: arus.peer.ReplicaService.Bounds:output_type -> arus.stored.Range
+	84,  // 162: arus.peer.ReplicaService.Await:output_type -> arus.stored.Range
+	19,  // 163: arus.peer.ReplicaService.Read:output_type -> arus.peer.ReadResponse
+	12,  // 164: arus.peer.ReplicaService.OffsetAt:output_type -> arus.peer.LogPosition
+	12,  // 165: arus.peer.ReplicaService.TimeAt:output_type -> arus.peer.LogPosition
+	11,  // 166: arus.peer.ReplicaService.Lookup:output_type -> arus.peer.LookupResponse
+	12,  // 167: arus.peer.ReplicaService.Compact:output_type -> arus.peer.LogPosition
+	79,  // 168: arus.peer.ReplicaService.Erase:output_type -> arus.stored.Point
+	0,   // 169: arus.peer.ReplicaService.WriteMarker:output_type -> arus.peer.Empty
+	6,   // 170: arus.peer.ReplicaService.ListScheduled:output_type -> arus.peer.SchedulePage
+	6,   // 171: arus.peer.ReplicaService.CancelScheduled:output_type -> arus.peer.SchedulePage
+	20,  // 172: arus.peer.DoorService.Greet:output_type -> arus.peer.Greeting
+	88,  // 173: arus.peer.DoorService.Join:output_type -> arus.stored.Identity
+	28,  // 174: arus.peer.NodeService.Decide:output_type -> arus.peer.Decided
+	0,   // 175: arus.peer.NodeService.Follow:output_type -> arus.peer.Empty
+	30,  // 176: arus.peer.NodeService.Survey:output_type -> arus.peer.SurveyResponse
+	0,   // 177: arus.peer.NodeService.Usurp:output_type -> arus.peer.Empty
+	0,   // 178: arus.peer.NodeService.Stop:output_type -> arus.peer.Empty
+	116, // 179: arus.peer.SessionService.Control:output_type -> arus.v1.ControlResponse
+	0,   // 180: arus.peer.SessionService.Prepare:output_type -> arus.peer.Empty
+	0,   // 181: arus.peer.ReplyService.Reply:output_type -> arus.peer.Empty
+	0,   // 182: arus.peer.ReplyService.Fail:output_type -> arus.peer.Empty
+	47,  // 183: arus.peer.GroupService.Attend:output_type -> arus.peer.MemberEvent
+	0,   // 184: arus.peer.GroupService.FollowTopics:output_type -> arus.peer.Empty
+	0,   // 185: arus.peer.GroupService.Mend:output_type -> arus.peer.Empty
+	0,   // 186: arus.peer.GroupService.MendAhead:output_type -> arus.peer.Empty
+	40,  // 187: arus.peer.GroupService.Bindings:output_type -> arus.peer.Filters
+	0,   // 188: arus.peer.GroupService.ForgetBindings:output_type -> arus.peer.Empty
+	54,  // 189: arus.peer.GroupService.Expire:output_type -> arus.peer.ExpireResponse
+	55,  // 190: arus.peer.GroupService.Compactable:output_type -> arus.peer.LogOffsets
+	57,  // 191: arus.peer.GroupService.Holds:output_type -> arus.peer.HoldsResponse
+	38,  // 192: arus.peer.GroupService.Kafka:output_type -> arus.peer.KafkaResponse
+	117, // 193: arus.peer.TransactionService.Open:output_type -> arus.v1.OpenProducerResponse
+	86,  // 194: arus.peer.TransactionService.AddPartition:output_type -> arus.v1.Transaction
+	65,  // 195: arus.peer.TransactionService.End:output_type -> arus.peer.EndResponse
+	118, // 196: arus.peer.TransactionService.Delete:output_type -> arus.v1.DeleteProducerResponse
+	119, // 197: arus.peer.TransactionService.ForceAbort:output_type -> arus.v1.ForceAbortTransactionResponse
+	120, // 198: arus.peer.TransactionService.List:output_type -> arus.v1.ListTransactionsResponse
+	67,  // 199: arus.peer.TransactionService.Resolve:output_type -> arus.peer.Markers
+	108, // 200: arus.peer.TransactionService.OpenKafka:output_type -> arus.stored.KafkaProducerID
+	86,  // 201: arus.peer.TransactionService.AddKafka:output_type -> arus.v1.Transaction
+	108, // 202: arus.peer.TransactionService.EndKafka:output_type -> arus.stored.KafkaProducerID
+	61,  // 203: arus.peer.TransactionService.ListKafka:output_type -> arus.peer.KafkaStatuses
+	156, // [156:204] is the sub-list for method output_type
+	108, // [108:156] is the sub-list for method input_type
+	108, // [108:108] is the sub-list for extension type_name
+	108, // [108:108] is the sub-list for extension extendee
+	0,   // [0:108] is the sub-list for field type_name
 }
 
 func init() { file_peer_proto_init() }
@@ -6133,15 +6440,16 @@ func file_peer_proto_init() {
 	if File_peer_proto != nil {
 		return
 	}
-	file_peer_proto_msgTypes[7].OneofWrappers = []any{
+	file_peer_proto_msgTypes[5].OneofWrappers = []any{}
+	file_peer_proto_msgTypes[10].OneofWrappers = []any{
 		(*LookupRequest_Earliest)(nil),
 		(*LookupRequest_Latest)(nil),
 		(*LookupRequest_EndOfTerm)(nil),
 		(*LookupRequest_TimeMs)(nil),
 		(*LookupRequest_MaxTime)(nil),
 	}
-	file_peer_proto_msgTypes[11].OneofWrappers = []any{}
-	file_peer_proto_msgTypes[18].OneofWrappers = []any{
+	file_peer_proto_msgTypes[14].OneofWrappers = []any{}
+	file_peer_proto_msgTypes[21].OneofWrappers = []any{
 		(*Decision_CreateTopic)(nil),
 		(*Decision_UpdateTopic)(nil),
 		(*Decision_DeleteTopic)(nil),
@@ -6154,7 +6462,7 @@ func file_peer_proto_init() {
 		(*Decision_Erased)(nil),
 		(*Decision_MayHaveHoles)(nil),
 	}
-	file_peer_proto_msgTypes[38].OneofWrappers = []any{
+	file_peer_proto_msgTypes[41].OneofWrappers = []any{
 		(*MemberCommand_Join)(nil),
 		(*MemberCommand_Commit)(nil),
 		(*MemberCommand_Fail)(nil),
@@ -6171,8 +6479,8 @@ func file_peer_proto_init() {
 		(*MemberCommand_Fails)(nil),
 		(*MemberCommand_Prepare)(nil),
 	}
-	file_peer_proto_msgTypes[42].OneofWrappers = []any{}
-	file_peer_proto_msgTypes[44].OneofWrappers = []any{
+	file_peer_proto_msgTypes[45].OneofWrappers = []any{}
+	file_peer_proto_msgTypes[47].OneofWrappers = []any{
 		(*MemberEvent_Reply)(nil),
 		(*MemberEvent_Assigned)(nil),
 		(*MemberEvent_Revoking)(nil),
@@ -6186,14 +6494,14 @@ func file_peer_proto_init() {
 		(*MemberEvent_Unbound)(nil),
 		(*MemberEvent_Committed)(nil),
 	}
-	file_peer_proto_msgTypes[61].OneofWrappers = []any{}
+	file_peer_proto_msgTypes[64].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_peer_proto_rawDesc), len(file_peer_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   75,
+			NumMessages:   78,
 			NumExtensions: 0,
 			NumServices:   8,
 		},

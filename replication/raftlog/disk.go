@@ -9,6 +9,7 @@ package raftlog
 import (
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/cockroachdb/pebble/v2"
 	"go.etcd.io/raft/v3/raftpb"
@@ -27,6 +28,9 @@ type Disk struct {
 	Store *partitions.Store
 	DB    *pebble.DB
 	Clock wall.Clock // gives the append times of new batches
+	// DelayStart gives the time that a scheduled record's delay counts from, unless the brokers' clocks disagree. If it is
+	// nil, Clock does.
+	DelayStart func() (_ time.Time, known bool)
 }
 
 // A Spec says which replica to open.

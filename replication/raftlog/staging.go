@@ -86,6 +86,9 @@ func (s *Storage) stage(page *stored.StatePage) error {
 	if err := s.CheckSpace(partitions.Replicated, proto.Size(page)); err != nil {
 		return err
 	}
+	if err := s.checkRoomToInstall(page); err != nil {
+		return err
+	}
 	changes, err := rekey(page.GetState(), s.state, s.key("staged"))
 	if err != nil {
 		return err
@@ -100,6 +103,19 @@ func (s *Storage) stage(page *stored.StatePage) error {
 		return err
 	}
 	return s.stageFrames(page)
+}
+
+// checkRoomToInstall counts a page's keys, and fails unless the disk has room for the second copy that Install makes of
+// all those that are staged.
+func (s *Storage) checkRoomToInstall(page *stored.StatePage) error {
+	if page.GetNumber() == 0 {
+		s.stagedBytes = 0
+	}
+	if len(page.GetState()) == 0 {
+		return nil
+	}
+	s.stagedBytes += proto.Size(page)
+	return s.CheckSpace(partitions.Replicated, s.stagedBytes)
 }
 
 // HasStagedUpTo reports whether the staged pages are exactly those that come before page. Only the

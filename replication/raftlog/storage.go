@@ -34,6 +34,7 @@ type Storage struct {
 	hard        *raftpb.HardState // its commit index is only a lower bound
 	checkpoint  *stored.Checkpoint
 	staged      transfer
+	stagedBytes int              // of the keys of the staged transfer
 	copy        *partitions.Copy // has the frames of the staged transfer, or nil
 	commitSaved time.Time        // by NoteApplied
 }

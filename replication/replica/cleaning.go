@@ -14,7 +14,6 @@ import (
 	"github.com/arusmq/arus/internal/stored"
 	"github.com/arusmq/arus/partitions"
 	"github.com/arusmq/arus/replication/cleaner"
-	"github.com/arusmq/arus/replication/multiraft"
 )
 
 // Cleaning is compaction and erasure. The leader commits an entry that says what to remove, and each replica then rewrites its
@@ -118,7 +117,7 @@ func (r *Replica) CheckErased(erased *stored.Point, from int64) error {
 
 // Erase has every replica erase some records. It returns a point at or after that of its entry, and does not wait for the work.
 func (r *Replica) Erase(ctx context.Context, erasure *stored.Erasure) (*stored.Point, error) {
-	err := multiraft.Wait(ctx, func(done func(error)) error {
+	err := r.scheduling.inTurn(ctx, func(done func(error)) error {
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		if len(r.cleaning.erasures) >= maxErasures {
@@ -168,11 +167,14 @@ func (w *Work) Erases() bool { return len(w.state.erasures) > 0 }
 // Do does the erasures, or else one pass of compaction. It may fail with ErrCleanLater.
 func (w *Work) Do(ctx context.Context, c *cleaner.Cleaner) error {
 	r := w.replica
-	log := cleaner.Log{Log: w.log, Name: r.storage.Name(), Allow: r.allowRewrite, HideAborted: w.hideAborted}
+	log := cleaner.Log{Log: w.log, Name: r.storage.Name(), Allow: r.allowRewrite, Hide: w.hide}
 	done := w.state.done
 	var err error
 	if w.Erases() {
 		err = c.Erase(ctx, log, w.state.erasures, w.end)
+		if err == nil {
+			err = r.scheduling.purge(ctx)
+		}
 	} else {
 		done, err = c.Compact(ctx, log, done, w.state.wanted)
 	}
@@ -184,6 +186,15 @@ func (w *Work) Do(ctx context.Context, c *cleaner.Cleaner) error {
 		return ErrCleanLater
 	}
 	return w.Fail(err)
+}
+
+// hide takes the records that readers never get out of a run of the work's log.
+func (w *Work) hide(run []byte) ([]byte, error) {
+	run, err := w.hideAborted(run)
+	if err != nil {
+		return nil, err
+	}
+	return batch.HideScheduled(run)
 }
 
 // hideAborted is Replica.hideAborted for a run of the work's log.

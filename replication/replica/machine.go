@@ -1,6 +1,7 @@
 package replica
 
 import (
+	"context"
 	"fmt"
 	"slices"
 
@@ -30,7 +31,10 @@ func (m *machine) Apply(entries []partitions.Entry) error {
 	if err != nil {
 		return err
 	}
-	if after != before || m.hasWork.Load() {
+	if err := m.scheduling.applyNoted(); err != nil {
+		return err
+	}
+	if after != before || m.hasWork.Load() || m.scheduling.changed.Load() {
 		m.changed()
 	}
 	if err := m.updateTimeIndex(ranges, before, after); err != nil {
@@ -80,6 +84,7 @@ func (m *machine) advance(entries []partitions.Entry) (before, after Bounds, ran
 			if err := m.applyToProducers(e.Index, h, &control); err != nil {
 				return before, m.bounds, nil, err
 			}
+			m.noteForSchedule(e, h, &control)
 			m.bounds = m.transactions.bounds(max(m.bounds.Start, control.GetTrimOffset()), h.NextOffset())
 			if control.GetCompaction() != nil || control.GetErasure() != nil {
 				m.cleaning.apply(e, h, &control)
@@ -134,8 +139,9 @@ func (m *machine) checkpoint(o *pebble.WriteOptions) error {
 	return nil
 }
 
-// addStateTo returns c with the cleaning and the transactions added. mu must be held.
+// addStateTo returns c with the cleaning, the scheduling and the transactions added. mu must be held.
 func (m *machine) addStateTo(c *stored.Checkpoint) *stored.Checkpoint {
+	c.SchedulingEnd = m.schedulingEnd
 	return m.transactions.saveTo(m.cleaning.saveTo(c))
 }
 
@@ -160,7 +166,19 @@ func (m *machine) Snapshot() (*raftlog.Capture, error) {
 
 func (m *machine) Restore() error {
 	defer m.changed()
-	return (*Replica)(m).load()
+	m.mu.Lock()
+	before := m.cleaning
+	m.mu.Unlock()
+	hadScheduled := m.scheduling.used.Load()
+	if err := (*Replica)(m).load(); err != nil {
+		return err
+	}
+	// The snapshot counts its erasures as done here too, and Pebble's files may still have the records that it has replaced.
+	missedErasure := len(before.erasures) > 0 || !before.lastErasure.Reaches(m.storage.Checkpoint().GetLastErasure())
+	if !hadScheduled || !missedErasure {
+		return nil
+	}
+	return m.scheduling.purge(context.Background())
 }
 
 func (m *machine) Lead(term uint64) error {
@@ -169,6 +187,9 @@ func (m *machine) Lead(term uint64) error {
 		if err := m.forgetProducers(end.Offset); err != nil {
 			return err
 		}
+	}
+	if err := m.scheduling.lead(end); err != nil {
+		return err
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -188,7 +209,7 @@ func (m *machine) forgetProducers(end int64) error {
 	if err != nil {
 		return err
 	}
-	if err := stored.Replace(m.disk.DB, pebble.NoSync, prefix, m.aborted.changes(aborted)...); err != nil {
+	if err := stored.ReplaceBefore(m.disk.DB, pebble.NoSync, prefix, schedulePrefix(prefix), m.aborted.changes(aborted)...); err != nil {
 		return err
 	}
 	m.mu.Lock()

@@ -112,7 +112,7 @@ func (e *producerExpiry) scanPage(db *pebble.DB, clusterTime time.Time) error {
 	var deletions []*stored.Change
 	aborted := abortedPrefix(e.table.prefix)
 	for _, entry := range page {
-		if bytes.HasPrefix(entry.GetKey(), aborted) { // No producer comes after these keys.
+		if bytes.Compare(entry.GetKey(), aborted) >= 0 { // No producer comes after these keys.
 			next = nil
 			break
 		}

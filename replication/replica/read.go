@@ -77,6 +77,14 @@ func (r *Replica) Read(isolation Isolation, dst []byte, from int64, maxBytes int
 			batch.ClearSlots(run)
 		}
 		frames = grown[:len(dst)+len(run)]
+		if from < v.schedulingEnd {
+			run, err = batch.HideScheduled(run)
+			if err != nil {
+				frames = dst
+				return err
+			}
+			frames = append(grown[:len(dst)], run...)
+		}
 		return nil
 	})
 	return frames, bounds, err
@@ -85,7 +93,7 @@ func (r *Replica) Read(isolation Isolation, dst []byte, from int64, maxBytes int
 // Locate returns where on disk the batches that Read would give are. It returns nil if there are none, or if Read might have to change them.
 func (r *Replica) Locate(from int64, maxBytes int) (span *partitions.Span, err error) {
 	_, err = r.whileKept(func(v view) (err error) {
-		if max(v.Start, v.transactionsEnd) <= from && from < v.End {
+		if max(v.Start, v.transactionsEnd, v.schedulingEnd) <= from && from < v.End {
 			span, err = v.log.Locate(from, v.End, maxBytes)
 		}
 		return err
@@ -106,13 +114,14 @@ type view struct {
 	Bounds
 	log                         *partitions.Log
 	transactionsEnd, abortedEnd int64
+	schedulingEnd               int64
 	aborted                     abortedVersion
 }
 
 func (r *Replica) view() view {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return view{r.bounds, r.loaded, r.transactions.end, r.transactions.abortedEnd, r.abortedVersion()}
+	return view{r.bounds, r.loaded, r.transactions.end, r.transactions.abortedEnd, r.schedulingEnd, r.abortedVersion()}
 }
 
 // errReadAgain means that the replica changed during a read.

@@ -3,8 +3,8 @@
 //
 // It owns the partition's state machine, which is the range of offsets that may be read, the
 // producers' table that detects duplicate batches, the open and the aborted transactions, the index
-// of record times, and what is to be compacted or erased. As leader it assigns offsets and times. It calls
-// multiraft, raftlog, timeindex, cleaner and partitions, and never another broker: its callers find the leader.
+// of record times, the scheduled records, and what is to be compacted or erased. As leader it assigns offsets and times. It calls
+// multiraft, raftlog, timeindex, schedule, cleaner and partitions, and never another broker: its callers find the leader.
 package replica
 
 import (
@@ -44,6 +44,8 @@ type Replica struct {
 	expiry  producerExpiry // used only by ExpireProducers
 	planner compactionPlanner
 
+	scheduling *Scheduling
+
 	mu                   sync.Mutex
 	applied, appliedTerm uint64          // the state machine reads these without the lock, since only it changes them
 	bounds               Bounds          // as of the last entry applied
@@ -51,13 +53,15 @@ type Replica struct {
 	transactions         transactions    // likewise
 	aborted              *abortedIndex   // likewise
 	cleaning             cleaning        // likewise
+	schedulingEnd        int64           // likewise; see stored.Checkpoint
 	loaded               *partitions.Log // the log that this state is of, while a snapshot replaces both
 	leader               *leader         // nil unless this broker leads
 	retention            Retention
 }
 
 // Open opens the replica with a Raft id, or creates it, and starts it. It calls changed, which must
-// not block, whenever the bounds or the multiraft.ReplicaState change, and when there is new Work.
+// not block, whenever the bounds or the multiraft.ReplicaState change, when there is new Work, and when
+// Scheduling.TakeChange would report true.
 func Open(
 	host *multiraft.Host, disk raftlog.Disk, folder partitions.ID, id uint64, placement *stored.Placement, policy Retention, changed func(),
 ) (*Replica, error) {
@@ -70,6 +74,7 @@ func Open(
 		return nil, err
 	}
 	r.producers = &producers{prefix: spec.State}
+	r.scheduling = newScheduling(r, folder)
 	if err := r.load(); err != nil {
 		return nil, err
 	}
@@ -96,7 +101,11 @@ func (r *Replica) load() error {
 	if err != nil {
 		return err
 	}
+	if err := r.scheduling.load(); err != nil {
+		return err
+	}
 	r.mu.Lock()
+	r.schedulingEnd = checkpoint.GetSchedulingEnd()
 	r.applied, r.producers, r.transactions = checkpoint.GetIndex(), table, loadTransactions(checkpoint)
 	r.bounds = r.transactions.bounds(checkpoint.GetStartOffset(), checkpoint.GetEndOffset())
 	r.aborted = &abortedIndex{db: r.disk.DB, prefix: abortedPrefix(table.prefix)}
@@ -130,6 +139,7 @@ func (r *Replica) Damage() error { return r.storage.Damage() }
 // Status returns the replica's state.
 func (r *Replica) Status() *peerpb.ReplicaStatus {
 	status := r.Group.Status()
+	status.Scheduled, status.NextDueMs = r.scheduling.records.Load(), r.scheduling.nextDue.Load()
 	r.mu.Lock()
 	status.Bounds, status.Error = r.bounds.Encode(), errs.ToProto(r.Err())
 	if len(r.transactions.open) > 0 {

@@ -29,6 +29,8 @@ type Retention struct {
 	Compaction *topicconfig.Compaction
 	// TimeRangeBytes is how much of the log one range of the time index covers. 0 is the default.
 	TimeRangeBytes int
+	// MaxScheduled is how many scheduled records the partition takes. 0 is the default.
+	MaxScheduled int64
 }
 
 func (p Retention) timeRangeBytes() int { return cmp.Or(p.TimeRangeBytes, timeindex.DefaultRangeBytes) }

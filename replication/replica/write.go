@@ -110,6 +110,11 @@ func (r *Replica) Append(w Write, done func(Stored, error)) error {
 	if err := r.checkRoom(); err != nil {
 		return err
 	}
+	if h.Scheduling != batch.Unscheduled {
+		if refusal := r.scheduling.checkLimits(); refusal != nil {
+			return r.refuse(refusal, done)
+		}
+	}
 	if w.Transaction != nil {
 		slot, refusal, err := r.slotFor(w.Transaction, w.Urgency)
 		if err != nil {
@@ -121,7 +126,15 @@ func (r *Replica) Append(w Write, done func(Stored, error)) error {
 		h.Slot = slot
 		w.Frame.SetHeader(h)
 	}
-	result := Stored{BaseOffset: r.leader.nextOffset, Count: h.Count, AppendTime: r.appendTime(), StartOffset: r.bounds.Start}
+	appendTime := r.appendTime()
+	if h.Scheduling != batch.Unscheduled {
+		var err error
+		appendTime, err = r.scheduling.prepare(h)
+		if err != nil {
+			return err
+		}
+	}
+	result := Stored{BaseOffset: r.leader.nextOffset, Count: h.Count, AppendTime: appendTime, StartOffset: r.bounds.Start}
 	if err := r.proposeAt(result.AppendTime, w.Frame, w.Urgency, func(err error) { done(result, err) }); err != nil {
 		return err
 	}

@@ -37,8 +37,9 @@ type Clock struct {
 	// reachedKnown is set.
 	reached      time.Duration
 	reachedKnown bool
-	everAgreed   bool // a majority of the clocks have agreed since the start
-	overruled    bool // the broker is ignoring its own clock
+	notPassed    time.Duration // the lowest offset that a majority of the clocks have not passed; valid like reached
+	everAgreed   bool          // a majority of the clocks have agreed since the start
+	overruled    bool          // the broker is ignoring its own clock
 }
 
 // New returns a clock that follows own, this machine's clock, until Compare is first called.
@@ -98,6 +99,7 @@ func (c *Clock) Compare(peers []time.Time, brokers int) {
 	if c.reachedKnown {
 		slices.Sort(offsets)
 		c.reached = offsets[len(offsets)-majority]
+		c.notPassed = offsets[majority-1]
 		c.noteSlowest(offsets, trusted, majority)
 	}
 	c.logChanges(own, before, trusted)
@@ -165,4 +167,20 @@ func (c *Clock) MajorityTime() time.Time {
 		return time.Time{}
 	}
 	return c.steadyNow().Add(c.reached)
+}
+
+// DelayStart returns the time to count a delay from. It is Now, unless that may be behind most clocks, so a delay ends early
+// by no broker's ExpiryTime. It reports false if the clocks have disagreed ever since this broker started.
+func (c *Clock) DelayStart() (_ time.Time, known bool) {
+	now := c.Now()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if !c.reachedKnown {
+		return now, true
+	}
+	others := c.steadyNow().Add(c.notPassed)
+	if others.After(now) && others.Sub(now) <= tolerance {
+		return others, c.everAgreed
+	}
+	return now, c.everAgreed
 }

@@ -172,3 +172,30 @@ func TestNoAgeIsKnownUntilAMajorityOfClocksIs(t *testing.T) {
 		t.Fatal("one clock of three gave an age")
 	}
 }
+
+func TestADelayCountsFromNoSlowClock(t *testing.T) {
+	expect := func(m *machine, want time.Duration) {
+		m.t.Helper()
+		m.pass(time.Second)
+		start, known := m.DelayStart()
+		if !known {
+			m.t.Fatal("the time is unknown")
+		}
+		m.expectAhead("the start", start, want)
+	}
+	run(t, 3, 0, func(m *machine) {
+		m.own = -5 * time.Second
+		expect(m, 0)
+		m.peers = []time.Duration{0} // The third broker is down, so either clock may be the right one.
+		expect(m, 0)
+		m.own, m.peers = 0, []time.Duration{0, 5 * time.Second}
+		expect(m, 0)
+		m.peers = []time.Duration{30 * day}
+		expect(m, 0)
+	})
+	run(t, 2, -time.Hour, func(m *machine) {
+		if _, known := m.DelayStart(); known {
+			m.t.Fatal("a broker that started with a clock that no other confirms knows the time")
+		}
+	})
+}

@@ -1,5 +1,5 @@
 // Package replicamanager owns a broker's replicas of partitions. It opens and removes them to match the catalog,
-// enforces retention, compacts them, erases records from them, and scrubs them for damage.
+// enforces retention, appends their scheduled records, compacts them, erases records from them, and scrubs them for damage.
 //
 // It reads the catalog and calls replication. It makes no call to another broker: its caller passes its findings to
 // the controller.
@@ -48,8 +48,9 @@ type Options struct {
 // A Manager opens, closes and maintains the replicas. It is safe for concurrent use.
 type Manager struct {
 	Options
-	cleaner *cleaner.Cleaner
-	toClean *cleaningQueue
+	cleaner  *cleaner.Cleaner
+	toClean  *cleaningQueue
+	releaser *releaser
 
 	reconciling sync.Mutex // held while replicas are opened or removed
 	self        uint64     // the broker's Raft id; 0 before Start and after Close
@@ -74,6 +75,7 @@ type localReplica struct {
 func New(o Options) *Manager {
 	return &Manager{
 		Options: o, cleaner: &cleaner.Cleaner{MapBytes: o.KeyMapBytes}, toClean: newCleaningQueue(),
+		releaser: newReleaser(o.ExpiryTime, o.Logger),
 		replicas: map[string]*localReplica{}, watched: map[string]bool{},
 	}
 }
@@ -84,7 +86,7 @@ func (m *Manager) Start(ctx context.Context, self uint64) error {
 	folders, err := m.Disk.Store.List()
 	for _, folder := range folders {
 		if err == nil && m.Catalog.Deleted(folder.TopicID) {
-			err = m.Disk.Remove(folder)
+			err = replica.Remove(m.Disk, folder)
 		}
 	}
 	if err != nil {
@@ -129,8 +131,13 @@ func (m *Manager) set(log string, local *localReplica) {
 }
 
 func (m *Manager) noteChanged(log string) {
-	if local := m.lookup(log); local != nil && local.Replica != nil && local.TakeNewWork() {
-		m.toClean.add(log, 0)
+	if local := m.lookup(log); local != nil && local.Replica != nil {
+		if local.TakeNewWork() {
+			m.toClean.add(log, 0)
+		}
+		if local.Scheduling().TakeChange() {
+			m.releaser.wake(local.Scheduling())
+		}
 	}
 	m.Changed(log)
 }
@@ -188,7 +195,7 @@ func (m *Manager) dropIfUnwanted(log string) error {
 	if id != 0 {
 		m.Disk.Store.WipeJournalLater()
 	}
-	return m.Disk.Remove(folder)
+	return replica.Remove(m.Disk, folder)
 }
 
 func (m *Manager) openIfWanted(log string) error {
@@ -239,6 +246,7 @@ func (m *Manager) Close(cause error) (err error) {
 	m.reconciling.Lock()
 	defer m.reconciling.Unlock()
 	m.self = 0
+	m.releaser.close()
 	for _, local := range m.list() {
 		if local.Replica != nil {
 			err = errors.Join(err, local.Close(cause))

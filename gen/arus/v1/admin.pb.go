@@ -256,8 +256,12 @@ type TopicTotals struct {
 	Offline int32 `protobuf:"varint,4,opt,name=offline,proto3" json:"offline,omitempty"`
 	// In a compacted topic, how many of its bytes have yet to be compacted.
 	UncompactedBytes int64 `protobuf:"varint,5,opt,name=uncompacted_bytes,json=uncompactedBytes,proto3" json:"uncompacted_bytes,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	// How many records wait to be appended.
+	Scheduled int64 `protobuf:"varint,6,opt,name=scheduled,proto3" json:"scheduled,omitempty"`
+	// When the first of them is due.
+	NextDueTime   *timestamppb.Timestamp `protobuf:"bytes,7,opt,name=next_due_time,json=nextDueTime,proto3" json:"next_due_time,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *TopicTotals) Reset() {
@@ -323,6 +327,20 @@ func (x *TopicTotals) GetUncompactedBytes() int64 {
 		return x.UncompactedBytes
 	}
 	return 0
+}
+
+func (x *TopicTotals) GetScheduled() int64 {
+	if x != nil {
+		return x.Scheduled
+	}
+	return 0
+}
+
+func (x *TopicTotals) GetNextDueTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.NextDueTime
+	}
+	return nil
 }
 
 // A DescribeTopicRequest names a topic.
@@ -1458,7 +1476,9 @@ type EraseKeyResponse struct {
 	Copies int64 `protobuf:"varint,3,opt,name=copies,proto3" json:"copies,omitempty"`
 	// The node ids of the brokers that are down and have a replica. Each erases the records when it is
 	// back, and serves none of them meanwhile. It is empty in a dry run.
-	BrokersDown   []uint64 `protobuf:"varint,4,rep,packed,name=brokers_down,json=brokersDown,proto3" json:"brokers_down,omitempty"`
+	BrokersDown []uint64 `protobuf:"varint,4,rep,packed,name=brokers_down,json=brokersDown,proto3" json:"brokers_down,omitempty"`
+	// The topic's scheduled records that have the key.
+	Scheduled     int64 `protobuf:"varint,5,opt,name=scheduled,proto3" json:"scheduled,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1519,6 +1539,13 @@ func (x *EraseKeyResponse) GetBrokersDown() []uint64 {
 		return x.BrokersDown
 	}
 	return nil
+}
+
+func (x *EraseKeyResponse) GetScheduled() int64 {
+	if x != nil {
+		return x.Scheduled
+	}
+	return 0
 }
 
 // A Group is a named set of consumers that share offsets.
@@ -4366,7 +4393,7 @@ var File_arus_v1_admin_proto protoreflect.FileDescriptor
 
 const file_arus_v1_admin_proto_rawDesc = "" +
 	"\n" +
-	"\x13arus/v1/admin.proto\x12\aarus.v1\x1a\x15arus/v1/cluster.proto\x1a\x13arus/v1/error.proto\x1a\x14arus/v1/filter.proto\x1a\x13arus/v1/group.proto\x1a\x14arus/v1/record.proto\x1a\x13arus/v1/topic.proto\x1a\x19arus/v1/transaction.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"V\n" +
+	"\x13arus/v1/admin.proto\x12\aarus.v1\x1a\x15arus/v1/cluster.proto\x1a\x13arus/v1/error.proto\x1a\x14arus/v1/filter.proto\x1a\x13arus/v1/group.proto\x1a\x14arus/v1/record.proto\x1a\x16arus/v1/schedule.proto\x1a\x13arus/v1/topic.proto\x1a\x19arus/v1/transaction.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"V\n" +
 	"\x12CreateTopicRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12,\n" +
 	"\x06config\x18\x02 \x01(\v2\x14.arus.v1.TopicConfigR\x06config\";\n" +
@@ -4380,13 +4407,15 @@ const file_arus_v1_admin_proto_rawDesc = "" +
 	"\x12ListTopicsResponse\x12&\n" +
 	"\x06topics\x18\x01 \x03(\v2\x0e.arus.v1.TopicR\x06topics\x12&\n" +
 	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\x12,\n" +
-	"\x06totals\x18\x03 \x03(\v2\x14.arus.v1.TopicTotalsR\x06totals\"\xa0\x01\n" +
+	"\x06totals\x18\x03 \x03(\v2\x14.arus.v1.TopicTotalsR\x06totals\"\xfe\x01\n" +
 	"\vTopicTotals\x12\x14\n" +
 	"\x05bytes\x18\x01 \x01(\x03R\x05bytes\x12\x18\n" +
 	"\arecords\x18\x02 \x01(\x03R\arecords\x12\x1a\n" +
 	"\bappended\x18\x03 \x01(\x03R\bappended\x12\x18\n" +
 	"\aoffline\x18\x04 \x01(\x05R\aoffline\x12+\n" +
-	"\x11uncompacted_bytes\x18\x05 \x01(\x03R\x10uncompactedBytes\"*\n" +
+	"\x11uncompacted_bytes\x18\x05 \x01(\x03R\x10uncompactedBytes\x12\x1c\n" +
+	"\tscheduled\x18\x06 \x01(\x03R\tscheduled\x12>\n" +
+	"\rnext_due_time\x18\a \x01(\v2\x1a.google.protobuf.TimestampR\vnextDueTime\"*\n" +
 	"\x14DescribeTopicRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\"\xfb\x01\n" +
 	"\x15DescribeTopicResponse\x12$\n" +
@@ -4471,12 +4500,13 @@ const file_arus_v1_admin_proto_rawDesc = "" +
 	"\btopic_id\x18\x04 \x01(\tR\atopicId\x12\x17\n" +
 	"\adry_run\x18\x05 \x01(\bR\x06dryRunB\n" +
 	"\n" +
-	"\bkey_form\"\x82\x01\n" +
+	"\bkey_form\"\xa0\x01\n" +
 	"\x10EraseKeyResponse\x12\x19\n" +
 	"\btopic_id\x18\x01 \x01(\tR\atopicId\x12\x18\n" +
 	"\arecords\x18\x02 \x01(\x03R\arecords\x12\x16\n" +
 	"\x06copies\x18\x03 \x01(\x03R\x06copies\x12!\n" +
-	"\fbrokers_down\x18\x04 \x03(\x04R\vbrokersDown\"\xf2\x01\n" +
+	"\fbrokers_down\x18\x04 \x03(\x04R\vbrokersDown\x12\x1c\n" +
+	"\tscheduled\x18\x05 \x01(\x03R\tscheduled\"\xf2\x01\n" +
 	"\x05Group\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12&\n" +
 	"\x04mode\x18\x02 \x01(\x0e2\x12.arus.v1.GroupModeR\x04mode\x12,\n" +
@@ -4698,7 +4728,7 @@ const file_arus_v1_admin_proto_rawDesc = "" +
 	"\tselection\x18\x04 \x01(\v2\x1c.arus.v1.DeadLetterSelectionR\tselection\x12\x19\n" +
 	"\btopic_id\x18\x05 \x01(\tR\atopicId\"0\n" +
 	"\x18PurgeDeadLettersResponse\x12\x14\n" +
-	"\x05count\x18\x01 \x01(\x03R\x05count2\xd4\x10\n" +
+	"\x05count\x18\x01 \x01(\x03R\x05count2\xa4\x12\n" +
 	"\fAdminService\x12H\n" +
 	"\vCreateTopic\x12\x1b.arus.v1.CreateTopicRequest\x1a\x1c.arus.v1.CreateTopicResponse\x12E\n" +
 	"\n" +
@@ -4708,7 +4738,9 @@ const file_arus_v1_admin_proto_rawDesc = "" +
 	"\vDeleteTopic\x12\x1b.arus.v1.DeleteTopicRequest\x1a\x1c.arus.v1.DeleteTopicResponse\x12B\n" +
 	"\tTrimTopic\x12\x19.arus.v1.TrimTopicRequest\x1a\x1a.arus.v1.TrimTopicResponse\x12K\n" +
 	"\fCompactTopic\x12\x1c.arus.v1.CompactTopicRequest\x1a\x1d.arus.v1.CompactTopicResponse\x12?\n" +
-	"\bEraseKey\x12\x18.arus.v1.EraseKeyRequest\x1a\x19.arus.v1.EraseKeyResponse\x12H\n" +
+	"\bEraseKey\x12\x18.arus.v1.EraseKeyRequest\x1a\x19.arus.v1.EraseKeyResponse\x12c\n" +
+	"\x14ListScheduledRecords\x12$.arus.v1.ListScheduledRecordsRequest\x1a%.arus.v1.ListScheduledRecordsResponse\x12i\n" +
+	"\x16CancelScheduledRecords\x12&.arus.v1.CancelScheduledRecordsRequest\x1a'.arus.v1.CancelScheduledRecordsResponse\x12H\n" +
 	"\vCreateGroup\x12\x1b.arus.v1.CreateGroupRequest\x1a\x1c.arus.v1.CreateGroupResponse\x12E\n" +
 	"\n" +
 	"ListGroups\x12\x1a.arus.v1.ListGroupsRequest\x1a\x1b.arus.v1.ListGroupsResponse\x12N\n" +
@@ -4747,208 +4779,217 @@ func file_arus_v1_admin_proto_rawDescGZIP() []byte {
 
 var file_arus_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 57)
 var file_arus_v1_admin_proto_goTypes = []any{
-	(*CreateTopicRequest)(nil),            // 0: arus.v1.CreateTopicRequest
-	(*CreateTopicResponse)(nil),           // 1: arus.v1.CreateTopicResponse
-	(*ListTopicsRequest)(nil),             // 2: arus.v1.ListTopicsRequest
-	(*ListTopicsResponse)(nil),            // 3: arus.v1.ListTopicsResponse
-	(*TopicTotals)(nil),                   // 4: arus.v1.TopicTotals
-	(*DescribeTopicRequest)(nil),          // 5: arus.v1.DescribeTopicRequest
-	(*DescribeTopicResponse)(nil),         // 6: arus.v1.DescribeTopicResponse
-	(*TopicHold)(nil),                     // 7: arus.v1.TopicHold
-	(*UpdateTopicRequest)(nil),            // 8: arus.v1.UpdateTopicRequest
-	(*UpdateTopicResponse)(nil),           // 9: arus.v1.UpdateTopicResponse
-	(*DeleteTopicRequest)(nil),            // 10: arus.v1.DeleteTopicRequest
-	(*DeleteTopicResponse)(nil),           // 11: arus.v1.DeleteTopicResponse
-	(*TrimTopicRequest)(nil),              // 12: arus.v1.TrimTopicRequest
-	(*TrimTopicResponse)(nil),             // 13: arus.v1.TrimTopicResponse
-	(*PartitionTrim)(nil),                 // 14: arus.v1.PartitionTrim
-	(*Unprocessed)(nil),                   // 15: arus.v1.Unprocessed
-	(*CompactTopicRequest)(nil),           // 16: arus.v1.CompactTopicRequest
-	(*CompactTopicResponse)(nil),          // 17: arus.v1.CompactTopicResponse
-	(*PartitionCompaction)(nil),           // 18: arus.v1.PartitionCompaction
-	(*CompactionPreview)(nil),             // 19: arus.v1.CompactionPreview
-	(*EraseKeyRequest)(nil),               // 20: arus.v1.EraseKeyRequest
-	(*EraseKeyResponse)(nil),              // 21: arus.v1.EraseKeyResponse
-	(*Group)(nil),                         // 22: arus.v1.Group
-	(*Binding)(nil),                       // 23: arus.v1.Binding
-	(*CreateGroupRequest)(nil),            // 24: arus.v1.CreateGroupRequest
-	(*CreateGroupResponse)(nil),           // 25: arus.v1.CreateGroupResponse
-	(*ListGroupsRequest)(nil),             // 26: arus.v1.ListGroupsRequest
-	(*ListGroupsResponse)(nil),            // 27: arus.v1.ListGroupsResponse
-	(*GroupSummary)(nil),                  // 28: arus.v1.GroupSummary
-	(*Backlog)(nil),                       // 29: arus.v1.Backlog
-	(*Blocker)(nil),                       // 30: arus.v1.Blocker
-	(*DescribeGroupRequest)(nil),          // 31: arus.v1.DescribeGroupRequest
-	(*DescribeGroupResponse)(nil),         // 32: arus.v1.DescribeGroupResponse
-	(*MemberStatus)(nil),                  // 33: arus.v1.MemberStatus
-	(*GroupPartitionStatus)(nil),          // 34: arus.v1.GroupPartitionStatus
-	(*UpdateGroupRequest)(nil),            // 35: arus.v1.UpdateGroupRequest
-	(*UpdateGroupResponse)(nil),           // 36: arus.v1.UpdateGroupResponse
-	(*DeleteGroupRequest)(nil),            // 37: arus.v1.DeleteGroupRequest
-	(*DeleteGroupResponse)(nil),           // 38: arus.v1.DeleteGroupResponse
-	(*SeekGroupRequest)(nil),              // 39: arus.v1.SeekGroupRequest
-	(*SeekGroupResponse)(nil),             // 40: arus.v1.SeekGroupResponse
-	(*Move)(nil),                          // 41: arus.v1.Move
-	(*MoveEffect)(nil),                    // 42: arus.v1.MoveEffect
-	(*RejectRecordRequest)(nil),           // 43: arus.v1.RejectRecordRequest
-	(*RejectRecordResponse)(nil),          // 44: arus.v1.RejectRecordResponse
-	(*DeadLetterFilter)(nil),              // 45: arus.v1.DeadLetterFilter
-	(*DeadLetterSelection)(nil),           // 46: arus.v1.DeadLetterSelection
-	(*ListDeadLettersRequest)(nil),        // 47: arus.v1.ListDeadLettersRequest
-	(*ListDeadLettersResponse)(nil),       // 48: arus.v1.ListDeadLettersResponse
-	(*CountDeadLettersRequest)(nil),       // 49: arus.v1.CountDeadLettersRequest
-	(*CountDeadLettersResponse)(nil),      // 50: arus.v1.CountDeadLettersResponse
-	(*ErrorCount)(nil),                    // 51: arus.v1.ErrorCount
-	(*DeadLetter)(nil),                    // 52: arus.v1.DeadLetter
-	(*RedriveDeadLettersRequest)(nil),     // 53: arus.v1.RedriveDeadLettersRequest
-	(*RedriveDeadLettersResponse)(nil),    // 54: arus.v1.RedriveDeadLettersResponse
-	(*PurgeDeadLettersRequest)(nil),       // 55: arus.v1.PurgeDeadLettersRequest
-	(*PurgeDeadLettersResponse)(nil),      // 56: arus.v1.PurgeDeadLettersResponse
-	(*TopicConfig)(nil),                   // 57: arus.v1.TopicConfig
-	(*Topic)(nil),                         // 58: arus.v1.Topic
-	(*PartitionStatus)(nil),               // 59: arus.v1.PartitionStatus
-	(*Error)(nil),                         // 60: arus.v1.Error
-	(*Position)(nil),                      // 61: arus.v1.Position
-	(GroupMode)(0),                        // 62: arus.v1.GroupMode
-	(*GroupConfig)(nil),                   // 63: arus.v1.GroupConfig
-	(*Filter)(nil),                        // 64: arus.v1.Filter
-	(*durationpb.Duration)(nil),           // 65: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil),         // 66: google.protobuf.Timestamp
-	(*Record)(nil),                        // 67: arus.v1.Record
-	(*ListTransactionsRequest)(nil),       // 68: arus.v1.ListTransactionsRequest
-	(*ForceAbortTransactionRequest)(nil),  // 69: arus.v1.ForceAbortTransactionRequest
-	(*DescribeClusterRequest)(nil),        // 70: arus.v1.DescribeClusterRequest
-	(*AddBrokerRequest)(nil),              // 71: arus.v1.AddBrokerRequest
-	(*RemoveBrokerRequest)(nil),           // 72: arus.v1.RemoveBrokerRequest
-	(*ReplaceBrokerRequest)(nil),          // 73: arus.v1.ReplaceBrokerRequest
-	(*StopBrokerRequest)(nil),             // 74: arus.v1.StopBrokerRequest
-	(*RecoverClusterRequest)(nil),         // 75: arus.v1.RecoverClusterRequest
-	(*ListTransactionsResponse)(nil),      // 76: arus.v1.ListTransactionsResponse
-	(*ForceAbortTransactionResponse)(nil), // 77: arus.v1.ForceAbortTransactionResponse
-	(*DescribeClusterResponse)(nil),       // 78: arus.v1.DescribeClusterResponse
-	(*AddBrokerResponse)(nil),             // 79: arus.v1.AddBrokerResponse
-	(*RemoveBrokerResponse)(nil),          // 80: arus.v1.RemoveBrokerResponse
-	(*ReplaceBrokerResponse)(nil),         // 81: arus.v1.ReplaceBrokerResponse
-	(*StopBrokerResponse)(nil),            // 82: arus.v1.StopBrokerResponse
-	(*RecoverClusterResponse)(nil),        // 83: arus.v1.RecoverClusterResponse
+	(*CreateTopicRequest)(nil),             // 0: arus.v1.CreateTopicRequest
+	(*CreateTopicResponse)(nil),            // 1: arus.v1.CreateTopicResponse
+	(*ListTopicsRequest)(nil),              // 2: arus.v1.ListTopicsRequest
+	(*ListTopicsResponse)(nil),             // 3: arus.v1.ListTopicsResponse
+	(*TopicTotals)(nil),                    // 4: arus.v1.TopicTotals
+	(*DescribeTopicRequest)(nil),           // 5: arus.v1.DescribeTopicRequest
+	(*DescribeTopicResponse)(nil),          // 6: arus.v1.DescribeTopicResponse
+	(*TopicHold)(nil),                      // 7: arus.v1.TopicHold
+	(*UpdateTopicRequest)(nil),             // 8: arus.v1.UpdateTopicRequest
+	(*UpdateTopicResponse)(nil),            // 9: arus.v1.UpdateTopicResponse
+	(*DeleteTopicRequest)(nil),             // 10: arus.v1.DeleteTopicRequest
+	(*DeleteTopicResponse)(nil),            // 11: arus.v1.DeleteTopicResponse
+	(*TrimTopicRequest)(nil),               // 12: arus.v1.TrimTopicRequest
+	(*TrimTopicResponse)(nil),              // 13: arus.v1.TrimTopicResponse
+	(*PartitionTrim)(nil),                  // 14: arus.v1.PartitionTrim
+	(*Unprocessed)(nil),                    // 15: arus.v1.Unprocessed
+	(*CompactTopicRequest)(nil),            // 16: arus.v1.CompactTopicRequest
+	(*CompactTopicResponse)(nil),           // 17: arus.v1.CompactTopicResponse
+	(*PartitionCompaction)(nil),            // 18: arus.v1.PartitionCompaction
+	(*CompactionPreview)(nil),              // 19: arus.v1.CompactionPreview
+	(*EraseKeyRequest)(nil),                // 20: arus.v1.EraseKeyRequest
+	(*EraseKeyResponse)(nil),               // 21: arus.v1.EraseKeyResponse
+	(*Group)(nil),                          // 22: arus.v1.Group
+	(*Binding)(nil),                        // 23: arus.v1.Binding
+	(*CreateGroupRequest)(nil),             // 24: arus.v1.CreateGroupRequest
+	(*CreateGroupResponse)(nil),            // 25: arus.v1.CreateGroupResponse
+	(*ListGroupsRequest)(nil),              // 26: arus.v1.ListGroupsRequest
+	(*ListGroupsResponse)(nil),             // 27: arus.v1.ListGroupsResponse
+	(*GroupSummary)(nil),                   // 28: arus.v1.GroupSummary
+	(*Backlog)(nil),                        // 29: arus.v1.Backlog
+	(*Blocker)(nil),                        // 30: arus.v1.Blocker
+	(*DescribeGroupRequest)(nil),           // 31: arus.v1.DescribeGroupRequest
+	(*DescribeGroupResponse)(nil),          // 32: arus.v1.DescribeGroupResponse
+	(*MemberStatus)(nil),                   // 33: arus.v1.MemberStatus
+	(*GroupPartitionStatus)(nil),           // 34: arus.v1.GroupPartitionStatus
+	(*UpdateGroupRequest)(nil),             // 35: arus.v1.UpdateGroupRequest
+	(*UpdateGroupResponse)(nil),            // 36: arus.v1.UpdateGroupResponse
+	(*DeleteGroupRequest)(nil),             // 37: arus.v1.DeleteGroupRequest
+	(*DeleteGroupResponse)(nil),            // 38: arus.v1.DeleteGroupResponse
+	(*SeekGroupRequest)(nil),               // 39: arus.v1.SeekGroupRequest
+	(*SeekGroupResponse)(nil),              // 40: arus.v1.SeekGroupResponse
+	(*Move)(nil),                           // 41: arus.v1.Move
+	(*MoveEffect)(nil),                     // 42: arus.v1.MoveEffect
+	(*RejectRecordRequest)(nil),            // 43: arus.v1.RejectRecordRequest
+	(*RejectRecordResponse)(nil),           // 44: arus.v1.RejectRecordResponse
+	(*DeadLetterFilter)(nil),               // 45: arus.v1.DeadLetterFilter
+	(*DeadLetterSelection)(nil),            // 46: arus.v1.DeadLetterSelection
+	(*ListDeadLettersRequest)(nil),         // 47: arus.v1.ListDeadLettersRequest
+	(*ListDeadLettersResponse)(nil),        // 48: arus.v1.ListDeadLettersResponse
+	(*CountDeadLettersRequest)(nil),        // 49: arus.v1.CountDeadLettersRequest
+	(*CountDeadLettersResponse)(nil),       // 50: arus.v1.CountDeadLettersResponse
+	(*ErrorCount)(nil),                     // 51: arus.v1.ErrorCount
+	(*DeadLetter)(nil),                     // 52: arus.v1.DeadLetter
+	(*RedriveDeadLettersRequest)(nil),      // 53: arus.v1.RedriveDeadLettersRequest
+	(*RedriveDeadLettersResponse)(nil),     // 54: arus.v1.RedriveDeadLettersResponse
+	(*PurgeDeadLettersRequest)(nil),        // 55: arus.v1.PurgeDeadLettersRequest
+	(*PurgeDeadLettersResponse)(nil),       // 56: arus.v1.PurgeDeadLettersResponse
+	(*TopicConfig)(nil),                    // 57: arus.v1.TopicConfig
+	(*Topic)(nil),                          // 58: arus.v1.Topic
+	(*timestamppb.Timestamp)(nil),          // 59: google.protobuf.Timestamp
+	(*PartitionStatus)(nil),                // 60: arus.v1.PartitionStatus
+	(*Error)(nil),                          // 61: arus.v1.Error
+	(*Position)(nil),                       // 62: arus.v1.Position
+	(GroupMode)(0),                         // 63: arus.v1.GroupMode
+	(*GroupConfig)(nil),                    // 64: arus.v1.GroupConfig
+	(*Filter)(nil),                         // 65: arus.v1.Filter
+	(*durationpb.Duration)(nil),            // 66: google.protobuf.Duration
+	(*Record)(nil),                         // 67: arus.v1.Record
+	(*ListScheduledRecordsRequest)(nil),    // 68: arus.v1.ListScheduledRecordsRequest
+	(*CancelScheduledRecordsRequest)(nil),  // 69: arus.v1.CancelScheduledRecordsRequest
+	(*ListTransactionsRequest)(nil),        // 70: arus.v1.ListTransactionsRequest
+	(*ForceAbortTransactionRequest)(nil),   // 71: arus.v1.ForceAbortTransactionRequest
+	(*DescribeClusterRequest)(nil),         // 72: arus.v1.DescribeClusterRequest
+	(*AddBrokerRequest)(nil),               // 73: arus.v1.AddBrokerRequest
+	(*RemoveBrokerRequest)(nil),            // 74: arus.v1.RemoveBrokerRequest
+	(*ReplaceBrokerRequest)(nil),           // 75: arus.v1.ReplaceBrokerRequest
+	(*StopBrokerRequest)(nil),              // 76: arus.v1.StopBrokerRequest
+	(*RecoverClusterRequest)(nil),          // 77: arus.v1.RecoverClusterRequest
+	(*ListScheduledRecordsResponse)(nil),   // 78: arus.v1.ListScheduledRecordsResponse
+	(*CancelScheduledRecordsResponse)(nil), // 79: arus.v1.CancelScheduledRecordsResponse
+	(*ListTransactionsResponse)(nil),       // 80: arus.v1.ListTransactionsResponse
+	(*ForceAbortTransactionResponse)(nil),  // 81: arus.v1.ForceAbortTransactionResponse
+	(*DescribeClusterResponse)(nil),        // 82: arus.v1.DescribeClusterResponse
+	(*AddBrokerResponse)(nil),              // 83: arus.v1.AddBrokerResponse
+	(*RemoveBrokerResponse)(nil),           // 84: arus.v1.RemoveBrokerResponse
+	(*ReplaceBrokerResponse)(nil),          // 85: arus.v1.ReplaceBrokerResponse
+	(*StopBrokerResponse)(nil),             // 86: arus.v1.StopBrokerResponse
+	(*RecoverClusterResponse)(nil),         // 87: arus.v1.RecoverClusterResponse
 }
 var file_arus_v1_admin_proto_depIdxs = []int32{
 	57, // 0: arus.v1.CreateTopicRequest.config:type_name -> arus.v1.TopicConfig
 	58, // 1: arus.v1.CreateTopicResponse.topic:type_name -> arus.v1.Topic
 	58, // 2: arus.v1.ListTopicsResponse.topics:type_name -> arus.v1.Topic
 	4,  // 3: arus.v1.ListTopicsResponse.totals:type_name -> arus.v1.TopicTotals
-	58, // 4: arus.v1.DescribeTopicResponse.topic:type_name -> arus.v1.Topic
-	59, // 5: arus.v1.DescribeTopicResponse.partitions:type_name -> arus.v1.PartitionStatus
-	7,  // 6: arus.v1.DescribeTopicResponse.holds:type_name -> arus.v1.TopicHold
-	60, // 7: arus.v1.DescribeTopicResponse.holds_error:type_name -> arus.v1.Error
-	57, // 8: arus.v1.UpdateTopicRequest.config:type_name -> arus.v1.TopicConfig
-	58, // 9: arus.v1.UpdateTopicResponse.topic:type_name -> arus.v1.Topic
-	61, // 10: arus.v1.TrimTopicRequest.before:type_name -> arus.v1.Position
-	14, // 11: arus.v1.TrimTopicRequest.trims:type_name -> arus.v1.PartitionTrim
-	14, // 12: arus.v1.TrimTopicResponse.trims:type_name -> arus.v1.PartitionTrim
-	15, // 13: arus.v1.TrimTopicResponse.unprocessed:type_name -> arus.v1.Unprocessed
-	18, // 14: arus.v1.CompactTopicResponse.partitions:type_name -> arus.v1.PartitionCompaction
-	19, // 15: arus.v1.CompactTopicResponse.preview:type_name -> arus.v1.CompactionPreview
-	62, // 16: arus.v1.Group.mode:type_name -> arus.v1.GroupMode
-	63, // 17: arus.v1.Group.config:type_name -> arus.v1.GroupConfig
-	23, // 18: arus.v1.Group.bindings:type_name -> arus.v1.Binding
-	61, // 19: arus.v1.Binding.start:type_name -> arus.v1.Position
-	64, // 20: arus.v1.Binding.filter:type_name -> arus.v1.Filter
-	62, // 21: arus.v1.CreateGroupRequest.mode:type_name -> arus.v1.GroupMode
-	63, // 22: arus.v1.CreateGroupRequest.config:type_name -> arus.v1.GroupConfig
-	23, // 23: arus.v1.CreateGroupRequest.bindings:type_name -> arus.v1.Binding
-	22, // 24: arus.v1.CreateGroupResponse.group:type_name -> arus.v1.Group
-	28, // 25: arus.v1.ListGroupsResponse.groups:type_name -> arus.v1.GroupSummary
-	22, // 26: arus.v1.GroupSummary.group:type_name -> arus.v1.Group
-	65, // 27: arus.v1.GroupSummary.lag_time:type_name -> google.protobuf.Duration
-	29, // 28: arus.v1.GroupSummary.backlog:type_name -> arus.v1.Backlog
-	65, // 29: arus.v1.Blocker.retry_in:type_name -> google.protobuf.Duration
-	28, // 30: arus.v1.DescribeGroupResponse.summary:type_name -> arus.v1.GroupSummary
-	33, // 31: arus.v1.DescribeGroupResponse.members:type_name -> arus.v1.MemberStatus
-	34, // 32: arus.v1.DescribeGroupResponse.partitions:type_name -> arus.v1.GroupPartitionStatus
-	65, // 33: arus.v1.GroupPartitionStatus.lag_time:type_name -> google.protobuf.Duration
-	60, // 34: arus.v1.GroupPartitionStatus.error:type_name -> arus.v1.Error
-	29, // 35: arus.v1.GroupPartitionStatus.backlog:type_name -> arus.v1.Backlog
-	30, // 36: arus.v1.GroupPartitionStatus.blocker:type_name -> arus.v1.Blocker
-	63, // 37: arus.v1.UpdateGroupRequest.config:type_name -> arus.v1.GroupConfig
-	23, // 38: arus.v1.UpdateGroupRequest.bind:type_name -> arus.v1.Binding
-	23, // 39: arus.v1.UpdateGroupRequest.unbind:type_name -> arus.v1.Binding
-	22, // 40: arus.v1.UpdateGroupResponse.group:type_name -> arus.v1.Group
-	61, // 41: arus.v1.SeekGroupRequest.to:type_name -> arus.v1.Position
-	41, // 42: arus.v1.SeekGroupRequest.moves:type_name -> arus.v1.Move
-	41, // 43: arus.v1.SeekGroupResponse.moves:type_name -> arus.v1.Move
-	42, // 44: arus.v1.Move.effect:type_name -> arus.v1.MoveEffect
-	61, // 45: arus.v1.DeadLetterFilter.since:type_name -> arus.v1.Position
-	61, // 46: arus.v1.DeadLetterFilter.until:type_name -> arus.v1.Position
-	45, // 47: arus.v1.DeadLetterSelection.filter:type_name -> arus.v1.DeadLetterFilter
-	45, // 48: arus.v1.ListDeadLettersRequest.filter:type_name -> arus.v1.DeadLetterFilter
-	52, // 49: arus.v1.ListDeadLettersResponse.dead_letters:type_name -> arus.v1.DeadLetter
-	45, // 50: arus.v1.CountDeadLettersRequest.filter:type_name -> arus.v1.DeadLetterFilter
-	51, // 51: arus.v1.CountDeadLettersResponse.errors:type_name -> arus.v1.ErrorCount
-	46, // 52: arus.v1.CountDeadLettersResponse.selection:type_name -> arus.v1.DeadLetterSelection
-	66, // 53: arus.v1.DeadLetter.time:type_name -> google.protobuf.Timestamp
-	67, // 54: arus.v1.DeadLetter.record:type_name -> arus.v1.Record
-	46, // 55: arus.v1.RedriveDeadLettersRequest.selection:type_name -> arus.v1.DeadLetterSelection
-	46, // 56: arus.v1.PurgeDeadLettersRequest.selection:type_name -> arus.v1.DeadLetterSelection
-	0,  // 57: arus.v1.AdminService.CreateTopic:input_type -> arus.v1.CreateTopicRequest
-	2,  // 58: arus.v1.AdminService.ListTopics:input_type -> arus.v1.ListTopicsRequest
-	5,  // 59: arus.v1.AdminService.DescribeTopic:input_type -> arus.v1.DescribeTopicRequest
-	8,  // 60: arus.v1.AdminService.UpdateTopic:input_type -> arus.v1.UpdateTopicRequest
-	10, // 61: arus.v1.AdminService.DeleteTopic:input_type -> arus.v1.DeleteTopicRequest
-	12, // 62: arus.v1.AdminService.TrimTopic:input_type -> arus.v1.TrimTopicRequest
-	16, // 63: arus.v1.AdminService.CompactTopic:input_type -> arus.v1.CompactTopicRequest
-	20, // 64: arus.v1.AdminService.EraseKey:input_type -> arus.v1.EraseKeyRequest
-	24, // 65: arus.v1.AdminService.CreateGroup:input_type -> arus.v1.CreateGroupRequest
-	26, // 66: arus.v1.AdminService.ListGroups:input_type -> arus.v1.ListGroupsRequest
-	31, // 67: arus.v1.AdminService.DescribeGroup:input_type -> arus.v1.DescribeGroupRequest
-	35, // 68: arus.v1.AdminService.UpdateGroup:input_type -> arus.v1.UpdateGroupRequest
-	37, // 69: arus.v1.AdminService.DeleteGroup:input_type -> arus.v1.DeleteGroupRequest
-	39, // 70: arus.v1.AdminService.SeekGroup:input_type -> arus.v1.SeekGroupRequest
-	43, // 71: arus.v1.AdminService.RejectRecord:input_type -> arus.v1.RejectRecordRequest
-	47, // 72: arus.v1.AdminService.ListDeadLetters:input_type -> arus.v1.ListDeadLettersRequest
-	49, // 73: arus.v1.AdminService.CountDeadLetters:input_type -> arus.v1.CountDeadLettersRequest
-	53, // 74: arus.v1.AdminService.RedriveDeadLetters:input_type -> arus.v1.RedriveDeadLettersRequest
-	55, // 75: arus.v1.AdminService.PurgeDeadLetters:input_type -> arus.v1.PurgeDeadLettersRequest
-	68, // 76: arus.v1.AdminService.ListTransactions:input_type -> arus.v1.ListTransactionsRequest
-	69, // 77: arus.v1.AdminService.ForceAbortTransaction:input_type -> arus.v1.ForceAbortTransactionRequest
-	70, // 78: arus.v1.AdminService.DescribeCluster:input_type -> arus.v1.DescribeClusterRequest
-	71, // 79: arus.v1.AdminService.AddBroker:input_type -> arus.v1.AddBrokerRequest
-	72, // 80: arus.v1.AdminService.RemoveBroker:input_type -> arus.v1.RemoveBrokerRequest
-	73, // 81: arus.v1.AdminService.ReplaceBroker:input_type -> arus.v1.ReplaceBrokerRequest
-	74, // 82: arus.v1.AdminService.StopBroker:input_type -> arus.v1.StopBrokerRequest
-	75, // 83: arus.v1.AdminService.RecoverCluster:input_type -> arus.v1.RecoverClusterRequest
-	1,  // 84: arus.v1.AdminService.CreateTopic:output_type -> arus.v1.CreateTopicResponse
-	3,  // 85: arus.v1.AdminService.ListTopics:output_type -> arus.v1.ListTopicsResponse
-	6,  // 86: arus.v1.AdminService.DescribeTopic:output_type -> arus.v1.DescribeTopicResponse
-	9,  // 87: arus.v1.AdminService.UpdateTopic:output_type -> arus.v1.UpdateTopicResponse
-	11, // 88: arus.v1.AdminService.DeleteTopic:output_type -> arus.v1.DeleteTopicResponse
-	13, // 89: arus.v1.AdminService.TrimTopic:output_type -> arus.v1.TrimTopicResponse
-	17, // 90: arus.v1.AdminService.CompactTopic:output_type -> arus.v1.CompactTopicResponse
-	21, // 91: arus.v1.AdminService.EraseKey:output_type -> arus.v1.EraseKeyResponse
-	25, // 92: arus.v1.AdminService.CreateGroup:output_type -> arus.v1.CreateGroupResponse
-	27, // 93: arus.v1.AdminService.ListGroups:output_type -> arus.v1.ListGroupsResponse
-	32, // 94: arus.v1.AdminService.DescribeGroup:output_type -> arus.v1.DescribeGroupResponse
-	36, // 95: arus.v1.AdminService.UpdateGroup:output_type -> arus.v1.UpdateGroupResponse
-	38, // 96: arus.v1.AdminService.DeleteGroup:output_type -> arus.v1.DeleteGroupResponse
-	40, // 97: arus.v1.AdminService.SeekGroup:output_type -> arus.v1.SeekGroupResponse
-	44, // 98: arus.v1.AdminService.RejectRecord:output_type -> arus.v1.RejectRecordResponse
-	48, // 99: arus.v1.AdminService.ListDeadLetters:output_type -> arus.v1.ListDeadLettersResponse
-	50, // 100: arus.v1.AdminService.CountDeadLetters:output_type -> arus.v1.CountDeadLettersResponse
-	54, // 101: arus.v1.AdminService.RedriveDeadLetters:output_type -> arus.v1.RedriveDeadLettersResponse
-	56, // 102: arus.v1.AdminService.PurgeDeadLetters:output_type -> arus.v1.PurgeDeadLettersResponse
-	76, // 103: arus.v1.AdminService.ListTransactions:output_type -> arus.v1.ListTransactionsResponse
-	77, // 104: arus.v1.AdminService.ForceAbortTransaction:output_type -> arus.v1.ForceAbortTransactionResponse
-	78, // 105: arus.v1.AdminService.DescribeCluster:output_type -> arus.v1.DescribeClusterResponse
-	79, // 106: arus.v1.AdminService.AddBroker:output_type -> arus.v1.AddBrokerResponse
-	80, // 107: arus.v1.AdminService.RemoveBroker:output_type -> arus.v1.RemoveBrokerResponse
-	81, // 108: arus.v1.AdminService.ReplaceBroker:output_type -> arus.v1.ReplaceBrokerResponse
-	82, // 109: arus.v1.AdminService.StopBroker:output_type -> arus.v1.StopBrokerResponse
-	83, // 110: arus.v1.AdminService.RecoverCluster:output_type -> arus.v1.RecoverClusterResponse
-	84, // [84:111] is the sub-list for method output_type
-	57, // [57:84] is the sub-list for method input_type
-	57, // [57:57] is the sub-list for extension type_name
-	57, // [57:57] is the sub-list for extension extendee
-	0,  // [0:57] is the sub-list for field type_name
+	59, // 4: arus.v1.TopicTotals.next_due_time:type_name -> google.protobuf.Timestamp
+	58, // 5: arus.v1.DescribeTopicResponse.topic:type_name -> arus.v1.Topic
+	60, // 6: arus.v1.DescribeTopicResponse.partitions:type_name -> arus.v1.PartitionStatus
+	7,  // 7: arus.v1.DescribeTopicResponse.holds:type_name -> arus.v1.TopicHold
+	61, // 8: arus.v1.DescribeTopicResponse.holds_error:type_name -> arus.v1.Error
+	57, // 9: arus.v1.UpdateTopicRequest.config:type_name -> arus.v1.TopicConfig
+	58, // 10: arus.v1.UpdateTopicResponse.topic:type_name -> arus.v1.Topic
+	62, // 11: arus.v1.TrimTopicRequest.before:type_name -> arus.v1.Position
+	14, // 12: arus.v1.TrimTopicRequest.trims:type_name -> arus.v1.PartitionTrim
+	14, // 13: arus.v1.TrimTopicResponse.trims:type_name -> arus.v1.PartitionTrim
+	15, // 14: arus.v1.TrimTopicResponse.unprocessed:type_name -> arus.v1.Unprocessed
+	18, // 15: arus.v1.CompactTopicResponse.partitions:type_name -> arus.v1.PartitionCompaction
+	19, // 16: arus.v1.CompactTopicResponse.preview:type_name -> arus.v1.CompactionPreview
+	63, // 17: arus.v1.Group.mode:type_name -> arus.v1.GroupMode
+	64, // 18: arus.v1.Group.config:type_name -> arus.v1.GroupConfig
+	23, // 19: arus.v1.Group.bindings:type_name -> arus.v1.Binding
+	62, // 20: arus.v1.Binding.start:type_name -> arus.v1.Position
+	65, // 21: arus.v1.Binding.filter:type_name -> arus.v1.Filter
+	63, // 22: arus.v1.CreateGroupRequest.mode:type_name -> arus.v1.GroupMode
+	64, // 23: arus.v1.CreateGroupRequest.config:type_name -> arus.v1.GroupConfig
+	23, // 24: arus.v1.CreateGroupRequest.bindings:type_name -> arus.v1.Binding
+	22, // 25: arus.v1.CreateGroupResponse.group:type_name -> arus.v1.Group
+	28, // 26: arus.v1.ListGroupsResponse.groups:type_name -> arus.v1.GroupSummary
+	22, // 27: arus.v1.GroupSummary.group:type_name -> arus.v1.Group
+	66, // 28: arus.v1.GroupSummary.lag_time:type_name -> google.protobuf.Duration
+	29, // 29: arus.v1.GroupSummary.backlog:type_name -> arus.v1.Backlog
+	66, // 30: arus.v1.Blocker.retry_in:type_name -> google.protobuf.Duration
+	28, // 31: arus.v1.DescribeGroupResponse.summary:type_name -> arus.v1.GroupSummary
+	33, // 32: arus.v1.DescribeGroupResponse.members:type_name -> arus.v1.MemberStatus
+	34, // 33: arus.v1.DescribeGroupResponse.partitions:type_name -> arus.v1.GroupPartitionStatus
+	66, // 34: arus.v1.GroupPartitionStatus.lag_time:type_name -> google.protobuf.Duration
+	61, // 35: arus.v1.GroupPartitionStatus.error:type_name -> arus.v1.Error
+	29, // 36: arus.v1.GroupPartitionStatus.backlog:type_name -> arus.v1.Backlog
+	30, // 37: arus.v1.GroupPartitionStatus.blocker:type_name -> arus.v1.Blocker
+	64, // 38: arus.v1.UpdateGroupRequest.config:type_name -> arus.v1.GroupConfig
+	23, // 39: arus.v1.UpdateGroupRequest.bind:type_name -> arus.v1.Binding
+	23, // 40: arus.v1.UpdateGroupRequest.unbind:type_name -> arus.v1.Binding
+	22, // 41: arus.v1.UpdateGroupResponse.group:type_name -> arus.v1.Group
+	62, // 42: arus.v1.SeekGroupRequest.to:type_name -> arus.v1.Position
+	41, // 43: arus.v1.SeekGroupRequest.moves:type_name -> arus.v1.Move
+	41, // 44: arus.v1.SeekGroupResponse.moves:type_name -> arus.v1.Move
+	42, // 45: arus.v1.Move.effect:type_name -> arus.v1.MoveEffect
+	62, // 46: arus.v1.DeadLetterFilter.since:type_name -> arus.v1.Position
+	62, // 47: arus.v1.DeadLetterFilter.until:type_name -> arus.v1.Position
+	45, // 48: arus.v1.DeadLetterSelection.filter:type_name -> arus.v1.DeadLetterFilter
+	45, // 49: arus.v1.ListDeadLettersRequest.filter:type_name -> arus.v1.DeadLetterFilter
+	52, // 50: arus.v1.ListDeadLettersResponse.dead_letters:type_name -> arus.v1.DeadLetter
+	45, // 51: arus.v1.CountDeadLettersRequest.filter:type_name -> arus.v1.DeadLetterFilter
+	51, // 52: arus.v1.CountDeadLettersResponse.errors:type_name -> arus.v1.ErrorCount
+	46, // 53: arus.v1.CountDeadLettersResponse.selection:type_name -> arus.v1.DeadLetterSelection
+	59, // 54: arus.v1.DeadLetter.time:type_name -> google.protobuf.Timestamp
+	67, // 55: arus.v1.DeadLetter.record:type_name -> arus.v1.Record
+	46, // 56: arus.v1.RedriveDeadLettersRequest.selection:type_name -> arus.v1.DeadLetterSelection
+	46, // 57: arus.v1.PurgeDeadLettersRequest.selection:type_name -> arus.v1.DeadLetterSelection
+	0,  // 58: arus.v1.AdminService.CreateTopic:input_type -> arus.v1.CreateTopicRequest
+	2,  // 59: arus.v1.AdminService.ListTopics:input_type -> arus.v1.ListTopicsRequest
+	5,  // 60: arus.v1.AdminService.DescribeTopic:input_type -> arus.v1.DescribeTopicRequest
+	8,  // 61: arus.v1.AdminService.UpdateTopic:input_type -> arus.v1.UpdateTopicRequest
+	10, // 62: arus.v1.AdminService.DeleteTopic:input_type -> arus.v1.DeleteTopicRequest
+	12, // 63: arus.v1.AdminService.TrimTopic:input_type -> arus.v1.TrimTopicRequest
+	16, // 64: arus.v1.AdminService.CompactTopic:input_type -> arus.v1.CompactTopicRequest
+	20, // 65: arus.v1.AdminService.EraseKey:input_type -> arus.v1.EraseKeyRequest
+	68, // 66: arus.v1.AdminService.ListScheduledRecords:input_type -> arus.v1.ListScheduledRecordsRequest
+	69, // 67: arus.v1.AdminService.CancelScheduledRecords:input_type -> arus.v1.CancelScheduledRecordsRequest
+	24, // 68: arus.v1.AdminService.CreateGroup:input_type -> arus.v1.CreateGroupRequest
+	26, // 69: arus.v1.AdminService.ListGroups:input_type -> arus.v1.ListGroupsRequest
+	31, // 70: arus.v1.AdminService.DescribeGroup:input_type -> arus.v1.DescribeGroupRequest
+	35, // 71: arus.v1.AdminService.UpdateGroup:input_type -> arus.v1.UpdateGroupRequest
+	37, // 72: arus.v1.AdminService.DeleteGroup:input_type -> arus.v1.DeleteGroupRequest
+	39, // 73: arus.v1.AdminService.SeekGroup:input_type -> arus.v1.SeekGroupRequest
+	43, // 74: arus.v1.AdminService.RejectRecord:input_type -> arus.v1.RejectRecordRequest
+	47, // 75: arus.v1.AdminService.ListDeadLetters:input_type -> arus.v1.ListDeadLettersRequest
+	49, // 76: arus.v1.AdminService.CountDeadLetters:input_type -> arus.v1.CountDeadLettersRequest
+	53, // 77: arus.v1.AdminService.RedriveDeadLetters:input_type -> arus.v1.RedriveDeadLettersRequest
+	55, // 78: arus.v1.AdminService.PurgeDeadLetters:input_type -> arus.v1.PurgeDeadLettersRequest
+	70, // 79: arus.v1.AdminService.ListTransactions:input_type -> arus.v1.ListTransactionsRequest
+	71, // 80: arus.v1.AdminService.ForceAbortTransaction:input_type -> arus.v1.ForceAbortTransactionRequest
+	72, // 81: arus.v1.AdminService.DescribeCluster:input_type -> arus.v1.DescribeClusterRequest
+	73, // 82: arus.v1.AdminService.AddBroker:input_type -> arus.v1.AddBrokerRequest
+	74, // 83: arus.v1.AdminService.RemoveBroker:input_type -> arus.v1.RemoveBrokerRequest
+	75, // 84: arus.v1.AdminService.ReplaceBroker:input_type -> arus.v1.ReplaceBrokerRequest
+	76, // 85: arus.v1.AdminService.StopBroker:input_type -> arus.v1.StopBrokerRequest
+	77, // 86: arus.v1.AdminService.RecoverCluster:input_type -> arus.v1.RecoverClusterRequest
+	1,  // 87: arus.v1.AdminService.CreateTopic:output_type -> arus.v1.CreateTopicResponse
+	3,  // 88: arus.v1.AdminService.ListTopics:output_type -> arus.v1.ListTopicsResponse
+	6,  // 89: arus.v1.AdminService.DescribeTopic:output_type -> arus.v1.DescribeTopicResponse
+	9,  // 90: arus.v1.AdminService.UpdateTopic:output_type -> arus.v1.UpdateTopicResponse
+	11, // 91: arus.v1.AdminService.DeleteTopic:output_type -> arus.v1.DeleteTopicResponse
+	13, // 92: arus.v1.AdminService.TrimTopic:output_type -> arus.v1.TrimTopicResponse
+	17, // 93: arus.v1.AdminService.CompactTopic:output_type -> arus.v1.CompactTopicResponse
+	21, // 94: arus.v1.AdminService.EraseKey:output_type -> arus.v1.EraseKeyResponse
+	78, // 95: arus.v1.AdminService.ListScheduledRecords:output_type -> arus.v1.ListScheduledRecordsResponse
+	79, // 96: arus.v1.AdminService.CancelScheduledRecords:output_type -> arus.v1.CancelScheduledRecordsResponse
+	25, // 97: arus.v1.AdminService.CreateGroup:output_type -> arus.v1.CreateGroupResponse
+	27, // 98: arus.v1.AdminService.ListGroups:output_type -> arus.v1.ListGroupsResponse
+	32, // 99: arus.v1.AdminService.DescribeGroup:output_type -> arus.v1.DescribeGroupResponse
+	36, // 100: arus.v1.AdminService.UpdateGroup:output_type -> arus.v1.UpdateGroupResponse
+	38, // 101: arus.v1.AdminService.DeleteGroup:output_type -> arus.v1.DeleteGroupResponse
+	40, // 102: arus.v1.AdminService.SeekGroup:output_type -> arus.v1.SeekGroupResponse
+	44, // 103: arus.v1.AdminService.RejectRecord:output_type -> arus.v1.RejectRecordResponse
+	48, // 104: arus.v1.AdminService.ListDeadLetters:output_type -> arus.v1.ListDeadLettersResponse
+	50, // 105: arus.v1.AdminService.CountDeadLetters:output_type -> arus.v1.CountDeadLettersResponse
+	54, // 106: arus.v1.AdminService.RedriveDeadLetters:output_type -> arus.v1.RedriveDeadLettersResponse
+	56, // 107: arus.v1.AdminService.PurgeDeadLetters:output_type -> arus.v1.PurgeDeadLettersResponse
+	80, // 108: arus.v1.AdminService.ListTransactions:output_type -> arus.v1.ListTransactionsResponse
+	81, // 109: arus.v1.AdminService.ForceAbortTransaction:output_type -> arus.v1.ForceAbortTransactionResponse
+	82, // 110: arus.v1.AdminService.DescribeCluster:output_type -> arus.v1.DescribeClusterResponse
+	83, // 111: arus.v1.AdminService.AddBroker:output_type -> arus.v1.AddBrokerResponse
+	84, // 112: arus.v1.AdminService.RemoveBroker:output_type -> arus.v1.RemoveBrokerResponse
+	85, // 113: arus.v1.AdminService.ReplaceBroker:output_type -> arus.v1.ReplaceBrokerResponse
+	86, // 114: arus.v1.AdminService.StopBroker:output_type -> arus.v1.StopBrokerResponse
+	87, // 115: arus.v1.AdminService.RecoverCluster:output_type -> arus.v1.RecoverClusterResponse
+	87, // [87:116] is the sub-list for method output_type
+	58, // [58:87] is the sub-list for method input_type
+	58, // [58:58] is the sub-list for extension type_name
+	58, // [58:58] is the sub-list for extension extendee
+	0,  // [0:58] is the sub-list for field type_name
 }
 
 func init() { file_arus_v1_admin_proto_init() }
@@ -4961,6 +5002,7 @@ func file_arus_v1_admin_proto_init() {
 	file_arus_v1_filter_proto_init()
 	file_arus_v1_group_proto_init()
 	file_arus_v1_record_proto_init()
+	file_arus_v1_schedule_proto_init()
 	file_arus_v1_topic_proto_init()
 	file_arus_v1_transaction_proto_init()
 	file_arus_v1_admin_proto_msgTypes[12].OneofWrappers = []any{}

@@ -317,7 +317,7 @@ type MetadataResponse struct {
 	// "strict-requests" means that it refuses a request with a field that it does not know.
 	// Once its cluster is at feature level 2, it also lists "close-producers", "topic-id-checks",
 	// "dead-letter-search", "seek-preview", "reject-record", "trim-topic", "compaction", "expiry",
-	// "request-reply" and "transactions".
+	// "request-reply", "scheduling" and "transactions".
 	Features []string `protobuf:"bytes,5,rep,name=features,proto3" json:"features,omitempty"`
 	// The most bytes of encoded records in a batch that has more than one record.
 	MaxBatchBytes int32 `protobuf:"varint,6,opt,name=max_batch_bytes,json=maxBatchBytes,proto3" json:"max_batch_bytes,omitempty"`

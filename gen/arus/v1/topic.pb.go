@@ -195,7 +195,11 @@ type PartitionStatus struct {
 	// was reported can miss a deletion only if the value rises past an offset that it then skips.
 	TombstonesDroppedOffset int64 `protobuf:"varint,12,opt,name=tombstones_dropped_offset,json=tombstonesDroppedOffset,proto3" json:"tombstones_dropped_offset,omitempty"`
 	// Set while an open transaction holds the partition's readers back.
-	HeldBack      *HeldBack `protobuf:"bytes,13,opt,name=held_back,json=heldBack,proto3" json:"held_back,omitempty"`
+	HeldBack *HeldBack `protobuf:"bytes,13,opt,name=held_back,json=heldBack,proto3" json:"held_back,omitempty"`
+	// How many records wait to be appended, with those of open transactions.
+	Scheduled int64 `protobuf:"varint,14,opt,name=scheduled,proto3" json:"scheduled,omitempty"`
+	// When the first of them is due.
+	NextDueTime   *timestamppb.Timestamp `protobuf:"bytes,15,opt,name=next_due_time,json=nextDueTime,proto3" json:"next_due_time,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -317,6 +321,20 @@ func (x *PartitionStatus) GetTombstonesDroppedOffset() int64 {
 func (x *PartitionStatus) GetHeldBack() *HeldBack {
 	if x != nil {
 		return x.HeldBack
+	}
+	return nil
+}
+
+func (x *PartitionStatus) GetScheduled() int64 {
+	if x != nil {
+		return x.Scheduled
+	}
+	return 0
+}
+
+func (x *PartitionStatus) GetNextDueTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.NextDueTime
 	}
 	return nil
 }
@@ -632,7 +650,7 @@ const file_arus_v1_topic_proto_rawDesc = "" +
 	"\x0emay_have_holes\x18\x05 \x01(\bR\fmayHaveHoles\x1a?\n" +
 	"\x11KafkaConfigsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xd8\x03\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xb6\x04\n" +
 	"\x0fPartitionStatus\x12\x1c\n" +
 	"\tpartition\x18\x01 \x01(\x05R\tpartition\x12\x16\n" +
 	"\x06leader\x18\x02 \x01(\x04R\x06leader\x12!\n" +
@@ -648,7 +666,9 @@ const file_arus_v1_topic_proto_rawDesc = "" +
 	" \x01(\x03R\x0fcompactedOffset\x12+\n" +
 	"\x11uncompacted_bytes\x18\v \x01(\x03R\x10uncompactedBytes\x12:\n" +
 	"\x19tombstones_dropped_offset\x18\f \x01(\x03R\x17tombstonesDroppedOffset\x12.\n" +
-	"\theld_back\x18\r \x01(\v2\x11.arus.v1.HeldBackR\bheldBack\"p\n" +
+	"\theld_back\x18\r \x01(\v2\x11.arus.v1.HeldBackR\bheldBack\x12\x1c\n" +
+	"\tscheduled\x18\x0e \x01(\x03R\tscheduled\x12>\n" +
+	"\rnext_due_time\x18\x0f \x01(\v2\x1a.google.protobuf.TimestampR\vnextDueTime\"p\n" +
 	"\bHeldBack\x12\x16\n" +
 	"\x06offset\x18\x01 \x01(\x03R\x06offset\x12\x1a\n" +
 	"\bproducer\x18\x02 \x01(\tR\bproducer\x120\n" +
@@ -713,20 +733,21 @@ var file_arus_v1_topic_proto_goTypes = []any{
 	(*durationpb.Duration)(nil),   // 9: google.protobuf.Duration
 }
 var file_arus_v1_topic_proto_depIdxs = []int32{
-	4, // 0: arus.v1.Topic.config:type_name -> arus.v1.TopicConfig
-	6, // 1: arus.v1.Topic.kafka_configs:type_name -> arus.v1.Topic.KafkaConfigsEntry
-	7, // 2: arus.v1.PartitionStatus.error:type_name -> arus.v1.Error
-	3, // 3: arus.v1.PartitionStatus.held_back:type_name -> arus.v1.HeldBack
-	8, // 4: arus.v1.HeldBack.since:type_name -> google.protobuf.Timestamp
-	0, // 5: arus.v1.TopicConfig.partitioner:type_name -> arus.v1.Partitioner
-	5, // 6: arus.v1.TopicConfig.retention:type_name -> arus.v1.Retention
-	9, // 7: arus.v1.TopicConfig.tombstone_retention:type_name -> google.protobuf.Duration
-	9, // 8: arus.v1.Retention.age:type_name -> google.protobuf.Duration
-	9, // [9:9] is the sub-list for method output_type
-	9, // [9:9] is the sub-list for method input_type
-	9, // [9:9] is the sub-list for extension type_name
-	9, // [9:9] is the sub-list for extension extendee
-	0, // [0:9] is the sub-list for field type_name
+	4,  // 0: arus.v1.Topic.config:type_name -> arus.v1.TopicConfig
+	6,  // 1: arus.v1.Topic.kafka_configs:type_name -> arus.v1.Topic.KafkaConfigsEntry
+	7,  // 2: arus.v1.PartitionStatus.error:type_name -> arus.v1.Error
+	3,  // 3: arus.v1.PartitionStatus.held_back:type_name -> arus.v1.HeldBack
+	8,  // 4: arus.v1.PartitionStatus.next_due_time:type_name -> google.protobuf.Timestamp
+	8,  // 5: arus.v1.HeldBack.since:type_name -> google.protobuf.Timestamp
+	0,  // 6: arus.v1.TopicConfig.partitioner:type_name -> arus.v1.Partitioner
+	5,  // 7: arus.v1.TopicConfig.retention:type_name -> arus.v1.Retention
+	9,  // 8: arus.v1.TopicConfig.tombstone_retention:type_name -> google.protobuf.Duration
+	9,  // 9: arus.v1.Retention.age:type_name -> google.protobuf.Duration
+	10, // [10:10] is the sub-list for method output_type
+	10, // [10:10] is the sub-list for method input_type
+	10, // [10:10] is the sub-list for extension type_name
+	10, // [10:10] is the sub-list for extension extendee
+	0,  // [0:10] is the sub-list for field type_name
 }
 
 func init() { file_arus_v1_topic_proto_init() }

@@ -69,6 +69,12 @@ const (
 	ReplicaServiceEraseProcedure = "/arus.peer.ReplicaService/Erase"
 	// ReplicaServiceWriteMarkerProcedure is the procedure name of the ReplicaService's WriteMarker RPC.
 	ReplicaServiceWriteMarkerProcedure = "/arus.peer.ReplicaService/WriteMarker"
+	// ReplicaServiceListScheduledProcedure is the procedure name of the ReplicaService's ListScheduled
+	// RPC.
+	ReplicaServiceListScheduledProcedure = "/arus.peer.ReplicaService/ListScheduled"
+	// ReplicaServiceCancelScheduledProcedure is the procedure name of the ReplicaService's
+	// CancelScheduled RPC.
+	ReplicaServiceCancelScheduledProcedure = "/arus.peer.ReplicaService/CancelScheduled"
 	// DoorServiceGreetProcedure is the procedure name of the DoorService's Greet RPC.
 	DoorServiceGreetProcedure = "/arus.peer.DoorService/Greet"
 	// DoorServiceJoinProcedure is the procedure name of the DoorService's Join RPC.
@@ -425,6 +431,20 @@ var (
 			Procedure:  ReplicaServiceWriteMarkerProcedure,
 		}
 	})
+	replicaServiceListScheduledSpec = sync.OnceValue(func() connect.Spec {
+		return connect.Spec{
+			StreamType: connect.StreamTypeUnary,
+			Schema:     peerpb.File_peer_proto.Services().ByName("ReplicaService").Methods().ByName("ListScheduled"),
+			Procedure:  ReplicaServiceListScheduledProcedure,
+		}
+	})
+	replicaServiceCancelScheduledSpec = sync.OnceValue(func() connect.Spec {
+		return connect.Spec{
+			StreamType: connect.StreamTypeUnary,
+			Schema:     peerpb.File_peer_proto.Services().ByName("ReplicaService").Methods().ByName("CancelScheduled"),
+			Procedure:  ReplicaServiceCancelScheduledProcedure,
+		}
+	})
 )
 
 // ReplicaServiceClient is a client for the arus.peer.ReplicaService service.
@@ -457,6 +477,11 @@ type ReplicaServiceClient interface {
 	Erase(context.Context, *peerpb.EraseRequest) (*stored.Point, error)
 	// WriteMarker ends a transaction in a partition. The leader serves it. It needs feature level 2.
 	WriteMarker(context.Context, *peerpb.MarkerRequest) (*peerpb.Empty, error)
+	// ListScheduled gives a page of scheduled records. The leader serves it. It needs feature level 2.
+	ListScheduled(context.Context, *peerpb.ScheduleQuery) (*peerpb.SchedulePage, error)
+	// CancelScheduled cancels a page of scheduled records, and returns it. The leader serves it. It needs feature
+	// level 2.
+	CancelScheduled(context.Context, *peerpb.ScheduleQuery) (*peerpb.SchedulePage, error)
 }
 
 // NewReplicaServiceClient constructs a client for the arus.peer.ReplicaService service. Multiple
@@ -495,6 +520,11 @@ type ReplicaServiceHandler interface {
 	Erase(context.Context, *peerpb.EraseRequest) (*stored.Point, error)
 	// WriteMarker ends a transaction in a partition. The leader serves it. It needs feature level 2.
 	WriteMarker(context.Context, *peerpb.MarkerRequest) (*peerpb.Empty, error)
+	// ListScheduled gives a page of scheduled records. The leader serves it. It needs feature level 2.
+	ListScheduled(context.Context, *peerpb.ScheduleQuery) (*peerpb.SchedulePage, error)
+	// CancelScheduled cancels a page of scheduled records, and returns it. The leader serves it. It needs feature
+	// level 2.
+	CancelScheduled(context.Context, *peerpb.ScheduleQuery) (*peerpb.SchedulePage, error)
 }
 
 // RegisterReplicaServiceHandler registers svc as the arus.peer.ReplicaService implementation on
@@ -514,6 +544,8 @@ func RegisterReplicaServiceHandler(server *connect.Server, svc ReplicaServiceHan
 		connect.Method{Spec: replicaServiceCompactSpec(), Handler: adapter.compact},
 		connect.Method{Spec: replicaServiceEraseSpec(), Handler: adapter.erase},
 		connect.Method{Spec: replicaServiceWriteMarkerSpec(), Handler: adapter.writeMarker},
+		connect.Method{Spec: replicaServiceListScheduledSpec(), Handler: adapter.listScheduled},
+		connect.Method{Spec: replicaServiceCancelScheduledSpec(), Handler: adapter.cancelScheduled},
 	)
 }
 
@@ -566,6 +598,14 @@ func (UnimplementedReplicaServiceHandler) Erase(context.Context, *peerpb.EraseRe
 
 func (UnimplementedReplicaServiceHandler) WriteMarker(context.Context, *peerpb.MarkerRequest) (*peerpb.Empty, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, "arus.peer.ReplicaService.WriteMarker is not implemented")
+}
+
+func (UnimplementedReplicaServiceHandler) ListScheduled(context.Context, *peerpb.ScheduleQuery) (*peerpb.SchedulePage, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, "arus.peer.ReplicaService.ListScheduled is not implemented")
+}
+
+func (UnimplementedReplicaServiceHandler) CancelScheduled(context.Context, *peerpb.ScheduleQuery) (*peerpb.SchedulePage, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, "arus.peer.ReplicaService.CancelScheduled is not implemented")
 }
 
 type replicaServiceClient struct {
@@ -663,6 +703,22 @@ func (c *replicaServiceClient) Erase(ctx context.Context, req *peerpb.EraseReque
 func (c *replicaServiceClient) WriteMarker(ctx context.Context, req *peerpb.MarkerRequest) (*peerpb.Empty, error) {
 	var res peerpb.Empty
 	if err := c.client.CallUnary(ctx, replicaServiceWriteMarkerSpec(), req, &res); err != nil {
+		return nil, err
+	}
+	return &res, nil
+}
+
+func (c *replicaServiceClient) ListScheduled(ctx context.Context, req *peerpb.ScheduleQuery) (*peerpb.SchedulePage, error) {
+	var res peerpb.SchedulePage
+	if err := c.client.CallUnary(ctx, replicaServiceListScheduledSpec(), req, &res); err != nil {
+		return nil, err
+	}
+	return &res, nil
+}
+
+func (c *replicaServiceClient) CancelScheduled(ctx context.Context, req *peerpb.ScheduleQuery) (*peerpb.SchedulePage, error) {
+	var res peerpb.SchedulePage
+	if err := c.client.CallUnary(ctx, replicaServiceCancelScheduledSpec(), req, &res); err != nil {
 		return nil, err
 	}
 	return &res, nil
@@ -808,6 +864,30 @@ func (h replicaServiceHandler) writeMarker(ctx context.Context, _ connect.Spec, 
 		return err
 	}
 	res, err := h.svc.WriteMarker(ctx, &req)
+	if err != nil {
+		return err
+	}
+	return stream.Send(res)
+}
+
+func (h replicaServiceHandler) listScheduled(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
+	var req peerpb.ScheduleQuery
+	if err := stream.Receive(&req); err != nil {
+		return err
+	}
+	res, err := h.svc.ListScheduled(ctx, &req)
+	if err != nil {
+		return err
+	}
+	return stream.Send(res)
+}
+
+func (h replicaServiceHandler) cancelScheduled(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
+	var req peerpb.ScheduleQuery
+	if err := stream.Receive(&req); err != nil {
+		return err
+	}
+	res, err := h.svc.CancelScheduled(ctx, &req)
 	if err != nil {
 		return err
 	}

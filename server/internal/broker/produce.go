@@ -163,6 +163,11 @@ func (b *Broker) prepare(ctx context.Context, send Send) (job, error) {
 			return job{}, err
 		}
 	}
+	if times.Scheduled {
+		if err := b.admitScheduled(ctx, topic, frame); err != nil {
+			return job{}, err
+		}
+	}
 	j := job{topic: topic}
 	if send.Mandatory {
 		j.unroutable, err = b.groups.Unroutable(ctx, topic.GetId(), frame)
@@ -174,6 +179,9 @@ func (b *Broker) prepare(ctx context.Context, send Send) (job, error) {
 	// The whole batch will be refused, so one partition's answer is enough.
 	if len(j.unroutable) > 0 && len(j.parts) > 1 {
 		j.parts = []part{{partition: j.parts[0].partition, frame: frame, times: times}}
+	}
+	if err == nil && times.Scheduled {
+		err = markScheduled(j.parts)
 	}
 	return j, err
 }

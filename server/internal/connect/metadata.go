@@ -22,6 +22,7 @@ var release2Features = []string{
 	"compaction",
 	"expiry",
 	"request-reply",
+	"scheduling",
 	"transactions",
 }
 

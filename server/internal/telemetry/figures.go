@@ -43,6 +43,8 @@ var (
 	compactedRecords = define(counter, "arus.cleaner.compacted.records", "{message}", "Records that compaction has removed from this broker's replicas.")
 	erasedRecords    = define(counter, "arus.cleaner.erased.records", "{message}", "Records that erasure has removed from this broker's replicas.")
 
+	releasedRecords = define(counter, "arus.schedule.released.records", "{message}", "Scheduled records that this broker has appended when they were due.")
+
 	connections     = define(gauge, "arus.connections", "{connection}", "Clients' open connections.")
 	connectionLimit = define(gauge, "arus.connection.limit", "{connection}", "The most connections that the broker takes.")
 	waitingRequests = define(gauge, "arus.requests.waiting", "{request}", "Requests whose callers wait on this broker for a reply.")
@@ -64,6 +66,8 @@ var (
 	uncompacted  = define(gauge, "arus.topic.uncompacted.size", "By", "The part of a compacted topic's size that has yet to be compacted.")
 	heldRecords  = define(gauge, "arus.topic.held.records", "{message}", "Records that a topic keeps only because a group has yet to settle them.")
 	heldBackAge  = define(worst, "arus.topic.open_transaction.age", "s", "How long a topic's oldest open transaction has held its readers back.")
+	scheduled    = define(gauge, "arus.topic.scheduled.records", "{message}", "Records that wait to be appended to a topic.")
+	overdue      = define(worst, "arus.topic.scheduled.lateness", "s", "How long ago the first of them was due, or 0 if it is not due yet.")
 	missingTopic = define(worst, "arus.group.missing_topic", "{topic}", "1 while a group is bound to a topic that was deleted.")
 	lagRecords   = define(gauge, "arus.group.lag.records", "{message}", "Records that a group has yet to commit or acknowledge.")
 	lagTime      = define(worst, "arus.group.lag.age", "s", "Age of the oldest such record.")

@@ -62,6 +62,7 @@ func (o *observer) local() *figures {
 	f.set(cleaningWritten, cleaned.WrittenBytes)
 	f.set(compactedRecords, cleaned.CompactedRecords)
 	f.set(erasedRecords, cleaned.ErasedRecords)
+	f.set(releasedRecords, o.Node.ReleasedRecords())
 	if totals, coordinates := o.Transactions.Totals(); coordinates {
 		f.set(producerNames, totals.Producers)
 		f.set(openTransactions, totals.Open)
@@ -126,6 +127,12 @@ func (o *observer) survey(ctx context.Context) *figures {
 		f.add(topicRecords, of, "", float64(totals.GetRecords()))
 		if topic.GetConfig().GetCompact() {
 			f.add(uncompacted, of, "", float64(totals.GetUncompactedBytes()))
+		}
+		if totals.GetScheduled() > 0 {
+			f.add(scheduled, of, "", float64(totals.GetScheduled()))
+		}
+		if due := totals.GetNextDueTime(); due != nil {
+			f.add(overdue, of, "", max(0, o.Node.Now().Sub(due.AsTime()).Seconds()))
 		}
 		if since := census.HeldBackSince(topic); !since.IsZero() {
 			f.add(heldBackAge, of, "", max(0, time.Since(since).Seconds()))

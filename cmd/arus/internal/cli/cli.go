@@ -97,7 +97,7 @@ func (a *app) rootCommand() *cobra.Command {
 	flags.BoolVarP(&a.yes, "yes", "y", false, "make a destructive change without asking")
 
 	root.AddCommand(a.serveCommand(), a.topicCommand(), a.produceCommand(), a.consumeCommand(), a.requestCommand(),
-		a.groupCommand(), a.dlqCommand(), a.transactionCommand(), a.clusterCommand(), a.inspectCommand(), a.repairCommand(),
+		a.groupCommand(), a.dlqCommand(), a.scheduleCommand(), a.transactionCommand(), a.clusterCommand(), a.inspectCommand(), a.repairCommand(),
 		a.benchCommand(), a.versionCommand())
 	root.InitDefaultCompletionCmd()
 	root.InitDefaultHelpCmd()

@@ -66,17 +66,8 @@ func deadLetterRow(d *arusv1.DeadLetter) []any {
 
 // deadLetterObject shows a dead letter as it is stored, with the headers that the broker added.
 func deadLetterObject(group string, d *arusv1.DeadLetter) recordio.DeadLetter {
-	sent := d.GetRecord()
-	stored := arus.Record{
-		Topic: names.DeadLetterTopic(group), Offset: d.GetOffset(), Time: d.GetTime().AsTime(),
-		Key: sent.GetKey(), Value: sent.GetValue(), Route: sent.GetRoute(),
-	}
-	if sent != nil && sent.ProducerTimeMs != nil {
-		stored.ProducerTime = time.UnixMilli(sent.GetProducerTimeMs())
-	}
-	for _, h := range sent.GetHeaders() {
-		stored.Headers = append(stored.Headers, arus.Header{Name: h.GetName(), Value: h.GetValue(), Null: h.GetNullValue()})
-	}
+	stored := recordOf(d.GetRecord())
+	stored.Topic, stored.Offset, stored.Time = names.DeadLetterTopic(group), d.GetOffset(), d.GetTime().AsTime()
 	stored.Headers = append(stored.Headers,
 		arus.Header{Name: "arus-source-topic", Value: []byte(d.GetSourceTopic())},
 		arus.Header{Name: "arus-source-partition", Value: fmt.Append(nil, d.GetSourcePartition())},
@@ -88,4 +79,16 @@ func deadLetterObject(group string, d *arusv1.DeadLetter) recordio.DeadLetter {
 		SourceTopic: d.GetSourceTopic(), SourcePartition: d.GetSourcePartition(), SourceOffset: d.GetSourceOffset(),
 		Attempts: d.GetAttempts(), Error: d.GetError(),
 	}
+}
+
+// recordOf returns the fields of a record that its producer gave.
+func recordOf(sent *arusv1.Record) arus.Record {
+	r := arus.Record{Key: sent.GetKey(), Value: sent.GetValue(), Route: sent.GetRoute()}
+	if sent != nil && sent.ProducerTimeMs != nil {
+		r.ProducerTime = time.UnixMilli(sent.GetProducerTimeMs())
+	}
+	for _, h := range sent.GetHeaders() {
+		r.Headers = append(r.Headers, arus.Header{Name: h.GetName(), Value: h.GetValue(), Null: h.GetNullValue()})
+	}
+	return r
 }

@@ -72,6 +72,7 @@ func (a *app) produceCommand() *cobra.Command {
 		Example: `  echo hello | arus produce orders --key customer-7 --header source=shop
   arus produce orders orders.txt --key-separator :
   arus produce photos cat.jpg --input raw
+  echo remind | arus produce reminders --key order-7 --delay 10m
   arus produce orders orders.txt --producer nightly-load
   arus consume orders --output json | arus produce copy --input jsonl`,
 		Args:              arguments("TOPIC", "[FILE]"),
@@ -86,6 +87,7 @@ func (a *app) produceCommand() *cobra.Command {
 	})
 	flags.Var(f.partition, "partition", "store in this partition, whatever the key")
 	flags.BoolVar(&f.mandatory, "mandatory", false, "fail at a record that matches no group's binding")
+	f.declareScheduleFlags(flags)
 	a.declareTransactionFlags(cmd, f)
 	f.format = choiceFlag(cmd, flags, "input", recordio.Lines, "a value a line, an object a line, or all as one value", recordio.Lines, recordio.JSONL, recordio.Raw)
 	f.compressor = choiceFlag(cmd, flags, "compression", "none", "how batches are sent and stored", "none", "zstd", "lz4")
@@ -150,7 +152,7 @@ func (a *app) produce(ctx context.Context, client *arus.Client, topic string, in
 	err = u.run(stop, recordio.NewReader(in, f.input), send, func() error { return producer.Close(abort) })
 	endProgress()
 	if err == nil && !a.json() {
-		a.console.Say("Stored %s in %s.", ui.Count(u.stored.Load(), "record"), topic)
+		a.console.Say("%s %s in %s.", f.verb(), ui.Count(u.stored.Load(), "record"), topic)
 	}
 	return err
 }

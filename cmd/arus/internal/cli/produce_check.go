@@ -41,7 +41,7 @@ func checkFile(in *os.File, name string, options recordio.Options, needsKeys boo
 	return err
 }
 
-// checkLimits refuses a record that is too large for the producer to send.
+// checkLimits refuses a record that the producer would not send.
 func checkLimits(r *arus.Record, maxRecordBytes int) error {
 	size := len(r.Key) + len(r.Value) + len(r.Route)
 	for _, h := range r.Headers {
@@ -55,7 +55,7 @@ func checkLimits(r *arus.Record, maxRecordBytes int) error {
 	case len(r.Route) > batch.MaxRouteBytes:
 		return fmt.Errorf("the route has %d bytes, over the limit of %d", len(r.Route), batch.MaxRouteBytes)
 	}
-	return nil
+	return checkSchedule(r)
 }
 
 // atLine says where in the input err arose. The file is empty for stdin, and the line is 0 for raw input.

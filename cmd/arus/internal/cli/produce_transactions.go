@@ -78,9 +78,10 @@ func (a *app) produceInTransactions(ctx context.Context, client *arus.Client, to
 		Skipped int64  `json:"skipped"`
 	}{topic.GetName(), u.stored.Load(), u.skipped.Load()}
 	if result.Skipped > 0 {
-		return a.report(result, "Stored %s in %s, after the %d that producer %s had stored.", ui.Count(result.Stored, "record"), result.Topic, result.Skipped, config.Name)
+		return a.report(result, "%s %s in %s, after the %d that producer %s had stored.",
+			f.verb(), ui.Count(result.Stored, "record"), result.Topic, result.Skipped, config.Name)
 	}
-	return a.report(result, "Stored %s in %s.", ui.Count(result.Stored, "record"), result.Topic)
+	return a.report(result, "%s %s in %s.", f.verb(), ui.Count(result.Stored, "record"), result.Topic)
 }
 
 // transactionTimeout returns --transaction-timeout, or one that suits the input. A longer one would hold readers back for

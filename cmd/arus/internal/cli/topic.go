@@ -338,6 +338,9 @@ func previewTopicDelete(w io.Writer, topic *arusv1.Topic, partitions []*arusv1.P
 	if online := len(partitions) - offline; online > 0 {
 		parts = append(parts, fmt.Sprintf("%s (%s) in %s", recordsInOffsets(records, topic.GetMayHaveHoles()), ui.Bytes(bytes), ui.Count(online, "partition")))
 	}
+	if scheduled := countScheduled(partitions); scheduled > 0 {
+		parts = append(parts, ui.Count(scheduled, "scheduled record"))
+	}
 	if offline > 0 {
 		parts = append(parts, "an unknown number of records in "+ui.Count(offline, "offline partition"))
 	}

@@ -17,9 +17,9 @@ func (a *app) topicErase() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "erase NAME --key KEY",
 		Short: "Erase every record of one key from a topic",
-		Long: `Erase the records that have one key, with their dead letters and redriven copies. The
-command counts them, asks, and then waits until no broker that is up has one in any file.
-A broker that is down erases them when it is back. Other records keep their offsets.`,
+		Long: `Erase the records that have one key, with their dead letters and their redriven and scheduled
+copies. The command counts them, asks, and then waits until no broker that is up has one in any
+file. A broker that is down erases them when it is back. Other records keep their offsets.`,
 		Example: `  arus topic erase orders --key customer-1042
   arus topic erase orders --key-base64 AAAEEg== --yes`,
 		Args:              arguments("NAME"),
@@ -47,6 +47,7 @@ type erasureObject struct {
 	Name        string   `json:"name"`
 	Records     int64    `json:"records"`
 	Copies      int64    `json:"copies"`
+	Scheduled   int64    `json:"scheduled,omitempty"`
 	BrokersDown []uint64 `json:"brokers_down"`
 }
 
@@ -76,10 +77,10 @@ func (a *app) erase(ctx context.Context, admin *arus.Admin, req *arusv1.EraseKey
 	for _, node := range reply.GetBrokersDown() {
 		a.console.Say("Broker %d is down, so its disk still has its copies. It erases them when it is back, and serves none.", node)
 	}
-	if reply.GetRecords()+reply.GetCopies() == 0 {
+	if reply.GetRecords()+reply.GetCopies()+reply.GetScheduled() == 0 {
 		a.console.Say("No record had the key %.200q. If you expected some, check how it is spelled.", req.GetKeyBase64())
 	}
-	object := erasureObject{name, reply.GetRecords(), reply.GetCopies(), idArray(reply.GetBrokersDown())}
+	object := erasureObject{name, reply.GetRecords(), reply.GetCopies(), reply.GetScheduled(), idArray(reply.GetBrokersDown())}
 	return a.report(object, "Erased %s from topic %s.", erasedText(reply), name)
 }
 
@@ -87,6 +88,9 @@ func erasedText(reply *arusv1.EraseKeyResponse) string {
 	text := ui.Count(reply.GetRecords(), "record")
 	if reply.GetCopies() > 0 {
 		text += " and " + ui.Count(reply.GetCopies(), "dead-lettered or redriven record")
+	}
+	if reply.GetScheduled() > 0 {
+		text += " and " + ui.Count(reply.GetScheduled(), "scheduled record")
 	}
 	return text
 }

@@ -67,6 +67,7 @@ type partitionObject struct {
 
 	CompactedOffset  int64 `json:"compacted_offset,omitempty"`
 	UncompactedBytes int64 `json:"uncompacted_bytes,omitempty"`
+	Scheduled        int64 `json:"scheduled,omitempty"`
 
 	HeldBack *heldBackObject `json:"held_back,omitempty"`
 }
@@ -88,6 +89,7 @@ func partitionObjectOf(p *arusv1.PartitionStatus) partitionObject {
 
 		CompactedOffset:  p.GetCompactedOffset(),
 		UncompactedBytes: p.GetUncompactedBytes(),
+		Scheduled:        p.GetScheduled(),
 	}
 	if !isOffline(p) {
 		o.StartOffset = new(p.GetStartOffset())
@@ -108,6 +110,13 @@ func countOffline(partitions []*arusv1.PartitionStatus) (count int) {
 		if isOffline(p) {
 			count++
 		}
+	}
+	return count
+}
+
+func countScheduled(partitions []*arusv1.PartitionStatus) (count int64) {
+	for _, p := range partitions {
+		count += p.GetScheduled()
 	}
 	return count
 }
@@ -174,6 +183,9 @@ func (a *app) printTopic(described *arusv1.DescribeTopicResponse) error {
 	table.Row("Max record", ui.Bytes(config.GetMaxRecordBytes()))
 	for _, name := range slices.Sorted(maps.Keys(topic.GetKafkaConfigs())) {
 		table.Row("Kafka config", name+"="+topic.GetKafkaConfigs()[name])
+	}
+	if count := countScheduled(described.GetPartitions()); count > 0 {
+		table.Row("Scheduled", ui.Count(count, "record"))
 	}
 	holdRows(table, described)
 	table.Row()

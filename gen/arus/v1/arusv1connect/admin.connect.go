@@ -40,6 +40,12 @@ const (
 	AdminServiceCompactTopicProcedure = "/arus.v1.AdminService/CompactTopic"
 	// AdminServiceEraseKeyProcedure is the procedure name of the AdminService's EraseKey RPC.
 	AdminServiceEraseKeyProcedure = "/arus.v1.AdminService/EraseKey"
+	// AdminServiceListScheduledRecordsProcedure is the procedure name of the AdminService's
+	// ListScheduledRecords RPC.
+	AdminServiceListScheduledRecordsProcedure = "/arus.v1.AdminService/ListScheduledRecords"
+	// AdminServiceCancelScheduledRecordsProcedure is the procedure name of the AdminService's
+	// CancelScheduledRecords RPC.
+	AdminServiceCancelScheduledRecordsProcedure = "/arus.v1.AdminService/CancelScheduledRecords"
 	// AdminServiceCreateGroupProcedure is the procedure name of the AdminService's CreateGroup RPC.
 	AdminServiceCreateGroupProcedure = "/arus.v1.AdminService/CreateGroup"
 	// AdminServiceListGroupsProcedure is the procedure name of the AdminService's ListGroups RPC.
@@ -143,6 +149,20 @@ var (
 			StreamType: connect.StreamTypeUnary,
 			Schema:     v1.File_arus_v1_admin_proto.Services().ByName("AdminService").Methods().ByName("EraseKey"),
 			Procedure:  AdminServiceEraseKeyProcedure,
+		}
+	})
+	adminServiceListScheduledRecordsSpec = sync.OnceValue(func() connect.Spec {
+		return connect.Spec{
+			StreamType: connect.StreamTypeUnary,
+			Schema:     v1.File_arus_v1_admin_proto.Services().ByName("AdminService").Methods().ByName("ListScheduledRecords"),
+			Procedure:  AdminServiceListScheduledRecordsProcedure,
+		}
+	})
+	adminServiceCancelScheduledRecordsSpec = sync.OnceValue(func() connect.Spec {
+		return connect.Spec{
+			StreamType: connect.StreamTypeUnary,
+			Schema:     v1.File_arus_v1_admin_proto.Services().ByName("AdminService").Methods().ByName("CancelScheduledRecords"),
+			Procedure:  AdminServiceCancelScheduledRecordsProcedure,
 		}
 	})
 	adminServiceCreateGroupSpec = sync.OnceValue(func() connect.Spec {
@@ -299,9 +319,14 @@ type AdminServiceClient interface {
 	// CompactTopic compacts a topic now and waits for that, or previews what compaction would remove. It
 	// needs the feature "compaction".
 	CompactTopic(context.Context, *v1.CompactTopicRequest) (*v1.CompactTopicResponse, error)
-	// EraseKey removes every record of one key from a topic, with their dead letters and redriven
-	// copies, or previews that. It needs the feature "compaction".
+	// EraseKey removes every record of one key from a topic, with their dead letters and their
+	// redriven and scheduled copies, or previews that. It needs the feature "compaction".
 	EraseKey(context.Context, *v1.EraseKeyRequest) (*v1.EraseKeyResponse, error)
+	// ListScheduledRecords lists the records that wait to be appended to a topic. This call and the next
+	// need the feature "scheduling".
+	ListScheduledRecords(context.Context, *v1.ListScheduledRecordsRequest) (*v1.ListScheduledRecordsResponse, error)
+	// CancelScheduledRecords discards scheduled records before they are appended, or previews that.
+	CancelScheduledRecords(context.Context, *v1.CancelScheduledRecordsRequest) (*v1.CancelScheduledRecordsResponse, error)
 	// CreateGroup creates a group. Without this call, a group is created when its first member joins.
 	CreateGroup(context.Context, *v1.CreateGroupRequest) (*v1.CreateGroupResponse, error)
 	// ListGroups lists groups by name.
@@ -373,9 +398,14 @@ type AdminServiceHandler interface {
 	// CompactTopic compacts a topic now and waits for that, or previews what compaction would remove. It
 	// needs the feature "compaction".
 	CompactTopic(context.Context, *v1.CompactTopicRequest) (*v1.CompactTopicResponse, error)
-	// EraseKey removes every record of one key from a topic, with their dead letters and redriven
-	// copies, or previews that. It needs the feature "compaction".
+	// EraseKey removes every record of one key from a topic, with their dead letters and their
+	// redriven and scheduled copies, or previews that. It needs the feature "compaction".
 	EraseKey(context.Context, *v1.EraseKeyRequest) (*v1.EraseKeyResponse, error)
+	// ListScheduledRecords lists the records that wait to be appended to a topic. This call and the next
+	// need the feature "scheduling".
+	ListScheduledRecords(context.Context, *v1.ListScheduledRecordsRequest) (*v1.ListScheduledRecordsResponse, error)
+	// CancelScheduledRecords discards scheduled records before they are appended, or previews that.
+	CancelScheduledRecords(context.Context, *v1.CancelScheduledRecordsRequest) (*v1.CancelScheduledRecordsResponse, error)
 	// CreateGroup creates a group. Without this call, a group is created when its first member joins.
 	CreateGroup(context.Context, *v1.CreateGroupRequest) (*v1.CreateGroupResponse, error)
 	// ListGroups lists groups by name.
@@ -434,6 +464,8 @@ func RegisterAdminServiceHandler(server *connect.Server, svc AdminServiceHandler
 		connect.Method{Spec: adminServiceTrimTopicSpec(), Handler: adapter.trimTopic},
 		connect.Method{Spec: adminServiceCompactTopicSpec(), Handler: adapter.compactTopic},
 		connect.Method{Spec: adminServiceEraseKeySpec(), Handler: adapter.eraseKey},
+		connect.Method{Spec: adminServiceListScheduledRecordsSpec(), Handler: adapter.listScheduledRecords},
+		connect.Method{Spec: adminServiceCancelScheduledRecordsSpec(), Handler: adapter.cancelScheduledRecords},
 		connect.Method{Spec: adminServiceCreateGroupSpec(), Handler: adapter.createGroup},
 		connect.Method{Spec: adminServiceListGroupsSpec(), Handler: adapter.listGroups},
 		connect.Method{Spec: adminServiceDescribeGroupSpec(), Handler: adapter.describeGroup},
@@ -489,6 +521,14 @@ func (UnimplementedAdminServiceHandler) CompactTopic(context.Context, *v1.Compac
 
 func (UnimplementedAdminServiceHandler) EraseKey(context.Context, *v1.EraseKeyRequest) (*v1.EraseKeyResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, "arus.v1.AdminService.EraseKey is not implemented")
+}
+
+func (UnimplementedAdminServiceHandler) ListScheduledRecords(context.Context, *v1.ListScheduledRecordsRequest) (*v1.ListScheduledRecordsResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, "arus.v1.AdminService.ListScheduledRecords is not implemented")
+}
+
+func (UnimplementedAdminServiceHandler) CancelScheduledRecords(context.Context, *v1.CancelScheduledRecordsRequest) (*v1.CancelScheduledRecordsResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, "arus.v1.AdminService.CancelScheduledRecords is not implemented")
 }
 
 func (UnimplementedAdminServiceHandler) CreateGroup(context.Context, *v1.CreateGroupRequest) (*v1.CreateGroupResponse, error) {
@@ -630,6 +670,22 @@ func (c *adminServiceClient) CompactTopic(ctx context.Context, req *v1.CompactTo
 func (c *adminServiceClient) EraseKey(ctx context.Context, req *v1.EraseKeyRequest) (*v1.EraseKeyResponse, error) {
 	var res v1.EraseKeyResponse
 	if err := c.client.CallUnary(ctx, adminServiceEraseKeySpec(), req, &res); err != nil {
+		return nil, err
+	}
+	return &res, nil
+}
+
+func (c *adminServiceClient) ListScheduledRecords(ctx context.Context, req *v1.ListScheduledRecordsRequest) (*v1.ListScheduledRecordsResponse, error) {
+	var res v1.ListScheduledRecordsResponse
+	if err := c.client.CallUnary(ctx, adminServiceListScheduledRecordsSpec(), req, &res); err != nil {
+		return nil, err
+	}
+	return &res, nil
+}
+
+func (c *adminServiceClient) CancelScheduledRecords(ctx context.Context, req *v1.CancelScheduledRecordsRequest) (*v1.CancelScheduledRecordsResponse, error) {
+	var res v1.CancelScheduledRecordsResponse
+	if err := c.client.CallUnary(ctx, adminServiceCancelScheduledRecordsSpec(), req, &res); err != nil {
 		return nil, err
 	}
 	return &res, nil
@@ -879,6 +935,30 @@ func (h adminServiceHandler) eraseKey(ctx context.Context, _ connect.Spec, strea
 		return err
 	}
 	res, err := h.svc.EraseKey(ctx, &req)
+	if err != nil {
+		return err
+	}
+	return stream.Send(res)
+}
+
+func (h adminServiceHandler) listScheduledRecords(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
+	var req v1.ListScheduledRecordsRequest
+	if err := stream.Receive(&req); err != nil {
+		return err
+	}
+	res, err := h.svc.ListScheduledRecords(ctx, &req)
+	if err != nil {
+		return err
+	}
+	return stream.Send(res)
+}
+
+func (h adminServiceHandler) cancelScheduledRecords(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
+	var req v1.CancelScheduledRecordsRequest
+	if err := stream.Receive(&req); err != nil {
+		return err
+	}
+	res, err := h.svc.CancelScheduledRecords(ctx, &req)
 	if err != nil {
 		return err
 	}

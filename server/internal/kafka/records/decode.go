@@ -241,6 +241,7 @@ func (d *decoder) parseHeaders(c *cursor, count int64) (problem string) {
 			}
 			d.hasTTL = true
 		}
+		d.times.AddHeader(name)
 		r.Headers = append(r.Headers, batch.RecordHeader{Name: asString(name), Value: value})
 	}
 	if route >= 0 {
