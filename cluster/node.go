@@ -95,6 +95,7 @@ type Node struct {
 	replicas        *replicamanager.Manager
 	expirer         *expirer
 	compactor       *compactor
+	cutter          *cutter
 	router          *route.Router
 	nodes           nodes
 	controller      *controller.Controller
@@ -171,6 +172,7 @@ func (n *Node) assembleTasks() {
 	n.oldCopyGuard = &oldCopyGuard{folder: n.dataFolder, life: n.lifecycle}
 	n.expirer = newExpirer(n.replicas, logger)
 	n.compactor = &compactor{replicas: n.replicas, catalog: n.Catalog, surveyor: n.surveyor, clock: n.clock, logger: logger}
+	n.cutter = &cutter{catalog: n.Catalog, controller: n.controller, router: n.router, logger: logger}
 	n.reporter = &reporter{nodes: n.nodes, folder: n.dataFolder, catalog: n.Catalog, replicas: n.replicas, host: n.host}
 	n.backgroundTasks = &backgroundTasks{
 		catalog: n.Catalog, network: n.Network, stores: n.kvStores, replicas: n.replicas, expirer: n.expirer, folder: n.dataFolder,
@@ -221,6 +223,7 @@ func (n *Node) startReplication() error {
 	tasks := []func(context.Context){
 		b.followBrokers, b.followPlacements, b.enforceRetention, n.expirer.expire, b.watchSpace, n.reporter.report, b.catchUp,
 		n.controller.Run, n.renewLease, n.watchGroupsStore, b.compareClocks, n.oldCopyGuard.advanceBoot, n.compactor.run, n.replicas.Clean,
+		n.cutter.run,
 	}
 	for _, task := range tasks {
 		n.tasks.Go(func() { task(n.ctx) })

@@ -130,13 +130,48 @@ func (t *topicService) EnsureTopic(ctx context.Context, name string, config *aru
 
 // UpdateTopic changes a topic, and returns once the change is in force. Replicas then move in the background.
 func (t *topicService) UpdateTopic(ctx context.Context, change TopicChange) (*arusv1.Topic, error) {
-	had := t.catalog.Folded(change.Name).GetConfig().GetPartitions()
-	update := &peerpb.Decision_UpdateTopic{UpdateTopic: &arusv1.Topic{Name: change.Name, Config: change.Config}}
-	topic, err := t.decide(ctx, &peerpb.Decision{Kind: update}, change)
+	old := t.catalog.Folded(change.Name)
+	had := old.GetConfig().GetPartitions()
+	d := &peerpb.Decision{Kind: &peerpb.Decision_UpdateTopic{UpdateTopic: &arusv1.Topic{Name: change.Name, Config: change.Config}}}
+	if _, growth := t.catalog.Growth(old.GetId()); growth != nil && change.Config.GetPartitions() > had {
+		d.Starts = t.startOffsets(ctx, old)
+	}
+	topic, err := t.decide(ctx, d, change)
 	if err != nil || change.DryRun {
 		return topic, err
 	}
+	if topic.GetConfig().GetPartitions() > had {
+		t.awaitOpenCut(ctx, topic.GetId())
+	}
 	return topic, t.checkOpened(ctx, topic, had)
+}
+
+// startOffsets returns the oldest offset of each of a topic's partitions, or 0 for one that has no leader.
+func (t *topicService) startOffsets(ctx context.Context, topic *arusv1.Topic) *peerpb.StartOffsets {
+	starts := &peerpb.StartOffsets{TopicId: topic.GetId()}
+	for _, p := range t.surveyor.DescribePartitions(ctx, topic) {
+		starts.Offsets = append(starts.Offsets, p.GetStartOffset())
+	}
+	return starts
+}
+
+// awaitOpenCut waits until a topic that has grown takes batches of its new count. The wait is bounded and cannot fail,
+// because the growth is committed and a controller will finish it.
+func (t *topicService) awaitOpenCut(ctx context.Context, topicID string) {
+	ctx, cancel := context.WithTimeout(ctx, 2*LeaseTime)
+	defer cancel()
+	for {
+		changed := t.catalog.Changed()
+		_, growth := t.catalog.Growth(topicID)
+		if cut := growth.Latest(); cut == nil || cut.GetOpen() {
+			return
+		}
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return
+		}
+	}
 }
 
 // DeleteTopic removes a topic, and returns once its files are gone from the brokers that are up. If id is not empty, it

@@ -17,8 +17,8 @@ type Notice struct {
 	Event   Event
 }
 
-// An Event is something that a member's session must learn. A stream group sends Assigned, Revoking, Unassigned and
-// Committed. A queue group sends Joined, Granted, Gap, Stalled and Retired. Both send Unbound and Dismissed.
+// An Event is something that a member's session must learn. A stream group sends Assigned, Revoking, Unassigned,
+// Limited and Committed. A queue group sends Joined, Granted, Gap, Stalled and Retired. Both send Unbound and Dismissed.
 type Event interface{ event() }
 
 // Assigned begins epochs. The first Assigned of a session lists every partition that its member owns.
@@ -39,6 +39,7 @@ type Assignment struct {
 	// SuspectEnd are then suspects, which might be crashing the consumer: see losses.go.
 	Losses     int32
 	SuspectEnd int64
+	Limit      Limit
 }
 
 // Revoking asks a member to release a partition.

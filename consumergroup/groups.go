@@ -126,6 +126,7 @@ func (s *step) update(g *group, c Update) error {
 		for p := range g.partitions {
 			s.cancelScan(p)
 		}
+		s.limitLater(g)
 	}
 	for _, b := range c.Bind {
 		s.bind(g, b)

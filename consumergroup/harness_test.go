@@ -124,8 +124,13 @@ func describeEvent(event Event) string {
 			if a.Delay == untilMarker {
 				line += "(held)"
 			}
+			if a.Limit != (Limit{}) {
+				line += "(" + describeLimit(a.Limit) + ")"
+			}
 		}
 		return line
+	case Limited:
+		return fmt.Sprintf("%s %s", name(event.Epoch), describeLimit(event.Limit))
 	case Revoking:
 		return fmt.Sprintf("revoking %s within %v", name(event.Epoch), event.Timeout)
 	case Unassigned:

@@ -57,6 +57,7 @@ type Machine struct {
 	groups    map[string]*group // by name in lower case, since their topics' names may not differ by case alone
 	sessions  map[Session]*member
 	floors    map[partitionID]*floor
+	growths   map[string]*stored.Growth // the catalog's, by topic id; empty until the first FollowTopics
 	lastScan  ScanID
 	scans     map[ScanID]*partition
 	// The deadlines of disconnected members and of revoked partitions, so that a Tick need not search for them.
@@ -92,6 +93,7 @@ type step struct {
 	now          time.Time
 	unbalanced   []*group
 	undispatched map[*group]bool // queue groups that may have records to grant
+	unlimited    []*group        // groups whose limits may be out of date
 	changes      []*stored.Change
 	unsaved      []record
 	effects      []Effect
@@ -112,6 +114,7 @@ func (s *step) emit(e Effect) { s.effects = append(s.effects, e) }
 
 // rebalanceLater schedules one rebalance of g for the end of the step, after a change of its members or partitions.
 func (s *step) rebalanceLater(g *group) {
+	s.limitLater(g)
 	if consumer, ok := g.kafkaConsumer(); ok {
 		consumer.TopicsChanged()
 	}
@@ -139,6 +142,10 @@ func (s *step) finish() Result {
 	for g := range s.undispatched {
 		s.dispatch(g)
 	}
+	for _, g := range s.unlimited {
+		s.updateLimits(g)
+	}
+	s.limitAssignments()
 	result := Result{Changes: s.changes, Effects: s.effects}
 	saved := make(map[record]bool, len(s.unsaved))
 	for _, r := range s.unsaved {

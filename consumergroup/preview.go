@@ -22,7 +22,7 @@ func (p *partition) previewFrom() (offset int64, due bool) {
 	if p.window == nil || p.scan != 0 || p.needsMember || p.subscriber() != nil || p.window.Demand(p.group.unsettledLimit()) == 0 {
 		return 0, false
 	}
-	if _, unread := p.window.FirstUnread(); unread {
+	if _, unread := p.window.FirstUnread(); unread || !p.limit.Allows(p.window.Cursor()) {
 		return 0, false
 	}
 	if cursor := p.window.Cursor(); cursor != p.preview.from {

@@ -61,6 +61,7 @@ func (s *step) commit(p *partition, offset int64) error {
 
 // moveTo sets the partition's committed offset, and clears the failure state of the record that it was at.
 func (s *step) moveTo(p *partition, offset int64) {
+	s.noteMove(p, offset)
 	p.Committed, p.Failure, p.needsMember = offset, nil, false
 	p.Unset = false
 	s.setKafkaCommit(p, nil)

@@ -108,6 +108,9 @@ func (c Reject) run(s *step) error {
 func (c Reject) inQueue(s *step, p *partition) error {
 	w := p.window
 	if c.Offset >= w.Cursor() {
+		if !p.limit.Allows(c.Offset) { // The queue would have to read, and so deliver, the records before it.
+			return c.refuse(p, "it is after a cut, and the group has yet to finish the records from before the topic grew")
+		}
 		items, err := c.itemsUpToRecord(p)
 		if err != nil {
 			return err

@@ -41,6 +41,8 @@ type Scanned struct {
 	Gap bool
 	// More means that the scan stopped before the partition's end.
 	More bool
+	// GrownTo is the partition count after the latest growth that the partition showed once it was read, or 0.
+	GrownTo int32
 }
 
 // ScanFailed reports that a Scan cannot read for now. The scan keeps trying.
@@ -88,9 +90,13 @@ func (s *step) requestScan(p *partition) {
 	most := p.group.unsettledLimit()
 	if from, unread := p.window.FirstUnread(); unread {
 		s.requestReread(p, from, p.window.Room(most))
-	} else if limit := p.window.Demand(most); limit > 0 && p.subscriber() != nil {
+		return
+	}
+	switch limit := p.window.Demand(most); {
+	case limit == 0 || !p.limit.Allows(p.window.Cursor()):
+	case p.subscriber() != nil:
 		s.beginScan(p, Scan{From: p.window.Cursor(), Limit: limit, Filters: p.binding.Filters, Wait: true})
-	} else if limit > 0 && p.preview.continues {
+	case p.preview.continues:
 		s.beginPreview(p)
 	}
 }
@@ -120,7 +126,7 @@ func (s *step) skipUnmatched(p *partition) {
 
 func (p *partition) maySkipUnmatched() bool {
 	wanted := p.needsMember || p.deadLettering() || p.window != nil && p.window.Unsettled() > 0
-	return p.scan == 0 && !wanted && p.Owner == "" && filtered(p.binding)
+	return p.scan == 0 && !wanted && p.limit.Allows(p.cursor()) && p.Owner == "" && filtered(p.binding)
 }
 
 func (c Scanned) run(s *step) error {
@@ -130,6 +136,12 @@ func (c Scanned) run(s *step) error {
 	}
 	rereading, previewing := p.rereading, p.preview.running
 	s.endScan(p)
+	if p.window != nil && !rereading {
+		if !p.mayAdmit(c) { // A change of the limit requests the next scan.
+			return nil
+		}
+		c = c.within(p.limit)
+	}
 	switch {
 	case rereading:
 		p.window.Reread(c.Items, c.Next, p.group.unsettledLimit())
@@ -157,6 +169,9 @@ func (s *step) admit(p *partition, c Scanned) {
 		s.saveProgress(p)
 	default: // If only the cursor moves, it is not saved until the next Sweep.
 		w.Admit(c.Items, c.Next)
+	}
+	if !p.limit.Allows(c.Next) { // Other partitions may be waiting for this one to reach the cut.
+		s.saveProgress(p)
 	}
 	s.dispatchLater(p.group)
 	if len(c.Items) > 0 {

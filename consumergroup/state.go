@@ -72,6 +72,8 @@ type partition struct {
 	scan        ScanID                  // the one under way, or 0
 	rereading   bool                    // the scan is reading the keys of the records that were loaded from Pebble
 	pending     []*stored.PendingOffset // the offsets that transactions may yet commit
+	cut         *stored.Cut             // the oldest cut of its topic that the group has yet to finish, or nil
+	limit       Limit                   // how far the group may read it
 	needsMember bool                    // a scan found a matching record at the committed offset, or a gap, so only a member can move it on
 	preview     preview
 	gone        bool

@@ -13,9 +13,13 @@ type FollowTopics struct {
 	Lookup func(topicID string) (partitions int32, deleted bool)
 	// Find returns the topic that has exactly this name, or an empty id.
 	Find func(topic string) (topicID string, partitions int32)
+	// Growths are those of the topics that have one, by topic id. The machine keeps the map. A growth that has not
+	// changed must be the same pointer as before.
+	Growths map[string]*stored.Growth
 }
 
 func (c FollowTopics) run(s *step) error {
+	s.followGrowths(c.Growths)
 	for _, g := range inOrder(s.groups) {
 		for _, b := range slices.Clone(g.Bindings) {
 			c.follow(s, g, b)

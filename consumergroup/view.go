@@ -127,6 +127,7 @@ func (p *partition) view(limit int) PartitionView {
 		Failures:        p.Failure.GetFailures(),
 		LastError:       p.Failure.GetLastError(),
 		Losses:          p.losses().GetCount(),
+		Cut:             p.cutStatus(),
 	}
 	if w := p.window; w != nil {
 		v.Unseen, v.Lag, v.Full = w.Cursor(), int64(w.Unsettled()), w.Room(limit) == 0

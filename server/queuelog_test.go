@@ -19,6 +19,7 @@ func TestAQueueFollowsTheCatalog(t *testing.T) {
 	b := start(t).withQueue("a1")
 	b.topic("lasting", 1)
 	b.bind("q", whole("lasting"))
+	b.configure("q", &arusv1.GroupConfig{KeyOrder: new(false)}) // Otherwise the added partition would wait for the record that is held.
 	s := b.join(worker("m", 2))
 	old := s.expectOne("a1")
 

@@ -249,6 +249,7 @@ func (b *broker) withEveryMetric() scrape {
 	b.t.Helper()
 	b.withEveryQueueState()
 	b.answerARequest()
+	b.waitAtACut()
 	b.holdBack("old", "idle")
 	b.topicWith("table", compacted(0))
 	b.topic("gone", 1)

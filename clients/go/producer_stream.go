@@ -176,7 +176,8 @@ func (p *Producer) take(s *produceStream) (attempts []attempt, ok bool) {
 		if p.transaction != nil {
 			send.Transaction = p.transaction.id
 		}
-		if !b.doubt { // Without a count the broker cannot ask for repartitioning, which is unsafe while an earlier attempt might still store b.
+		// A broker with no cuts might ask for repartitioning while an earlier attempt can still store b. Without a count it cannot.
+		if !b.doubt || t.hasCuts {
 			send.PartitionCount = t.count
 		}
 		attempts = append(attempts, attempt{batch: b, send: send, producerID: q.producerID, sequence: b.sequence})

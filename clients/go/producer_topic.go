@@ -20,6 +20,8 @@ const (
 	recheckTimeout = time.Second
 	// fullWarningGap is the least time between two warnings that a topic has no room.
 	fullWarningGap = time.Minute
+	// cutsFeature is the feature that a broker lists if its refusal of a partition count covers every copy of the batch.
+	cutsFeature = "cuts"
 )
 
 // A topic is what a producer knows about one topic, with a queue for each partition.
@@ -37,6 +39,8 @@ type topic struct {
 	keyless        int32             // the partition that takes records with no key
 	canClose       bool              // its cluster has CloseProducers
 	canSchedule    bool              // its cluster has scheduled records
+	// hasCuts means that its cluster has cutsFeature. It never changes, since all attempts of a batch must agree on it.
+	hasCuts bool
 
 	stale bool          // a refusal has shown that the settings changed
 	fresh *arusv1.Topic // the new settings, once they are fetched
@@ -67,6 +71,7 @@ func (p *Producer) lookUp(ctx context.Context, kind callKind, name string) error
 	t := p.topics[name]
 	if t == nil || t.id != m.GetId() {
 		t = &topic{name: strings.Clone(name), id: m.GetId(), partitioner: m.GetConfig().GetPartitioner(), count: count, keyless: rand.N(count)}
+		t.hasCuts = slices.Contains(res.GetFeatures(), cutsFeature)
 		p.topics[t.name], p.latest = t, nil
 	}
 	t.update(m)

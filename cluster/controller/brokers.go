@@ -202,6 +202,7 @@ func Rebuildable(placement *stored.Placement, damage *peerpb.Damage) bool {
 // writeOff is the controller's part of a recovery. It marks the lost brokers' data folders as gone for good, and gives
 // a new placement to each log that has no replica left.
 func (p *plan) writeOff(w *peerpb.WriteOff) {
+	p.dropCuts()
 	for _, node := range w.GetLost() {
 		if p.Brokers[node].Joined() {
 			p.editBroker(node, func(b *stored.Broker) { b.Token = "" })

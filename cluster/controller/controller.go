@@ -66,7 +66,7 @@ func (c *Controller) decide(p *plan, d *peerpb.Decision, result *peerpb.Decided)
 	case *peerpb.Decision_UpdateTopic:
 		result.Topic, err = c.Catalog.Topic(kind.UpdateTopic.GetName(), d.GetTopicId())
 		if err == nil {
-			result.Topic, err = p.updateTopic(result.Topic, kind.UpdateTopic.GetConfig(), kafkaChange(d))
+			result.Topic, err = p.updateTopic(result.Topic, kind.UpdateTopic.GetConfig(), kafkaChange(d), d.GetStarts())
 		}
 	case *peerpb.Decision_DeleteTopic:
 		topic, err := c.Catalog.Topic(kind.DeleteTopic, d.GetTopicId())
@@ -78,6 +78,8 @@ func (c *Controller) decide(p *plan, d *peerpb.Decision, result *peerpb.Decided)
 		p.noteErased(kind.Erased)
 	case *peerpb.Decision_MayHaveHoles:
 		p.allowHoles(kind.MayHaveHoles)
+	case *peerpb.Decision_CutMade:
+		p.recordCut(kind.CutMade)
 	case *peerpb.Decision_Add:
 		err = p.add(kind.Add)
 	case *peerpb.Decision_Remove:

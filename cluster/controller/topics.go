@@ -35,11 +35,11 @@ func (p *plan) createTopic(asked, existing *arusv1.Topic, kafka kafkaconfig.Chan
 	if err := kafka.Apply(topic); err != nil {
 		return nil, err
 	}
-	return topic, p.setTopic(topic, asked.GetConfig())
+	return topic, p.setTopic(topic, asked.GetConfig(), nil)
 }
 
-// updateTopic applies the settings that are set in config, and keeps the topic's other settings.
-func (p *plan) updateTopic(old *arusv1.Topic, config *arusv1.TopicConfig, kafka kafkaconfig.Change) (*arusv1.Topic, error) {
+// updateTopic applies the settings that are set in config, and keeps the topic's other settings. starts is as in grow.
+func (p *plan) updateTopic(old *arusv1.Topic, config *arusv1.TopicConfig, kafka kafkaconfig.Change, starts *peerpb.StartOffsets) (*arusv1.Topic, error) {
 	topic := &arusv1.Topic{
 		Name: old.GetName(), Id: old.GetId(), Config: overlay(old.GetConfig(), config), KafkaConfigs: maps.Clone(old.GetKafkaConfigs()),
 	}
@@ -52,7 +52,7 @@ func (p *plan) updateTopic(old *arusv1.Topic, config *arusv1.TopicConfig, kafka 
 	if err := topicconfig.CheckGrowth(old.GetConfig(), topic.GetConfig()); err != nil { // Kafka's configs may have turned compaction on.
 		return nil, err
 	}
-	return topic, p.setTopic(topic, config)
+	return topic, p.setTopic(topic, config, starts)
 }
 
 // kafkaChange returns what a decision does to its topic's Kafka configs.
@@ -64,8 +64,8 @@ func kafkaChange(d *peerpb.Decision) kafkaconfig.Change {
 	return change
 }
 
-// setTopic stores a topic and places its new partitions. asked holds the settings that this request set.
-func (p *plan) setTopic(topic *arusv1.Topic, asked *arusv1.TopicConfig) error {
+// setTopic stores a topic and places its new partitions. asked holds the settings that this request set. starts is as in grow.
+func (p *plan) setTopic(topic *arusv1.Topic, asked *arusv1.TopicConfig, starts *peerpb.StartOffsets) error {
 	old, setsReplicas := p.Topics[topic.GetId()], asked != nil && asked.Replicas != nil
 	if replicas := int(asked.GetReplicas()); setsReplicas && (replicas < 1 || replicas > p.staying()) {
 		return errs.InvalidRequest.New("a topic has from 1 replica to as many as there are brokers (%d), not %d", p.staying(), replicas)
@@ -88,7 +88,13 @@ func (p *plan) setTopic(topic *arusv1.Topic, asked *arusv1.TopicConfig) error {
 		}
 		p.urgency = partitions.Ordinary
 	}
-	p.putTopic(&stored.Topic{Topic: topic, DefaultReplicas: !setsReplicas && (old == nil || old.GetDefaultReplicas()), Erased: old.GetErased()})
+	growth, err := p.grow(old, has, starts)
+	if err != nil {
+		return err
+	}
+	p.putTopic(&stored.Topic{
+		Topic: topic, DefaultReplicas: !setsReplicas && (old == nil || old.GetDefaultReplicas()), Erased: old.GetErased(), Growth: growth,
+	})
 	for i := had; i < has; i++ {
 		p.placeNew(stored.Log(topic.GetId(), i))
 	}

@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { asKafkaGroup } from "../../clients/web/test/kafka-group.js";
 import { PHONE, scene } from "./stage.mjs";
-import { assertNoMarkup, fill, markup, numbered, press, see, seeStat, type } from "./steps.mjs";
+import { assertNoMarkup, fill, markup, numbered, press, see, seeStat, send, type } from "./steps.mjs";
 
 const describe = (client, name) => client.admin.describeGroup({ name });
 const groupNamed = async (client, name) => (await describe(client, name)).summary.group;
@@ -179,4 +179,19 @@ scene("a group of Kafka's clients is said to get no retries or dead letters", {}
   await see(page, "Kafka's clients get no retries or dead letters");
   await see(page, "3. It does not apply to Kafka's clients.");
   await page.unrouteAll({ behavior: "wait" });
+});
+
+scene("a group that waits at a cut shows what it has yet to finish", {}, async ({ page, client, open, run }) => {
+  await fill(client, "orders", [{ value: "old" }, { value: "older" }]);
+  run(["group", "create", "billing", "--bind", "orders"]);
+  run(["topic", "update", "orders", "--partitions", "2", "--yes"]);
+  await send(client, "orders", [..."abcdefgh"].map((key) => ({ key, value: "new" })));
+  await open("/groups/billing");
+  const card = cardOf(page, "Cuts to finish");
+  await card.getByText("from 1 to 2 partitions").waitFor();
+  await card.getByText("first finishes partition 0 up to offset 2.").waitFor();
+  await page.getByText("Waits at a cut").waitFor();
+
+  run(["group", "seek", "billing", "--to", "latest", "--yes"]);
+  await card.waitFor({ state: "detached" });
 });

@@ -146,6 +146,7 @@ func (o *owner) Lead(term kvstore.Term) error {
 	lead.carryOut(effects)
 	c.tasks.Go(func() { lead.tickLoop() })
 	c.tasks.Go(func() { lead.trimLoop() })
+	c.tasks.Go(func() { lead.followGrowths() })
 	return nil
 }
 

@@ -83,6 +83,9 @@ func summarize(view consumergroup.View) *arusv1.GroupSummary {
 		if p.Error != nil {
 			s.UnreadablePartitions++
 		}
+		if p.WaitsAtCut() {
+			s.PartitionsWaitingAtCut++
+		}
 		if b := p.Backlog; b != nil {
 			s.Backlog.Ready += b.Ready
 			s.Backlog.InFlight += b.InFlight

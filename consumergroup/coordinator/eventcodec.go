@@ -20,7 +20,7 @@ func encodeEvent(event consumergroup.Event) *peerpb.MemberEvent {
 			assigned.Assignments = append(assigned.Assignments, &peerpb.Assignment{
 				Epoch: uint64(a.Epoch), Topic: a.Topic, TopicId: a.TopicID, Partition: a.Partition,
 				Offset: a.Offset, Committed: a.Committed, Failures: a.Failures, DelayNs: int64(a.Delay),
-				Losses: a.Losses, SuspectEnd: a.SuspectEnd,
+				Losses: a.Losses, SuspectEnd: a.SuspectEnd, Limit: encodeLimit(a.Limit),
 			})
 		}
 		message.Kind = &peerpb.MemberEvent_Assigned{Assigned: assigned}
@@ -30,6 +30,8 @@ func encodeEvent(event consumergroup.Event) *peerpb.MemberEvent {
 		message.Kind, message.Error = &peerpb.MemberEvent_Unassigned{Unassigned: uint64(event.Epoch)}, errs.ToProto(event.Cause)
 	case consumergroup.Committed:
 		message.Kind = &peerpb.MemberEvent_Committed{Committed: &arusv1.Commit{Epoch: uint64(event.Epoch), Offset: event.Offset}}
+	case consumergroup.Limited:
+		message.Kind = &peerpb.MemberEvent_Limited{Limited: &peerpb.Limited{Epoch: uint64(event.Epoch), Limit: encodeLimit(event.Limit)}}
 	case consumergroup.Joined:
 		message.Kind = &peerpb.MemberEvent_Joined{Joined: &peerpb.Joined{Term: event.Term, Held: event.Held, Topics: event.Topics}}
 	case consumergroup.Granted:
@@ -59,7 +61,7 @@ func decodeEvent(message *peerpb.MemberEvent) consumergroup.Event {
 			assigned = append(assigned, consumergroup.Assignment{
 				Epoch: consumergroup.Epoch(a.GetEpoch()), Topic: a.GetTopic(), TopicID: a.GetTopicId(), Partition: a.GetPartition(),
 				Offset: a.GetOffset(), Committed: a.GetCommitted(), Failures: a.GetFailures(), Delay: time.Duration(a.GetDelayNs()),
-				Losses: a.GetLosses(), SuspectEnd: a.GetSuspectEnd(),
+				Losses: a.GetLosses(), SuspectEnd: a.GetSuspectEnd(), Limit: decodeLimit(a.GetLimit()),
 				Filters: kind.Assigned.GetFilters()[a.GetTopicId()].GetFilters(),
 			})
 		}
@@ -70,6 +72,8 @@ func decodeEvent(message *peerpb.MemberEvent) consumergroup.Event {
 		return consumergroup.Unassigned{Epoch: consumergroup.Epoch(kind.Unassigned), Cause: errs.FromProto(message.GetError())}
 	case *peerpb.MemberEvent_Committed:
 		return consumergroup.Committed{Epoch: consumergroup.Epoch(kind.Committed.GetEpoch()), Offset: kind.Committed.GetOffset()}
+	case *peerpb.MemberEvent_Limited:
+		return consumergroup.Limited{Epoch: consumergroup.Epoch(kind.Limited.GetEpoch()), Limit: decodeLimit(kind.Limited.GetLimit())}
 	case *peerpb.MemberEvent_Joined:
 		return consumergroup.Joined{Term: kind.Joined.GetTerm(), Held: kind.Joined.GetHeld(), Topics: kind.Joined.GetTopics()}
 	case *peerpb.MemberEvent_Granted:
@@ -90,4 +94,18 @@ func decodeEvent(message *peerpb.MemberEvent) consumergroup.Event {
 		return consumergroup.Dismissed{Cause: errs.FromProto(message.GetError())}
 	}
 	return nil
+}
+
+func encodeLimit(limit consumergroup.Limit) *peerpb.Limit {
+	switch {
+	case limit.AtCut:
+		return &peerpb.Limit{Partitions: limit.Partitions, Offset: new(limit.Offset)}
+	case limit.Partitions > 0:
+		return &peerpb.Limit{Partitions: limit.Partitions}
+	}
+	return nil
+}
+
+func decodeLimit(limit *peerpb.Limit) consumergroup.Limit {
+	return consumergroup.Limit{Partitions: limit.GetPartitions(), AtCut: limit != nil && limit.Offset != nil, Offset: limit.GetOffset()}
 }

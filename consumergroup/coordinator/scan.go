@@ -157,6 +157,7 @@ func (s *scan) read(ctx context.Context, p *cluster.Partition) (consumergroup.Sc
 			break
 		}
 		records, err := sc.cache.Read(ctx, p, source, report.Next)
+		report.GrownTo = p.GrownTo()
 		switch {
 		case records.Next > report.Next && !records.Gap:
 			size += s.choose(records, &report)

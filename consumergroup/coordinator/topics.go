@@ -2,14 +2,44 @@ package coordinator
 
 import (
 	"context"
+	"maps"
 
 	"github.com/arusmq/arus/cluster"
 	"github.com/arusmq/arus/consumergroup"
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
+	"github.com/arusmq/arus/internal/stored"
 	"github.com/arusmq/arus/replication/peerpb"
 )
 
-func (lead *leadership) followTopics() error { return lead.run(lead.coordinator.followCatalog()) }
+// followTopics updates the groups from the catalog. It reads the catalog under the machine's lock, so that the machine
+// never gets an older state after a newer one.
+func (lead *leadership) followTopics() error {
+	if err := lead.admit(consumergroup.FollowTopics{}); err != nil {
+		return err
+	}
+	return lead.await(func(m *consumergroup.Machine) (consumergroup.Result, error) {
+		return m.Step(lead.now(), lead.coordinator.followCatalog())
+	})
+}
+
+// followGrowths calls followTopics as soon as a topic's growth differs from what the machine has, since the topic's
+// records are not delivered meanwhile. If that fails, tickLoop does it within a second.
+func (lead *leadership) followGrowths() {
+	catalog := lead.coordinator.node.Catalog
+	var followed map[string]*stored.Growth
+	for {
+		changed := catalog.Changed()
+		if growths := catalog.Growths(); !maps.Equal(growths, followed) {
+			followed = growths
+			_ = lead.followTopics()
+		}
+		select {
+		case <-changed:
+		case <-lead.ctx.Done():
+			return
+		}
+	}
+}
 
 // followCatalog returns the command that updates the groups from the catalog here.
 func (c *Coordinator) followCatalog() consumergroup.FollowTopics {
@@ -21,6 +51,7 @@ func (c *Coordinator) followCatalog() consumergroup.FollowTopics {
 			topic := findTopic(c.node, name)
 			return topic.GetId(), topic.GetConfig().GetPartitions()
 		},
+		Growths: c.node.Catalog.Growths(),
 	}
 }
 

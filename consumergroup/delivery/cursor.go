@@ -31,6 +31,7 @@ type cursor struct {
 	epoch   consumergroup.Epoch
 	topicID string
 	filter  filter.Any
+	limit   consumergroup.Limit // of a member's cursor
 
 	phase  phase
 	paused bool
@@ -58,6 +59,9 @@ type cursor struct {
 
 // uncommitted reports whether the member still owes a commit for records that it was sent.
 func (c *cursor) uncommitted() bool { return c.phase < finished && c.delivered > c.committed }
+
+// atCut reports whether the cursor has delivered all that it may until its group has finished a cut.
+func (c *cursor) atCut() bool { return !c.limit.Allows(c.next) }
 
 // A window limits the bytes that are delivered and not yet credited. Size 0 is no limit.
 type window struct{ size, used int64 }

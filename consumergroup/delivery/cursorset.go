@@ -43,6 +43,7 @@ func (cs *cursorSet) add(a consumergroup.Assignment, matcher filter.Any) {
 		epoch:          a.Epoch,
 		topicID:        a.TopicID,
 		filter:         matcher,
+		limit:          a.Limit,
 		shown:          a.Offset,
 		window:         window{size: cs.partitionWindow},
 		next:           a.Offset,
@@ -95,7 +96,7 @@ func (cs *cursorSet) delay(c *cursor, d time.Duration) {
 
 // flows reports whether c may deliver, leaving aside the session's window.
 func (cs *cursorSet) flows(c *cursor) bool {
-	return c.phase == flowing && !c.paused && c.window.open() && !cs.draining
+	return c.phase == flowing && !c.paused && c.window.open() && !c.atCut() && !cs.draining
 }
 
 // enqueue adds c to the ready list, if c is allowed to deliver. Call it after every change that might allow c to
@@ -105,6 +106,13 @@ func (cs *cursorSet) enqueue(c *cursor) {
 		c.queued, cs.ready = true, append(cs.ready, c)
 		cs.outbox.wakeSender()
 	}
+}
+
+// setLimit changes how far c may deliver.
+func (cs *cursorSet) setLimit(c *cursor, limit consumergroup.Limit) {
+	c.limit = limit
+	cs.enqueue(c)
+	cs.wakeHeldBack()
 }
 
 // wakeHeldBack wakes the send loop if cursors are held back because of suspects, so that it tries them again.

@@ -45,7 +45,7 @@ type member struct {
 	heartbeats      bool // the client promised to send heartbeats
 	releases        bool // it releases revoked partitions itself
 	commitsEach     bool // it never waits for more records before it commits
-	// recheck tells the watchdog that a revoked epoch may have nothing left to commit.
+	// recheck tells the watchdog that an epoch which is revoked or at a cut may have nothing left to commit.
 	recheck chan struct{}
 
 	// Guarded by the session's lock.
@@ -128,6 +128,11 @@ func (m *member) onGroupEvent(event consumergroup.Event) {
 		if c := s.cursors.byEpoch[event.Epoch]; c != nil {
 			m.noteCommitted(c, event.Offset)
 		}
+	case consumergroup.Limited:
+		if c := s.cursors.byEpoch[event.Epoch]; c != nil {
+			s.cursors.setLimit(c, event.Limit)
+			m.wakeWatchdog()
+		}
 	case consumergroup.Joined:
 		s.becomeQueueMember(event)
 	case consumergroup.Granted:
@@ -191,7 +196,7 @@ func (m *member) noteCommitted(c *cursor, offset int64) {
 	if hadUncommitted {
 		m.noteProgress(c)
 	}
-	if c.phase == revoked {
+	if c.phase == revoked || c.atCut() {
 		m.wakeWatchdog()
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/arusmq/arus/cluster"
+	"github.com/arusmq/arus/consumergroup"
 	"github.com/arusmq/arus/consumergroup/internal/deadletter"
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/batch"
@@ -40,10 +41,10 @@ func (s *Session) serve(c *cursor, send func(*arusv1.Event) error) (int, error) 
 	defer buffers.free()
 	s.mu.Lock()
 	from, maxBytes := c.next, c.window.room(s.cursors.window.room(maxBytes))
-	maxRecords := s.cursors.suspects.recordLimit(c)
+	maxRecords, limit := s.cursors.suspects.recordLimit(c), c.limit
 	s.mu.Unlock()
 
-	t, err := s.readTurn(c, from, maxBytes, maxRecords, buffers)
+	t, err := s.readTurn(c, from, limit, maxBytes, maxRecords, buffers)
 	// A turn that found nothing keeps its reservation for the next partition, so that idle partitions cause no wait
 	// for memory.
 	if err != nil || t.next != from {
@@ -55,7 +56,7 @@ func (s *Session) serve(c *cursor, send func(*arusv1.Event) error) (int, error) 
 		return 0, nil
 	}
 	c.stalled = false
-	if !s.advance(c, t) {
+	if !s.advance(c, t, limit) {
 		return 0, nil
 	}
 	for _, event := range t.events {
@@ -67,11 +68,12 @@ func (s *Session) serve(c *cursor, send func(*arusv1.Event) error) (int, error) 
 }
 
 // advance moves the cursor past a turn. It returns false, and does nothing, if the cursor stopped being allowed to
-// deliver during the read.
-func (s *Session) advance(c *cursor, t turn) bool {
+// deliver during the read, or if the limit that the turn was read under is out of date.
+func (s *Session) advance(c *cursor, t turn, limit consumergroup.Limit) bool {
+	unheardCut := s.member != nil && c.source.GrownTo() > limit.Partitions
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if !s.cursors.flows(c) {
+	if !s.cursors.flows(c) || unheardCut || c.limit != limit { // A new limit gives the cursor another turn.
 		return false
 	}
 	c.next, c.shown = t.next, max(c.shown, t.shown)
@@ -90,6 +92,9 @@ func (s *Session) advance(c *cursor, t turn) bool {
 	s.cursors.window.used += t.bytes
 	if !t.atEnd {
 		s.cursors.enqueue(c)
+	}
+	if c.atCut() {
+		s.member.wakeWatchdog()
 	}
 	return true
 }
@@ -145,7 +150,7 @@ func (s *Session) connect(c *cursor) error {
 	return nil
 }
 
-func (s *Session) readTurn(c *cursor, from int64, maxBytes, maxRecords int, b *buffers) (t turn, err error) {
+func (s *Session) readTurn(c *cursor, from int64, limit consumergroup.Limit, maxBytes, maxRecords int, b *buffers) (t turn, err error) {
 	if c.source == nil {
 		if err := s.connect(c); err != nil {
 			return t, err
@@ -167,6 +172,7 @@ func (s *Session) readTurn(c *cursor, from int64, maxBytes, maxRecords int, b *b
 		t.addGap(&arusv1.Gap{Epoch: uint64(c.epoch), Topic: c.topic, Partition: c.partition, StartOffset: from, EndOffset: resume})
 		return t, nil
 	}
+	run = withinLimit(run, limit)
 	if len(run) == 0 {
 		return turn{next: from, atEnd: true}, nil
 	}
@@ -190,6 +196,21 @@ func (s *Session) readTurn(c *cursor, from int64, maxBytes, maxRecords int, b *b
 		t.bytes += d.Bytes
 	}
 	return t, err
+}
+
+// withinLimit returns the frames of a run that a limit allows. No batch has records on both sides of a cut.
+func withinLimit(run []byte, limit consumergroup.Limit) []byte {
+	if !limit.AtCut {
+		return run
+	}
+	size := 0
+	for f := range batch.Frames(run) {
+		if !limit.Allows(f.Header().BaseOffset) {
+			break
+		}
+		size += len(f)
+	}
+	return run[:size]
 }
 
 func (t *turn) addGap(gap *arusv1.Gap) {

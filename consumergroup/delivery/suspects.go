@@ -85,7 +85,7 @@ func (s *suspects) removeFirst(c *cursor) {
 // deliver meanwhile.
 func (s *suspects) isolated() *cursor {
 	for _, c := range s.firsts {
-		if !c.paused && (c.phase == flowing || c.uncommitted()) {
+		if !c.paused && (c.phase == flowing && !c.atCut() || c.uncommitted()) {
 			return c
 		}
 	}

@@ -31,9 +31,11 @@ func (m *member) watchdog() {
 			draining = nil
 			m.sendOwnCommand(consumergroup.Retire{})
 		case <-ticker.C:
-			m.commitSkipped()
+			m.commitSkipped(func(*cursor) bool { return true })
+			m.passGapsAtCuts()
 			m.limitHoldingBack(time.Now())
 		case <-m.recheck:
+			m.commitSkipped((*cursor).atCut)
 		case <-s.ctx.Done():
 			return
 		}
@@ -51,20 +53,33 @@ func (m *member) watchdog() {
 	}
 }
 
-// commitSkipped commits past holes and the records that a member's filters left out, in each partition where it has committed
+// commitSkipped commits past holes and the records that a member's filters left out, in each chosen partition where it has committed
 // all that it was sent. It does not commit past a gap. The member must do that itself, to prove that it has seen the gap.
-func (m *member) commitSkipped() {
+func (m *member) commitSkipped(chosen func(*cursor) bool) {
 	s := m.session
 	skipped := map[*cursor]int64{}
 	s.mu.Lock()
 	for _, c := range s.cursors.byEpoch {
-		if c.phase < finished && c.committed < c.next && c.committed >= max(c.delivered, c.gapEnd) {
+		if c.phase < finished && c.committed < c.next && c.committed >= max(c.delivered, c.gapEnd) && chosen(c) {
 			skipped[c] = c.next
 		}
 	}
 	s.mu.Unlock()
 	for c, offset := range skipped {
 		m.commitAt(c, offset, func(error) {}) // If this is refused, the next tick tries again.
+	}
+}
+
+// passGapsAtCuts lets commitSkipped commit past a gap that no record follows before a cut. A client that commits only
+// the records that it has processed would otherwise never reach the cut. The client has one tick to receive the gap.
+func (m *member) passGapsAtCuts() {
+	s := m.session
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, c := range s.cursors.byEpoch {
+		if c.atCut() && c.committed < c.limit.Offset {
+			c.gapEnd = 0
+		}
 	}
 }
 

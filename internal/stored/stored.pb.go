@@ -76,7 +76,7 @@ func (x KafkaGroup_Phase) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use KafkaGroup_Phase.Descriptor instead.
 func (KafkaGroup_Phase) EnumDescriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{37, 0}
+	return file_stored_proto_rawDescGZIP(), []int{40, 0}
 }
 
 // Changes is an entry in the Raft log of a replicated key-value store: writes to make to Pebble, all or none.
@@ -269,8 +269,10 @@ type Control struct {
 	// The time of day, in Unix milliseconds, for a log whose append times are ahead of it. It applies to the scheduled
 	// records of the next entry, if that has the same append time. It needs feature level 2.
 	ScheduleTimeMs int64 `protobuf:"varint,10,opt,name=schedule_time_ms,json=scheduleTimeMs,proto3" json:"schedule_time_ms,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// The log is cut here, because its topic has grown to this many partitions. It needs feature level 2.
+	CutPartitions int32 `protobuf:"varint,11,opt,name=cut_partitions,json=cutPartitions,proto3" json:"cut_partitions,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Control) Reset() {
@@ -369,6 +371,13 @@ func (x *Control) GetCancelledOffsets() []int64 {
 func (x *Control) GetScheduleTimeMs() int64 {
 	if x != nil {
 		return x.ScheduleTimeMs
+	}
+	return 0
+}
+
+func (x *Control) GetCutPartitions() int32 {
+	if x != nil {
+		return x.CutPartitions
 	}
 	return 0
 }
@@ -2509,7 +2518,9 @@ type Topic struct {
 	DefaultReplicas bool `protobuf:"varint,3,opt,name=default_replicas,json=defaultReplicas,proto3" json:"default_replicas,omitempty"`
 	// By partition, the point after the latest erasure that was reported as done. No replica serves the records
 	// before that point until it has done the erasure too. It needs feature level 2.
-	Erased        []*Point `protobuf:"bytes,4,rep,name=erased,proto3" json:"erased,omitempty"`
+	Erased []*Point `protobuf:"bytes,4,rep,name=erased,proto3" json:"erased,omitempty"`
+	// Set once the topic has grown at feature level 2.
+	Growth        *Growth `protobuf:"bytes,5,opt,name=growth,proto3" json:"growth,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2572,6 +2583,187 @@ func (x *Topic) GetErased() []*Point {
 	return nil
 }
 
+func (x *Topic) GetGrowth() *Growth {
+	if x != nil {
+		return x.Growth
+	}
+	return nil
+}
+
+// Growth is what the catalog keeps of the times that a topic has gained partitions.
+type Growth struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The partition count after the latest of them.
+	Partitions int32 `protobuf:"varint,1,opt,name=partitions,proto3" json:"partitions,omitempty"`
+	// The cuts that may still have records before them, oldest first.
+	Cuts          []*Cut `protobuf:"bytes,2,rep,name=cuts,proto3" json:"cuts,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Growth) Reset() {
+	*x = Growth{}
+	mi := &file_stored_proto_msgTypes[33]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Growth) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Growth) ProtoMessage() {}
+
+func (x *Growth) ProtoReflect() protoreflect.Message {
+	mi := &file_stored_proto_msgTypes[33]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Growth.ProtoReflect.Descriptor instead.
+func (*Growth) Descriptor() ([]byte, []int) {
+	return file_stored_proto_rawDescGZIP(), []int{33}
+}
+
+func (x *Growth) GetPartitions() int32 {
+	if x != nil {
+		return x.Partitions
+	}
+	return 0
+}
+
+func (x *Growth) GetCuts() []*Cut {
+	if x != nil {
+		return x.Cuts
+	}
+	return nil
+}
+
+// A Cut divides a topic's records into those whose keys were partitioned before one growth, and those after it.
+type Cut struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// For each partition that the topic had before, the offset of the cut, or -1 until the partition has been cut.
+	Offsets []int64 `protobuf:"varint,1,rep,packed,name=offsets,proto3" json:"offsets,omitempty"`
+	// The partition count after the growth.
+	Partitions int32 `protobuf:"varint,2,opt,name=partitions,proto3" json:"partitions,omitempty"`
+	// Batches that were partitioned by that count may be stored, except in the partitions that have yet to be cut.
+	Open          bool `protobuf:"varint,3,opt,name=open,proto3" json:"open,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Cut) Reset() {
+	*x = Cut{}
+	mi := &file_stored_proto_msgTypes[34]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Cut) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Cut) ProtoMessage() {}
+
+func (x *Cut) ProtoReflect() protoreflect.Message {
+	mi := &file_stored_proto_msgTypes[34]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Cut.ProtoReflect.Descriptor instead.
+func (*Cut) Descriptor() ([]byte, []int) {
+	return file_stored_proto_rawDescGZIP(), []int{34}
+}
+
+func (x *Cut) GetOffsets() []int64 {
+	if x != nil {
+		return x.Offsets
+	}
+	return nil
+}
+
+func (x *Cut) GetPartitions() int32 {
+	if x != nil {
+		return x.Partitions
+	}
+	return 0
+}
+
+func (x *Cut) GetOpen() bool {
+	if x != nil {
+		return x.Open
+	}
+	return false
+}
+
+// A LogCut is the latest cut in one partition's log.
+type LogCut struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The partition count after the growth.
+	Partitions int32 `protobuf:"varint,1,opt,name=partitions,proto3" json:"partitions,omitempty"`
+	// The offset of the first record after the cut.
+	Offset        int64 `protobuf:"varint,2,opt,name=offset,proto3" json:"offset,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LogCut) Reset() {
+	*x = LogCut{}
+	mi := &file_stored_proto_msgTypes[35]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LogCut) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LogCut) ProtoMessage() {}
+
+func (x *LogCut) ProtoReflect() protoreflect.Message {
+	mi := &file_stored_proto_msgTypes[35]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LogCut.ProtoReflect.Descriptor instead.
+func (*LogCut) Descriptor() ([]byte, []int) {
+	return file_stored_proto_rawDescGZIP(), []int{35}
+}
+
+func (x *LogCut) GetPartitions() int32 {
+	if x != nil {
+		return x.Partitions
+	}
+	return 0
+}
+
+func (x *LogCut) GetOffset() int64 {
+	if x != nil {
+		return x.Offset
+	}
+	return 0
+}
+
 // A Checkpoint is a replica's state as of a Raft index. Its producers are written with it.
 type Checkpoint struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2600,13 +2792,15 @@ type Checkpoint struct {
 	AbortedEnd int64 `protobuf:"varint,11,opt,name=aborted_end,json=abortedEnd,proto3" json:"aborted_end,omitempty"`
 	// No batch of scheduled or released records has an offset at or after this one.
 	SchedulingEnd int64 `protobuf:"varint,12,opt,name=scheduling_end,json=schedulingEnd,proto3" json:"scheduling_end,omitempty"`
+	// The latest cut, if there is one. After a snapshot it may be newer than index.
+	Cut           *LogCut `protobuf:"bytes,13,opt,name=cut,proto3" json:"cut,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Checkpoint) Reset() {
 	*x = Checkpoint{}
-	mi := &file_stored_proto_msgTypes[33]
+	mi := &file_stored_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2618,7 +2812,7 @@ func (x *Checkpoint) String() string {
 func (*Checkpoint) ProtoMessage() {}
 
 func (x *Checkpoint) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[33]
+	mi := &file_stored_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2631,7 +2825,7 @@ func (x *Checkpoint) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Checkpoint.ProtoReflect.Descriptor instead.
 func (*Checkpoint) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{33}
+	return file_stored_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *Checkpoint) GetIndex() uint64 {
@@ -2718,6 +2912,13 @@ func (x *Checkpoint) GetSchedulingEnd() int64 {
 	return 0
 }
 
+func (x *Checkpoint) GetCut() *LogCut {
+	if x != nil {
+		return x.Cut
+	}
+	return nil
+}
+
 // A Producer is what a partition remembers of one producer id.
 type Producer struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2740,7 +2941,7 @@ type Producer struct {
 
 func (x *Producer) Reset() {
 	*x = Producer{}
-	mi := &file_stored_proto_msgTypes[34]
+	mi := &file_stored_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2752,7 +2953,7 @@ func (x *Producer) String() string {
 func (*Producer) ProtoMessage() {}
 
 func (x *Producer) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[34]
+	mi := &file_stored_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2765,7 +2966,7 @@ func (x *Producer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Producer.ProtoReflect.Descriptor instead.
 func (*Producer) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{34}
+	return file_stored_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *Producer) GetNextSequence() uint64 {
@@ -2825,7 +3026,7 @@ type Range struct {
 
 func (x *Range) Reset() {
 	*x = Range{}
-	mi := &file_stored_proto_msgTypes[35]
+	mi := &file_stored_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2837,7 +3038,7 @@ func (x *Range) String() string {
 func (*Range) ProtoMessage() {}
 
 func (x *Range) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[35]
+	mi := &file_stored_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2850,7 +3051,7 @@ func (x *Range) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Range.ProtoReflect.Descriptor instead.
 func (*Range) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{35}
+	return file_stored_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *Range) GetStart() int64 {
@@ -2914,7 +3115,7 @@ type Group struct {
 
 func (x *Group) Reset() {
 	*x = Group{}
-	mi := &file_stored_proto_msgTypes[36]
+	mi := &file_stored_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2926,7 +3127,7 @@ func (x *Group) String() string {
 func (*Group) ProtoMessage() {}
 
 func (x *Group) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[36]
+	mi := &file_stored_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2939,7 +3140,7 @@ func (x *Group) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Group.ProtoReflect.Descriptor instead.
 func (*Group) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{36}
+	return file_stored_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *Group) GetMode() v1.GroupMode {
@@ -3061,7 +3262,7 @@ type KafkaGroup struct {
 
 func (x *KafkaGroup) Reset() {
 	*x = KafkaGroup{}
-	mi := &file_stored_proto_msgTypes[37]
+	mi := &file_stored_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3073,7 +3274,7 @@ func (x *KafkaGroup) String() string {
 func (*KafkaGroup) ProtoMessage() {}
 
 func (x *KafkaGroup) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[37]
+	mi := &file_stored_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3086,7 +3287,7 @@ func (x *KafkaGroup) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KafkaGroup.ProtoReflect.Descriptor instead.
 func (*KafkaGroup) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{37}
+	return file_stored_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *KafkaGroup) GetProtocol() string {
@@ -3172,7 +3373,7 @@ type KafkaMember struct {
 
 func (x *KafkaMember) Reset() {
 	*x = KafkaMember{}
-	mi := &file_stored_proto_msgTypes[38]
+	mi := &file_stored_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3184,7 +3385,7 @@ func (x *KafkaMember) String() string {
 func (*KafkaMember) ProtoMessage() {}
 
 func (x *KafkaMember) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[38]
+	mi := &file_stored_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3197,7 +3398,7 @@ func (x *KafkaMember) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KafkaMember.ProtoReflect.Descriptor instead.
 func (*KafkaMember) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{38}
+	return file_stored_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *KafkaMember) GetInstanceId() string {
@@ -3325,7 +3526,7 @@ type KafkaProtocol struct {
 
 func (x *KafkaProtocol) Reset() {
 	*x = KafkaProtocol{}
-	mi := &file_stored_proto_msgTypes[39]
+	mi := &file_stored_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3337,7 +3538,7 @@ func (x *KafkaProtocol) String() string {
 func (*KafkaProtocol) ProtoMessage() {}
 
 func (x *KafkaProtocol) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[39]
+	mi := &file_stored_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3350,7 +3551,7 @@ func (x *KafkaProtocol) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KafkaProtocol.ProtoReflect.Descriptor instead.
 func (*KafkaProtocol) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{39}
+	return file_stored_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *KafkaProtocol) GetName() string {
@@ -3382,7 +3583,7 @@ type KafkaPartitions struct {
 
 func (x *KafkaPartitions) Reset() {
 	*x = KafkaPartitions{}
-	mi := &file_stored_proto_msgTypes[40]
+	mi := &file_stored_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3394,7 +3595,7 @@ func (x *KafkaPartitions) String() string {
 func (*KafkaPartitions) ProtoMessage() {}
 
 func (x *KafkaPartitions) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[40]
+	mi := &file_stored_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3407,7 +3608,7 @@ func (x *KafkaPartitions) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KafkaPartitions.ProtoReflect.Descriptor instead.
 func (*KafkaPartitions) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{40}
+	return file_stored_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *KafkaPartitions) GetTopicUuid() []byte {
@@ -3446,7 +3647,7 @@ type KafkaCommit struct {
 
 func (x *KafkaCommit) Reset() {
 	*x = KafkaCommit{}
-	mi := &file_stored_proto_msgTypes[41]
+	mi := &file_stored_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3458,7 +3659,7 @@ func (x *KafkaCommit) String() string {
 func (*KafkaCommit) ProtoMessage() {}
 
 func (x *KafkaCommit) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[41]
+	mi := &file_stored_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3471,7 +3672,7 @@ func (x *KafkaCommit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KafkaCommit.ProtoReflect.Descriptor instead.
 func (*KafkaCommit) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{41}
+	return file_stored_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *KafkaCommit) GetOffset() int64 {
@@ -3515,7 +3716,7 @@ type Binding struct {
 
 func (x *Binding) Reset() {
 	*x = Binding{}
-	mi := &file_stored_proto_msgTypes[42]
+	mi := &file_stored_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3527,7 +3728,7 @@ func (x *Binding) String() string {
 func (*Binding) ProtoMessage() {}
 
 func (x *Binding) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[42]
+	mi := &file_stored_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3540,7 +3741,7 @@ func (x *Binding) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Binding.ProtoReflect.Descriptor instead.
 func (*Binding) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{42}
+	return file_stored_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *Binding) GetTopicId() string {
@@ -3596,7 +3797,7 @@ type Member struct {
 
 func (x *Member) Reset() {
 	*x = Member{}
-	mi := &file_stored_proto_msgTypes[43]
+	mi := &file_stored_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3608,7 +3809,7 @@ func (x *Member) String() string {
 func (*Member) ProtoMessage() {}
 
 func (x *Member) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[43]
+	mi := &file_stored_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3621,7 +3822,7 @@ func (x *Member) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Member.ProtoReflect.Descriptor instead.
 func (*Member) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{43}
+	return file_stored_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *Member) GetTopics() []string {
@@ -3678,7 +3879,7 @@ type Progress struct {
 
 func (x *Progress) Reset() {
 	*x = Progress{}
-	mi := &file_stored_proto_msgTypes[44]
+	mi := &file_stored_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3690,7 +3891,7 @@ func (x *Progress) String() string {
 func (*Progress) ProtoMessage() {}
 
 func (x *Progress) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[44]
+	mi := &file_stored_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3703,7 +3904,7 @@ func (x *Progress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Progress.ProtoReflect.Descriptor instead.
 func (*Progress) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{44}
+	return file_stored_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *Progress) GetCommitted() int64 {
@@ -3780,7 +3981,7 @@ type Losses struct {
 
 func (x *Losses) Reset() {
 	*x = Losses{}
-	mi := &file_stored_proto_msgTypes[45]
+	mi := &file_stored_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3792,7 +3993,7 @@ func (x *Losses) String() string {
 func (*Losses) ProtoMessage() {}
 
 func (x *Losses) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[45]
+	mi := &file_stored_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3805,7 +4006,7 @@ func (x *Losses) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Losses.ProtoReflect.Descriptor instead.
 func (*Losses) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{45}
+	return file_stored_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *Losses) GetCount() int32 {
@@ -3848,7 +4049,7 @@ type Page struct {
 
 func (x *Page) Reset() {
 	*x = Page{}
-	mi := &file_stored_proto_msgTypes[46]
+	mi := &file_stored_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3860,7 +4061,7 @@ func (x *Page) String() string {
 func (*Page) ProtoMessage() {}
 
 func (x *Page) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[46]
+	mi := &file_stored_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3873,7 +4074,7 @@ func (x *Page) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Page.ProtoReflect.Descriptor instead.
 func (*Page) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{46}
+	return file_stored_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *Page) GetUnsettled() []byte {
@@ -3907,7 +4108,7 @@ type FailureState struct {
 
 func (x *FailureState) Reset() {
 	*x = FailureState{}
-	mi := &file_stored_proto_msgTypes[47]
+	mi := &file_stored_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3919,7 +4120,7 @@ func (x *FailureState) String() string {
 func (*FailureState) ProtoMessage() {}
 
 func (x *FailureState) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[47]
+	mi := &file_stored_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3932,7 +4133,7 @@ func (x *FailureState) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FailureState.ProtoReflect.Descriptor instead.
 func (*FailureState) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{47}
+	return file_stored_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *FailureState) GetFailures() int32 {
@@ -3995,7 +4196,7 @@ type Floor struct {
 
 func (x *Floor) Reset() {
 	*x = Floor{}
-	mi := &file_stored_proto_msgTypes[48]
+	mi := &file_stored_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4007,7 +4208,7 @@ func (x *Floor) String() string {
 func (*Floor) ProtoMessage() {}
 
 func (x *Floor) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[48]
+	mi := &file_stored_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4020,7 +4221,7 @@ func (x *Floor) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Floor.ProtoReflect.Descriptor instead.
 func (*Floor) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{48}
+	return file_stored_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *Floor) GetOffset() int64 {
@@ -4054,7 +4255,7 @@ type Intent struct {
 
 func (x *Intent) Reset() {
 	*x = Intent{}
-	mi := &file_stored_proto_msgTypes[49]
+	mi := &file_stored_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4066,7 +4267,7 @@ func (x *Intent) String() string {
 func (*Intent) ProtoMessage() {}
 
 func (x *Intent) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[49]
+	mi := &file_stored_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4079,7 +4280,7 @@ func (x *Intent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Intent.ProtoReflect.Descriptor instead.
 func (*Intent) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{49}
+	return file_stored_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *Intent) GetId() uint64 {
@@ -4193,7 +4394,7 @@ type DeadLetter struct {
 
 func (x *DeadLetter) Reset() {
 	*x = DeadLetter{}
-	mi := &file_stored_proto_msgTypes[50]
+	mi := &file_stored_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4205,7 +4406,7 @@ func (x *DeadLetter) String() string {
 func (*DeadLetter) ProtoMessage() {}
 
 func (x *DeadLetter) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[50]
+	mi := &file_stored_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4218,7 +4419,7 @@ func (x *DeadLetter) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeadLetter.ProtoReflect.Descriptor instead.
 func (*DeadLetter) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{50}
+	return file_stored_proto_rawDescGZIP(), []int{53}
 }
 
 func (x *DeadLetter) GetTopicId() string {
@@ -4275,7 +4476,7 @@ type DeadLetters struct {
 
 func (x *DeadLetters) Reset() {
 	*x = DeadLetters{}
-	mi := &file_stored_proto_msgTypes[51]
+	mi := &file_stored_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4287,7 +4488,7 @@ func (x *DeadLetters) String() string {
 func (*DeadLetters) ProtoMessage() {}
 
 func (x *DeadLetters) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[51]
+	mi := &file_stored_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4300,7 +4501,7 @@ func (x *DeadLetters) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeadLetters.ProtoReflect.Descriptor instead.
 func (*DeadLetters) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{51}
+	return file_stored_proto_rawDescGZIP(), []int{54}
 }
 
 func (x *DeadLetters) GetLetters() []*DeadLetter {
@@ -4321,7 +4522,7 @@ type Redrive struct {
 
 func (x *Redrive) Reset() {
 	*x = Redrive{}
-	mi := &file_stored_proto_msgTypes[52]
+	mi := &file_stored_proto_msgTypes[55]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4333,7 +4534,7 @@ func (x *Redrive) String() string {
 func (*Redrive) ProtoMessage() {}
 
 func (x *Redrive) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[52]
+	mi := &file_stored_proto_msgTypes[55]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4346,7 +4547,7 @@ func (x *Redrive) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Redrive.ProtoReflect.Descriptor instead.
 func (*Redrive) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{52}
+	return file_stored_proto_rawDescGZIP(), []int{55}
 }
 
 func (x *Redrive) GetRanges() []*Range {
@@ -4370,7 +4571,7 @@ const file_stored_proto_rawDesc = "" +
 	"\x06_value\"3\n" +
 	"\x05Purge\x12\x12\n" +
 	"\x04term\x18\x01 \x01(\x04R\x04term\x12\x16\n" +
-	"\x06offset\x18\x02 \x01(\x03R\x06offset\"\xeb\x03\n" +
+	"\x06offset\x18\x02 \x01(\x03R\x06offset\"\x92\x04\n" +
 	"\aControl\x12\x1f\n" +
 	"\vtrim_offset\x18\x01 \x01(\x03R\n" +
 	"trimOffset\x12\x1f\n" +
@@ -4387,7 +4588,8 @@ const file_stored_proto_rawDesc = "" +
 	"\x06marker\x18\b \x01(\v2\x13.arus.stored.MarkerR\x06marker\x12+\n" +
 	"\x11cancelled_offsets\x18\t \x03(\x03R\x10cancelledOffsets\x12(\n" +
 	"\x10schedule_time_ms\x18\n" +
-	" \x01(\x03R\x0escheduleTimeMs\"\x8f\x01\n" +
+	" \x01(\x03R\x0escheduleTimeMs\x12%\n" +
+	"\x0ecut_partitions\x18\v \x01(\x05R\rcutPartitions\"\x8f\x01\n" +
 	"\bSchedule\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\x04R\x05index\x12\x18\n" +
 	"\arecords\x18\x02 \x01(\x03R\arecords\x12\x14\n" +
@@ -4554,12 +4756,29 @@ const file_stored_proto_rawDesc = "" +
 	"\x06frames\x18\x04 \x01(\fR\x06frames\x127\n" +
 	"\rsegment_start\x18\x05 \x01(\v2\x12.arus.stored.PointR\fsegmentStart\x12#\n" +
 	"\rhistory_bytes\x18\x06 \x01(\x03R\fhistoryBytes\x12\x12\n" +
-	"\x04term\x18\a \x01(\x04R\x04term\"\x9e\x01\n" +
+	"\x04term\x18\a \x01(\x04R\x04term\"\xcb\x01\n" +
 	"\x05Topic\x12$\n" +
 	"\x05topic\x18\x01 \x01(\v2\x0e.arus.v1.TopicR\x05topic\x12\x18\n" +
 	"\adeleted\x18\x02 \x01(\bR\adeleted\x12)\n" +
 	"\x10default_replicas\x18\x03 \x01(\bR\x0fdefaultReplicas\x12*\n" +
-	"\x06erased\x18\x04 \x03(\v2\x12.arus.stored.PointR\x06erased\"\xbc\x04\n" +
+	"\x06erased\x18\x04 \x03(\v2\x12.arus.stored.PointR\x06erased\x12+\n" +
+	"\x06growth\x18\x05 \x01(\v2\x13.arus.stored.GrowthR\x06growth\"N\n" +
+	"\x06Growth\x12\x1e\n" +
+	"\n" +
+	"partitions\x18\x01 \x01(\x05R\n" +
+	"partitions\x12$\n" +
+	"\x04cuts\x18\x02 \x03(\v2\x10.arus.stored.CutR\x04cuts\"S\n" +
+	"\x03Cut\x12\x18\n" +
+	"\aoffsets\x18\x01 \x03(\x03R\aoffsets\x12\x1e\n" +
+	"\n" +
+	"partitions\x18\x02 \x01(\x05R\n" +
+	"partitions\x12\x12\n" +
+	"\x04open\x18\x03 \x01(\bR\x04open\"@\n" +
+	"\x06LogCut\x12\x1e\n" +
+	"\n" +
+	"partitions\x18\x01 \x01(\x05R\n" +
+	"partitions\x12\x16\n" +
+	"\x06offset\x18\x02 \x01(\x03R\x06offset\"\xe3\x04\n" +
 	"\n" +
 	"Checkpoint\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\x04R\x05index\x12!\n" +
@@ -4576,7 +4795,8 @@ const file_stored_proto_rawDesc = "" +
 	" \x01(\x03R\x0ftransactionsEnd\x12\x1f\n" +
 	"\vaborted_end\x18\v \x01(\x03R\n" +
 	"abortedEnd\x12%\n" +
-	"\x0escheduling_end\x18\f \x01(\x03R\rschedulingEnd\"\xe1\x01\n" +
+	"\x0escheduling_end\x18\f \x01(\x03R\rschedulingEnd\x12%\n" +
+	"\x03cut\x18\r \x01(\v2\x13.arus.stored.LogCutR\x03cut\"\xe1\x01\n" +
 	"\bProducer\x12#\n" +
 	"\rnext_sequence\x18\x01 \x01(\x04R\fnextSequence\x12 \n" +
 	"\flast_time_ms\x18\x02 \x01(\x03R\n" +
@@ -4735,7 +4955,7 @@ func file_stored_proto_rawDescGZIP() []byte {
 }
 
 var file_stored_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_stored_proto_msgTypes = make([]protoimpl.MessageInfo, 53)
+var file_stored_proto_msgTypes = make([]protoimpl.MessageInfo, 56)
 var file_stored_proto_goTypes = []any{
 	(KafkaGroup_Phase)(0),      // 0: arus.stored.KafkaGroup.Phase
 	(*Changes)(nil),            // 1: arus.stored.Changes
@@ -4771,32 +4991,35 @@ var file_stored_proto_goTypes = []any{
 	(*Snapshot)(nil),           // 31: arus.stored.Snapshot
 	(*StatePage)(nil),          // 32: arus.stored.StatePage
 	(*Topic)(nil),              // 33: arus.stored.Topic
-	(*Checkpoint)(nil),         // 34: arus.stored.Checkpoint
-	(*Producer)(nil),           // 35: arus.stored.Producer
-	(*Range)(nil),              // 36: arus.stored.Range
-	(*Group)(nil),              // 37: arus.stored.Group
-	(*KafkaGroup)(nil),         // 38: arus.stored.KafkaGroup
-	(*KafkaMember)(nil),        // 39: arus.stored.KafkaMember
-	(*KafkaProtocol)(nil),      // 40: arus.stored.KafkaProtocol
-	(*KafkaPartitions)(nil),    // 41: arus.stored.KafkaPartitions
-	(*KafkaCommit)(nil),        // 42: arus.stored.KafkaCommit
-	(*Binding)(nil),            // 43: arus.stored.Binding
-	(*Member)(nil),             // 44: arus.stored.Member
-	(*Progress)(nil),           // 45: arus.stored.Progress
-	(*Losses)(nil),             // 46: arus.stored.Losses
-	(*Page)(nil),               // 47: arus.stored.Page
-	(*FailureState)(nil),       // 48: arus.stored.FailureState
-	(*Floor)(nil),              // 49: arus.stored.Floor
-	(*Intent)(nil),             // 50: arus.stored.Intent
-	(*DeadLetter)(nil),         // 51: arus.stored.DeadLetter
-	(*DeadLetters)(nil),        // 52: arus.stored.DeadLetters
-	(*Redrive)(nil),            // 53: arus.stored.Redrive
-	(*v1.Transaction)(nil),     // 54: arus.v1.Transaction
-	(*v1.Offsets)(nil),         // 55: arus.v1.Offsets
-	(*v1.Topic)(nil),           // 56: arus.v1.Topic
-	(v1.GroupMode)(0),          // 57: arus.v1.GroupMode
-	(*v1.GroupConfig)(nil),     // 58: arus.v1.GroupConfig
-	(*v1.Filter)(nil),          // 59: arus.v1.Filter
+	(*Growth)(nil),             // 34: arus.stored.Growth
+	(*Cut)(nil),                // 35: arus.stored.Cut
+	(*LogCut)(nil),             // 36: arus.stored.LogCut
+	(*Checkpoint)(nil),         // 37: arus.stored.Checkpoint
+	(*Producer)(nil),           // 38: arus.stored.Producer
+	(*Range)(nil),              // 39: arus.stored.Range
+	(*Group)(nil),              // 40: arus.stored.Group
+	(*KafkaGroup)(nil),         // 41: arus.stored.KafkaGroup
+	(*KafkaMember)(nil),        // 42: arus.stored.KafkaMember
+	(*KafkaProtocol)(nil),      // 43: arus.stored.KafkaProtocol
+	(*KafkaPartitions)(nil),    // 44: arus.stored.KafkaPartitions
+	(*KafkaCommit)(nil),        // 45: arus.stored.KafkaCommit
+	(*Binding)(nil),            // 46: arus.stored.Binding
+	(*Member)(nil),             // 47: arus.stored.Member
+	(*Progress)(nil),           // 48: arus.stored.Progress
+	(*Losses)(nil),             // 49: arus.stored.Losses
+	(*Page)(nil),               // 50: arus.stored.Page
+	(*FailureState)(nil),       // 51: arus.stored.FailureState
+	(*Floor)(nil),              // 52: arus.stored.Floor
+	(*Intent)(nil),             // 53: arus.stored.Intent
+	(*DeadLetter)(nil),         // 54: arus.stored.DeadLetter
+	(*DeadLetters)(nil),        // 55: arus.stored.DeadLetters
+	(*Redrive)(nil),            // 56: arus.stored.Redrive
+	(*v1.Transaction)(nil),     // 57: arus.v1.Transaction
+	(*v1.Offsets)(nil),         // 58: arus.v1.Offsets
+	(*v1.Topic)(nil),           // 59: arus.v1.Topic
+	(v1.GroupMode)(0),          // 60: arus.v1.GroupMode
+	(*v1.GroupConfig)(nil),     // 61: arus.v1.GroupConfig
+	(*v1.Filter)(nil),          // 62: arus.v1.Filter
 }
 var file_stored_proto_depIdxs = []int32{
 	2,  // 0: arus.stored.Changes.changes:type_name -> arus.stored.Change
@@ -4806,61 +5029,64 @@ var file_stored_proto_depIdxs = []int32{
 	19, // 4: arus.stored.Control.erasure:type_name -> arus.stored.Erasure
 	8,  // 5: arus.stored.Control.begin:type_name -> arus.stored.OpenTransaction
 	9,  // 6: arus.stored.Control.marker:type_name -> arus.stored.Marker
-	54, // 7: arus.stored.OpenTransaction.transaction:type_name -> arus.v1.Transaction
-	54, // 8: arus.stored.Marker.transaction:type_name -> arus.v1.Transaction
+	57, // 7: arus.stored.OpenTransaction.transaction:type_name -> arus.v1.Transaction
+	57, // 8: arus.stored.Marker.transaction:type_name -> arus.v1.Transaction
 	12, // 9: arus.stored.Marker.kafka_producer:type_name -> arus.stored.KafkaProducerID
-	54, // 10: arus.stored.NamedProducer.current:type_name -> arus.v1.Transaction
+	57, // 10: arus.stored.NamedProducer.current:type_name -> arus.v1.Transaction
 	9,  // 11: arus.stored.NamedProducer.ending:type_name -> arus.stored.Marker
-	54, // 12: arus.stored.NamedProducer.committed:type_name -> arus.v1.Transaction
+	57, // 12: arus.stored.NamedProducer.committed:type_name -> arus.v1.Transaction
 	13, // 13: arus.stored.NamedProducer.kafka:type_name -> arus.stored.KafkaHolder
 	12, // 14: arus.stored.KafkaHolder.current:type_name -> arus.stored.KafkaProducerID
 	12, // 15: arus.stored.KafkaHolder.previous:type_name -> arus.stored.KafkaProducerID
 	14, // 16: arus.stored.KafkaHolder.last_addition:type_name -> arus.stored.KafkaSender
-	54, // 17: arus.stored.PendingCommit.transaction:type_name -> arus.v1.Transaction
+	57, // 17: arus.stored.PendingCommit.transaction:type_name -> arus.v1.Transaction
 	17, // 18: arus.stored.PendingCommit.offsets:type_name -> arus.stored.PendingOffset
-	55, // 19: arus.stored.PendingCommit.acks:type_name -> arus.v1.Offsets
-	42, // 20: arus.stored.PendingOffset.kafka:type_name -> arus.stored.KafkaCommit
+	58, // 19: arus.stored.PendingCommit.acks:type_name -> arus.v1.Offsets
+	45, // 20: arus.stored.PendingOffset.kafka:type_name -> arus.stored.KafkaCommit
 	30, // 21: arus.stored.Erasure.at:type_name -> arus.stored.Point
 	25, // 22: arus.stored.Identity.founders:type_name -> arus.stored.Broker
 	24, // 23: arus.stored.BootChain.boots:type_name -> arus.stored.Boot
 	30, // 24: arus.stored.Replica.restarting:type_name -> arus.stored.Point
 	30, // 25: arus.stored.Snapshot.start:type_name -> arus.stored.Point
 	28, // 26: arus.stored.Snapshot.members:type_name -> arus.stored.Membership
-	34, // 27: arus.stored.Snapshot.checkpoint:type_name -> arus.stored.Checkpoint
+	37, // 27: arus.stored.Snapshot.checkpoint:type_name -> arus.stored.Checkpoint
 	2,  // 28: arus.stored.Snapshot.state:type_name -> arus.stored.Change
 	2,  // 29: arus.stored.StatePage.state:type_name -> arus.stored.Change
 	30, // 30: arus.stored.StatePage.segment_start:type_name -> arus.stored.Point
-	56, // 31: arus.stored.Topic.topic:type_name -> arus.v1.Topic
+	59, // 31: arus.stored.Topic.topic:type_name -> arus.v1.Topic
 	30, // 32: arus.stored.Topic.erased:type_name -> arus.stored.Point
-	18, // 33: arus.stored.Checkpoint.compaction_wanted:type_name -> arus.stored.Compaction
-	18, // 34: arus.stored.Checkpoint.compaction_done:type_name -> arus.stored.Compaction
-	19, // 35: arus.stored.Checkpoint.erasures:type_name -> arus.stored.Erasure
-	30, // 36: arus.stored.Checkpoint.last_erasure:type_name -> arus.stored.Point
-	8,  // 37: arus.stored.Checkpoint.open_transactions:type_name -> arus.stored.OpenTransaction
-	36, // 38: arus.stored.Producer.recent:type_name -> arus.stored.Range
-	57, // 39: arus.stored.Group.mode:type_name -> arus.v1.GroupMode
-	58, // 40: arus.stored.Group.config:type_name -> arus.v1.GroupConfig
-	43, // 41: arus.stored.Group.bindings:type_name -> arus.stored.Binding
-	36, // 42: arus.stored.Group.dead_letters:type_name -> arus.stored.Range
-	38, // 43: arus.stored.Group.kafka:type_name -> arus.stored.KafkaGroup
-	0,  // 44: arus.stored.KafkaGroup.phase:type_name -> arus.stored.KafkaGroup.Phase
-	40, // 45: arus.stored.KafkaMember.protocols:type_name -> arus.stored.KafkaProtocol
-	41, // 46: arus.stored.KafkaMember.assigned:type_name -> arus.stored.KafkaPartitions
-	41, // 47: arus.stored.KafkaMember.revoking:type_name -> arus.stored.KafkaPartitions
-	59, // 48: arus.stored.Binding.filters:type_name -> arus.v1.Filter
-	48, // 49: arus.stored.Progress.failure:type_name -> arus.stored.FailureState
-	46, // 50: arus.stored.Progress.losses:type_name -> arus.stored.Losses
-	42, // 51: arus.stored.Progress.kafka_commit:type_name -> arus.stored.KafkaCommit
-	51, // 52: arus.stored.Intent.dead_letter:type_name -> arus.stored.DeadLetter
-	53, // 53: arus.stored.Intent.redrive:type_name -> arus.stored.Redrive
-	52, // 54: arus.stored.Intent.dead_letters:type_name -> arus.stored.DeadLetters
-	51, // 55: arus.stored.DeadLetters.letters:type_name -> arus.stored.DeadLetter
-	36, // 56: arus.stored.Redrive.ranges:type_name -> arus.stored.Range
-	57, // [57:57] is the sub-list for method output_type
-	57, // [57:57] is the sub-list for method input_type
-	57, // [57:57] is the sub-list for extension type_name
-	57, // [57:57] is the sub-list for extension extendee
-	0,  // [0:57] is the sub-list for field type_name
+	34, // 33: arus.stored.Topic.growth:type_name -> arus.stored.Growth
+	35, // 34: arus.stored.Growth.cuts:type_name -> arus.stored.Cut
+	18, // 35: arus.stored.Checkpoint.compaction_wanted:type_name -> arus.stored.Compaction
+	18, // 36: arus.stored.Checkpoint.compaction_done:type_name -> arus.stored.Compaction
+	19, // 37: arus.stored.Checkpoint.erasures:type_name -> arus.stored.Erasure
+	30, // 38: arus.stored.Checkpoint.last_erasure:type_name -> arus.stored.Point
+	8,  // 39: arus.stored.Checkpoint.open_transactions:type_name -> arus.stored.OpenTransaction
+	36, // 40: arus.stored.Checkpoint.cut:type_name -> arus.stored.LogCut
+	39, // 41: arus.stored.Producer.recent:type_name -> arus.stored.Range
+	60, // 42: arus.stored.Group.mode:type_name -> arus.v1.GroupMode
+	61, // 43: arus.stored.Group.config:type_name -> arus.v1.GroupConfig
+	46, // 44: arus.stored.Group.bindings:type_name -> arus.stored.Binding
+	39, // 45: arus.stored.Group.dead_letters:type_name -> arus.stored.Range
+	41, // 46: arus.stored.Group.kafka:type_name -> arus.stored.KafkaGroup
+	0,  // 47: arus.stored.KafkaGroup.phase:type_name -> arus.stored.KafkaGroup.Phase
+	43, // 48: arus.stored.KafkaMember.protocols:type_name -> arus.stored.KafkaProtocol
+	44, // 49: arus.stored.KafkaMember.assigned:type_name -> arus.stored.KafkaPartitions
+	44, // 50: arus.stored.KafkaMember.revoking:type_name -> arus.stored.KafkaPartitions
+	62, // 51: arus.stored.Binding.filters:type_name -> arus.v1.Filter
+	51, // 52: arus.stored.Progress.failure:type_name -> arus.stored.FailureState
+	49, // 53: arus.stored.Progress.losses:type_name -> arus.stored.Losses
+	45, // 54: arus.stored.Progress.kafka_commit:type_name -> arus.stored.KafkaCommit
+	54, // 55: arus.stored.Intent.dead_letter:type_name -> arus.stored.DeadLetter
+	56, // 56: arus.stored.Intent.redrive:type_name -> arus.stored.Redrive
+	55, // 57: arus.stored.Intent.dead_letters:type_name -> arus.stored.DeadLetters
+	54, // 58: arus.stored.DeadLetters.letters:type_name -> arus.stored.DeadLetter
+	39, // 59: arus.stored.Redrive.ranges:type_name -> arus.stored.Range
+	60, // [60:60] is the sub-list for method output_type
+	60, // [60:60] is the sub-list for method input_type
+	60, // [60:60] is the sub-list for extension type_name
+	60, // [60:60] is the sub-list for extension extendee
+	0,  // [0:60] is the sub-list for field type_name
 }
 
 func init() { file_stored_proto_init() }
@@ -4869,7 +5095,7 @@ func file_stored_proto_init() {
 		return
 	}
 	file_stored_proto_msgTypes[1].OneofWrappers = []any{}
-	file_stored_proto_msgTypes[49].OneofWrappers = []any{
+	file_stored_proto_msgTypes[52].OneofWrappers = []any{
 		(*Intent_DeadLetter)(nil),
 		(*Intent_Redrive)(nil),
 		(*Intent_Delete)(nil),
@@ -4881,7 +5107,7 @@ func file_stored_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_stored_proto_rawDesc), len(file_stored_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   53,
+			NumMessages:   56,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -418,6 +418,61 @@ func (x *Piece) GetData() []byte {
 	return nil
 }
 
+// A CutRequest cuts one partition.
+type CutRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The partition's log.
+	Log string `protobuf:"bytes,1,opt,name=log,proto3" json:"log,omitempty"`
+	// The partition count that its topic has grown to.
+	Partitions    int32 `protobuf:"varint,2,opt,name=partitions,proto3" json:"partitions,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CutRequest) Reset() {
+	*x = CutRequest{}
+	mi := &file_peer_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CutRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CutRequest) ProtoMessage() {}
+
+func (x *CutRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_peer_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CutRequest.ProtoReflect.Descriptor instead.
+func (*CutRequest) Descriptor() ([]byte, []int) {
+	return file_peer_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *CutRequest) GetLog() string {
+	if x != nil {
+		return x.Log
+	}
+	return ""
+}
+
+func (x *CutRequest) GetPartitions() int32 {
+	if x != nil {
+		return x.Partitions
+	}
+	return 0
+}
+
 // A ScheduleQuery chooses a page of one partition's scheduled records. It leaves out those of open transactions.
 type ScheduleQuery struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -443,7 +498,7 @@ type ScheduleQuery struct {
 
 func (x *ScheduleQuery) Reset() {
 	*x = ScheduleQuery{}
-	mi := &file_peer_proto_msgTypes[5]
+	mi := &file_peer_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -455,7 +510,7 @@ func (x *ScheduleQuery) String() string {
 func (*ScheduleQuery) ProtoMessage() {}
 
 func (x *ScheduleQuery) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[5]
+	mi := &file_peer_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -468,7 +523,7 @@ func (x *ScheduleQuery) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ScheduleQuery.ProtoReflect.Descriptor instead.
 func (*ScheduleQuery) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{5}
+	return file_peer_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *ScheduleQuery) GetLog() string {
@@ -542,7 +597,7 @@ type SchedulePage struct {
 
 func (x *SchedulePage) Reset() {
 	*x = SchedulePage{}
-	mi := &file_peer_proto_msgTypes[6]
+	mi := &file_peer_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -554,7 +609,7 @@ func (x *SchedulePage) String() string {
 func (*SchedulePage) ProtoMessage() {}
 
 func (x *SchedulePage) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[6]
+	mi := &file_peer_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -567,7 +622,7 @@ func (x *SchedulePage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SchedulePage.ProtoReflect.Descriptor instead.
 func (*SchedulePage) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{6}
+	return file_peer_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *SchedulePage) GetEntries() []*ScheduleEntry {
@@ -610,7 +665,7 @@ type ScheduleEntry struct {
 
 func (x *ScheduleEntry) Reset() {
 	*x = ScheduleEntry{}
-	mi := &file_peer_proto_msgTypes[7]
+	mi := &file_peer_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -622,7 +677,7 @@ func (x *ScheduleEntry) String() string {
 func (*ScheduleEntry) ProtoMessage() {}
 
 func (x *ScheduleEntry) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[7]
+	mi := &file_peer_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -635,7 +690,7 @@ func (x *ScheduleEntry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ScheduleEntry.ProtoReflect.Descriptor instead.
 func (*ScheduleEntry) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{7}
+	return file_peer_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *ScheduleEntry) GetDueMs() int64 {
@@ -686,7 +741,7 @@ type MarkerRequest struct {
 
 func (x *MarkerRequest) Reset() {
 	*x = MarkerRequest{}
-	mi := &file_peer_proto_msgTypes[8]
+	mi := &file_peer_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -698,7 +753,7 @@ func (x *MarkerRequest) String() string {
 func (*MarkerRequest) ProtoMessage() {}
 
 func (x *MarkerRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[8]
+	mi := &file_peer_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -711,7 +766,7 @@ func (x *MarkerRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MarkerRequest.ProtoReflect.Descriptor instead.
 func (*MarkerRequest) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{8}
+	return file_peer_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *MarkerRequest) GetLog() string {
@@ -741,7 +796,7 @@ type EraseRequest struct {
 
 func (x *EraseRequest) Reset() {
 	*x = EraseRequest{}
-	mi := &file_peer_proto_msgTypes[9]
+	mi := &file_peer_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -753,7 +808,7 @@ func (x *EraseRequest) String() string {
 func (*EraseRequest) ProtoMessage() {}
 
 func (x *EraseRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[9]
+	mi := &file_peer_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -766,7 +821,7 @@ func (x *EraseRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EraseRequest.ProtoReflect.Descriptor instead.
 func (*EraseRequest) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{9}
+	return file_peer_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *EraseRequest) GetLog() string {
@@ -808,7 +863,7 @@ type LookupRequest struct {
 
 func (x *LookupRequest) Reset() {
 	*x = LookupRequest{}
-	mi := &file_peer_proto_msgTypes[10]
+	mi := &file_peer_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -820,7 +875,7 @@ func (x *LookupRequest) String() string {
 func (*LookupRequest) ProtoMessage() {}
 
 func (x *LookupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[10]
+	mi := &file_peer_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -833,7 +888,7 @@ func (x *LookupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LookupRequest.ProtoReflect.Descriptor instead.
 func (*LookupRequest) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{10}
+	return file_peer_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *LookupRequest) GetLog() string {
@@ -965,7 +1020,7 @@ type LookupResponse struct {
 
 func (x *LookupResponse) Reset() {
 	*x = LookupResponse{}
-	mi := &file_peer_proto_msgTypes[11]
+	mi := &file_peer_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -977,7 +1032,7 @@ func (x *LookupResponse) String() string {
 func (*LookupResponse) ProtoMessage() {}
 
 func (x *LookupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[11]
+	mi := &file_peer_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -990,7 +1045,7 @@ func (x *LookupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LookupResponse.ProtoReflect.Descriptor instead.
 func (*LookupResponse) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{11}
+	return file_peer_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *LookupResponse) GetOffset() int64 {
@@ -1038,7 +1093,7 @@ type LogPosition struct {
 
 func (x *LogPosition) Reset() {
 	*x = LogPosition{}
-	mi := &file_peer_proto_msgTypes[12]
+	mi := &file_peer_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1050,7 +1105,7 @@ func (x *LogPosition) String() string {
 func (*LogPosition) ProtoMessage() {}
 
 func (x *LogPosition) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[12]
+	mi := &file_peer_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1063,7 +1118,7 @@ func (x *LogPosition) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogPosition.ProtoReflect.Descriptor instead.
 func (*LogPosition) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{12}
+	return file_peer_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *LogPosition) GetLog() string {
@@ -1107,7 +1162,7 @@ type AppendRequest struct {
 
 func (x *AppendRequest) Reset() {
 	*x = AppendRequest{}
-	mi := &file_peer_proto_msgTypes[13]
+	mi := &file_peer_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1119,7 +1174,7 @@ func (x *AppendRequest) String() string {
 func (*AppendRequest) ProtoMessage() {}
 
 func (x *AppendRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[13]
+	mi := &file_peer_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1132,7 +1187,7 @@ func (x *AppendRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AppendRequest.ProtoReflect.Descriptor instead.
 func (*AppendRequest) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{13}
+	return file_peer_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *AppendRequest) GetLog() string {
@@ -1176,7 +1231,7 @@ type Write struct {
 
 func (x *Write) Reset() {
 	*x = Write{}
-	mi := &file_peer_proto_msgTypes[14]
+	mi := &file_peer_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1188,7 +1243,7 @@ func (x *Write) String() string {
 func (*Write) ProtoMessage() {}
 
 func (x *Write) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[14]
+	mi := &file_peer_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1201,7 +1256,7 @@ func (x *Write) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Write.ProtoReflect.Descriptor instead.
 func (*Write) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{14}
+	return file_peer_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Write) GetFrame() []byte {
@@ -1272,7 +1327,7 @@ type AppendResponse struct {
 
 func (x *AppendResponse) Reset() {
 	*x = AppendResponse{}
-	mi := &file_peer_proto_msgTypes[15]
+	mi := &file_peer_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1284,7 +1339,7 @@ func (x *AppendResponse) String() string {
 func (*AppendResponse) ProtoMessage() {}
 
 func (x *AppendResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[15]
+	mi := &file_peer_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1297,7 +1352,7 @@ func (x *AppendResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AppendResponse.ProtoReflect.Descriptor instead.
 func (*AppendResponse) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{15}
+	return file_peer_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *AppendResponse) GetResults() []*Written {
@@ -1328,7 +1383,7 @@ type Written struct {
 
 func (x *Written) Reset() {
 	*x = Written{}
-	mi := &file_peer_proto_msgTypes[16]
+	mi := &file_peer_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1340,7 +1395,7 @@ func (x *Written) String() string {
 func (*Written) ProtoMessage() {}
 
 func (x *Written) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[16]
+	mi := &file_peer_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1353,7 +1408,7 @@ func (x *Written) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Written.ProtoReflect.Descriptor instead.
 func (*Written) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{16}
+	return file_peer_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Written) GetBaseOffset() int64 {
@@ -1411,7 +1466,7 @@ type CloseProducersRequest struct {
 
 func (x *CloseProducersRequest) Reset() {
 	*x = CloseProducersRequest{}
-	mi := &file_peer_proto_msgTypes[17]
+	mi := &file_peer_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1423,7 +1478,7 @@ func (x *CloseProducersRequest) String() string {
 func (*CloseProducersRequest) ProtoMessage() {}
 
 func (x *CloseProducersRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[17]
+	mi := &file_peer_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1436,7 +1491,7 @@ func (x *CloseProducersRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CloseProducersRequest.ProtoReflect.Descriptor instead.
 func (*CloseProducersRequest) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{17}
+	return file_peer_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *CloseProducersRequest) GetLog() string {
@@ -1472,7 +1527,7 @@ type ReadRequest struct {
 
 func (x *ReadRequest) Reset() {
 	*x = ReadRequest{}
-	mi := &file_peer_proto_msgTypes[18]
+	mi := &file_peer_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1484,7 +1539,7 @@ func (x *ReadRequest) String() string {
 func (*ReadRequest) ProtoMessage() {}
 
 func (x *ReadRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[18]
+	mi := &file_peer_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1497,7 +1552,7 @@ func (x *ReadRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadRequest.ProtoReflect.Descriptor instead.
 func (*ReadRequest) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{18}
+	return file_peer_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *ReadRequest) GetLog() string {
@@ -1541,14 +1596,16 @@ type ReadResponse struct {
 	// Verified frames.
 	Frames []byte `protobuf:"bytes,1,opt,name=frames,proto3" json:"frames,omitempty"`
 	// The bounds that they were read within.
-	Bounds        *stored.Range `protobuf:"bytes,2,opt,name=bounds,proto3" json:"bounds,omitempty"`
+	Bounds *stored.Range `protobuf:"bytes,2,opt,name=bounds,proto3" json:"bounds,omitempty"`
+	// The partition count of the replica's latest cut once they were read, or 0.
+	CutPartitions int32 `protobuf:"varint,3,opt,name=cut_partitions,json=cutPartitions,proto3" json:"cut_partitions,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ReadResponse) Reset() {
 	*x = ReadResponse{}
-	mi := &file_peer_proto_msgTypes[19]
+	mi := &file_peer_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1560,7 +1617,7 @@ func (x *ReadResponse) String() string {
 func (*ReadResponse) ProtoMessage() {}
 
 func (x *ReadResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[19]
+	mi := &file_peer_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1573,7 +1630,7 @@ func (x *ReadResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadResponse.ProtoReflect.Descriptor instead.
 func (*ReadResponse) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{19}
+	return file_peer_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *ReadResponse) GetFrames() []byte {
@@ -1588,6 +1645,13 @@ func (x *ReadResponse) GetBounds() *stored.Range {
 		return x.Bounds
 	}
 	return nil
+}
+
+func (x *ReadResponse) GetCutPartitions() int32 {
+	if x != nil {
+		return x.CutPartitions
+	}
+	return 0
 }
 
 // A Greeting is a broker's answer to a probe: its identity and addresses.
@@ -1609,7 +1673,7 @@ type Greeting struct {
 
 func (x *Greeting) Reset() {
 	*x = Greeting{}
-	mi := &file_peer_proto_msgTypes[20]
+	mi := &file_peer_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1621,7 +1685,7 @@ func (x *Greeting) String() string {
 func (*Greeting) ProtoMessage() {}
 
 func (x *Greeting) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[20]
+	mi := &file_peer_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1634,7 +1698,7 @@ func (x *Greeting) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Greeting.ProtoReflect.Descriptor instead.
 func (*Greeting) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{20}
+	return file_peer_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Greeting) GetIdentity() *stored.Identity {
@@ -1691,6 +1755,7 @@ type Decision struct {
 	//	*Decision_WriteOff
 	//	*Decision_Erased
 	//	*Decision_MayHaveHoles
+	//	*Decision_CutMade
 	Kind isDecision_Kind `protobuf_oneof:"kind"`
 	// The id that the topic to change or delete must have; empty for any. It needs feature level 2.
 	TopicId string `protobuf:"bytes,10,opt,name=topic_id,json=topicId,proto3" json:"topic_id,omitempty"`
@@ -1700,13 +1765,15 @@ type Decision struct {
 	KafkaEdits []*ConfigEdit `protobuf:"bytes,12,rep,name=kafka_edits,json=kafkaEdits,proto3" json:"kafka_edits,omitempty"`
 	// Also delete the Kafka configs that no edit names. It needs feature level 2.
 	ReplaceKafkaConfigs bool `protobuf:"varint,13,opt,name=replace_kafka_configs,json=replaceKafkaConfigs,proto3" json:"replace_kafka_configs,omitempty"`
-	unknownFields       protoimpl.UnknownFields
-	sizeCache           protoimpl.SizeCache
+	// Set for a topic that is to grow again, so that its trimmed cuts can be dropped.
+	Starts        *StartOffsets `protobuf:"bytes,17,opt,name=starts,proto3" json:"starts,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Decision) Reset() {
 	*x = Decision{}
-	mi := &file_peer_proto_msgTypes[21]
+	mi := &file_peer_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1718,7 +1785,7 @@ func (x *Decision) String() string {
 func (*Decision) ProtoMessage() {}
 
 func (x *Decision) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[21]
+	mi := &file_peer_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1731,7 +1798,7 @@ func (x *Decision) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Decision.ProtoReflect.Descriptor instead.
 func (*Decision) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{21}
+	return file_peer_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Decision) GetKind() isDecision_Kind {
@@ -1840,6 +1907,15 @@ func (x *Decision) GetMayHaveHoles() string {
 	return ""
 }
 
+func (x *Decision) GetCutMade() *CutMade {
+	if x != nil {
+		if x, ok := x.Kind.(*Decision_CutMade); ok {
+			return x.CutMade
+		}
+	}
+	return nil
+}
+
 func (x *Decision) GetTopicId() string {
 	if x != nil {
 		return x.TopicId
@@ -1866,6 +1942,13 @@ func (x *Decision) GetReplaceKafkaConfigs() bool {
 		return x.ReplaceKafkaConfigs
 	}
 	return false
+}
+
+func (x *Decision) GetStarts() *StartOffsets {
+	if x != nil {
+		return x.Starts
+	}
+	return nil
 }
 
 type isDecision_Kind interface {
@@ -1927,6 +2010,11 @@ type Decision_MayHaveHoles struct {
 	MayHaveHoles string `protobuf:"bytes,15,opt,name=may_have_holes,json=mayHaveHoles,proto3,oneof"`
 }
 
+type Decision_CutMade struct {
+	// Record where a topic's partitions were cut, and open the cut. It needs feature level 2.
+	CutMade *CutMade `protobuf:"bytes,16,opt,name=cut_made,json=cutMade,proto3,oneof"`
+}
+
 func (*Decision_CreateTopic) isDecision_Kind() {}
 
 func (*Decision_UpdateTopic) isDecision_Kind() {}
@@ -1949,6 +2037,118 @@ func (*Decision_Erased) isDecision_Kind() {}
 
 func (*Decision_MayHaveHoles) isDecision_Kind() {}
 
+func (*Decision_CutMade) isDecision_Kind() {}
+
+// StartOffsets are the oldest offsets of a topic's partitions.
+type StartOffsets struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The topic's id.
+	TopicId string `protobuf:"bytes,1,opt,name=topic_id,json=topicId,proto3" json:"topic_id,omitempty"`
+	// By partition.
+	Offsets       []int64 `protobuf:"varint,2,rep,packed,name=offsets,proto3" json:"offsets,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *StartOffsets) Reset() {
+	*x = StartOffsets{}
+	mi := &file_peer_proto_msgTypes[23]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *StartOffsets) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*StartOffsets) ProtoMessage() {}
+
+func (x *StartOffsets) ProtoReflect() protoreflect.Message {
+	mi := &file_peer_proto_msgTypes[23]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use StartOffsets.ProtoReflect.Descriptor instead.
+func (*StartOffsets) Descriptor() ([]byte, []int) {
+	return file_peer_proto_rawDescGZIP(), []int{23}
+}
+
+func (x *StartOffsets) GetTopicId() string {
+	if x != nil {
+		return x.TopicId
+	}
+	return ""
+}
+
+func (x *StartOffsets) GetOffsets() []int64 {
+	if x != nil {
+		return x.Offsets
+	}
+	return nil
+}
+
+// CutMade has the offsets of a topic's latest cut.
+type CutMade struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The topic's id.
+	TopicId string `protobuf:"bytes,1,opt,name=topic_id,json=topicId,proto3" json:"topic_id,omitempty"`
+	// The cut.
+	Cut           *stored.Cut `protobuf:"bytes,2,opt,name=cut,proto3" json:"cut,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CutMade) Reset() {
+	*x = CutMade{}
+	mi := &file_peer_proto_msgTypes[24]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CutMade) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CutMade) ProtoMessage() {}
+
+func (x *CutMade) ProtoReflect() protoreflect.Message {
+	mi := &file_peer_proto_msgTypes[24]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CutMade.ProtoReflect.Descriptor instead.
+func (*CutMade) Descriptor() ([]byte, []int) {
+	return file_peer_proto_rawDescGZIP(), []int{24}
+}
+
+func (x *CutMade) GetTopicId() string {
+	if x != nil {
+		return x.TopicId
+	}
+	return ""
+}
+
+func (x *CutMade) GetCut() *stored.Cut {
+	if x != nil {
+		return x.Cut
+	}
+	return nil
+}
+
 // Erased lists erasures that the replicas on the live brokers have done.
 type Erased struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1960,7 +2160,7 @@ type Erased struct {
 
 func (x *Erased) Reset() {
 	*x = Erased{}
-	mi := &file_peer_proto_msgTypes[22]
+	mi := &file_peer_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1972,7 +2172,7 @@ func (x *Erased) String() string {
 func (*Erased) ProtoMessage() {}
 
 func (x *Erased) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[22]
+	mi := &file_peer_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1985,7 +2185,7 @@ func (x *Erased) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Erased.ProtoReflect.Descriptor instead.
 func (*Erased) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{22}
+	return file_peer_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Erased) GetPoints() map[string]*stored.Point {
@@ -2010,7 +2210,7 @@ type ConfigEdit struct {
 
 func (x *ConfigEdit) Reset() {
 	*x = ConfigEdit{}
-	mi := &file_peer_proto_msgTypes[23]
+	mi := &file_peer_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2022,7 +2222,7 @@ func (x *ConfigEdit) String() string {
 func (*ConfigEdit) ProtoMessage() {}
 
 func (x *ConfigEdit) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[23]
+	mi := &file_peer_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2035,7 +2235,7 @@ func (x *ConfigEdit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConfigEdit.ProtoReflect.Descriptor instead.
 func (*ConfigEdit) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{23}
+	return file_peer_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *ConfigEdit) GetOp() int32 {
@@ -2072,7 +2272,7 @@ type Admit struct {
 
 func (x *Admit) Reset() {
 	*x = Admit{}
-	mi := &file_peer_proto_msgTypes[24]
+	mi := &file_peer_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2084,7 +2284,7 @@ func (x *Admit) String() string {
 func (*Admit) ProtoMessage() {}
 
 func (x *Admit) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[24]
+	mi := &file_peer_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2097,7 +2297,7 @@ func (x *Admit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Admit.ProtoReflect.Descriptor instead.
 func (*Admit) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{24}
+	return file_peer_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Admit) GetBroker() *stored.Broker {
@@ -2129,7 +2329,7 @@ type Report struct {
 
 func (x *Report) Reset() {
 	*x = Report{}
-	mi := &file_peer_proto_msgTypes[25]
+	mi := &file_peer_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2141,7 +2341,7 @@ func (x *Report) String() string {
 func (*Report) ProtoMessage() {}
 
 func (x *Report) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[25]
+	mi := &file_peer_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2154,7 +2354,7 @@ func (x *Report) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Report.ProtoReflect.Descriptor instead.
 func (*Report) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{25}
+	return file_peer_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Report) GetBroker() *stored.Broker {
@@ -2191,7 +2391,7 @@ type Damage struct {
 
 func (x *Damage) Reset() {
 	*x = Damage{}
-	mi := &file_peer_proto_msgTypes[26]
+	mi := &file_peer_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2203,7 +2403,7 @@ func (x *Damage) String() string {
 func (*Damage) ProtoMessage() {}
 
 func (x *Damage) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[26]
+	mi := &file_peer_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2216,7 +2416,7 @@ func (x *Damage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Damage.ProtoReflect.Descriptor instead.
 func (*Damage) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{26}
+	return file_peer_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Damage) GetId() uint64 {
@@ -2246,7 +2446,7 @@ type WriteOff struct {
 
 func (x *WriteOff) Reset() {
 	*x = WriteOff{}
-	mi := &file_peer_proto_msgTypes[27]
+	mi := &file_peer_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2258,7 +2458,7 @@ func (x *WriteOff) String() string {
 func (*WriteOff) ProtoMessage() {}
 
 func (x *WriteOff) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[27]
+	mi := &file_peer_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2271,7 +2471,7 @@ func (x *WriteOff) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WriteOff.ProtoReflect.Descriptor instead.
 func (*WriteOff) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{27}
+	return file_peer_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *WriteOff) GetLost() []uint64 {
@@ -2307,7 +2507,7 @@ type Decided struct {
 
 func (x *Decided) Reset() {
 	*x = Decided{}
-	mi := &file_peer_proto_msgTypes[28]
+	mi := &file_peer_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2319,7 +2519,7 @@ func (x *Decided) String() string {
 func (*Decided) ProtoMessage() {}
 
 func (x *Decided) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[28]
+	mi := &file_peer_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2332,7 +2532,7 @@ func (x *Decided) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Decided.ProtoReflect.Descriptor instead.
 func (*Decided) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{28}
+	return file_peer_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *Decided) GetIndex() uint64 {
@@ -2387,7 +2587,7 @@ type SurveyRequest struct {
 
 func (x *SurveyRequest) Reset() {
 	*x = SurveyRequest{}
-	mi := &file_peer_proto_msgTypes[29]
+	mi := &file_peer_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2399,7 +2599,7 @@ func (x *SurveyRequest) String() string {
 func (*SurveyRequest) ProtoMessage() {}
 
 func (x *SurveyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[29]
+	mi := &file_peer_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2412,7 +2612,7 @@ func (x *SurveyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SurveyRequest.ProtoReflect.Descriptor instead.
 func (*SurveyRequest) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{29}
+	return file_peer_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *SurveyRequest) GetTopicId() string {
@@ -2455,7 +2655,7 @@ type SurveyResponse struct {
 
 func (x *SurveyResponse) Reset() {
 	*x = SurveyResponse{}
-	mi := &file_peer_proto_msgTypes[30]
+	mi := &file_peer_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2467,7 +2667,7 @@ func (x *SurveyResponse) String() string {
 func (*SurveyResponse) ProtoMessage() {}
 
 func (x *SurveyResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[30]
+	mi := &file_peer_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2480,7 +2680,7 @@ func (x *SurveyResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SurveyResponse.ProtoReflect.Descriptor instead.
 func (*SurveyResponse) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{30}
+	return file_peer_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *SurveyResponse) GetReplicas() []*ReplicaStatus {
@@ -2567,7 +2767,7 @@ type ReplicaStatus struct {
 
 func (x *ReplicaStatus) Reset() {
 	*x = ReplicaStatus{}
-	mi := &file_peer_proto_msgTypes[31]
+	mi := &file_peer_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2579,7 +2779,7 @@ func (x *ReplicaStatus) String() string {
 func (*ReplicaStatus) ProtoMessage() {}
 
 func (x *ReplicaStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[31]
+	mi := &file_peer_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2592,7 +2792,7 @@ func (x *ReplicaStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReplicaStatus.ProtoReflect.Descriptor instead.
 func (*ReplicaStatus) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{31}
+	return file_peer_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *ReplicaStatus) GetLog() string {
@@ -2746,7 +2946,7 @@ type Logs struct {
 
 func (x *Logs) Reset() {
 	*x = Logs{}
-	mi := &file_peer_proto_msgTypes[32]
+	mi := &file_peer_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2758,7 +2958,7 @@ func (x *Logs) String() string {
 func (*Logs) ProtoMessage() {}
 
 func (x *Logs) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[32]
+	mi := &file_peer_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2771,7 +2971,7 @@ func (x *Logs) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Logs.ProtoReflect.Descriptor instead.
 func (*Logs) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{32}
+	return file_peer_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *Logs) GetLogs() []string {
@@ -2794,7 +2994,7 @@ type PrepareRequest struct {
 
 func (x *PrepareRequest) Reset() {
 	*x = PrepareRequest{}
-	mi := &file_peer_proto_msgTypes[33]
+	mi := &file_peer_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2806,7 +3006,7 @@ func (x *PrepareRequest) String() string {
 func (*PrepareRequest) ProtoMessage() {}
 
 func (x *PrepareRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[33]
+	mi := &file_peer_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2819,7 +3019,7 @@ func (x *PrepareRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PrepareRequest.ProtoReflect.Descriptor instead.
 func (*PrepareRequest) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{33}
+	return file_peer_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *PrepareRequest) GetRequest() *v1.CommitTransactionRequest {
@@ -2849,7 +3049,7 @@ type Commands struct {
 
 func (x *Commands) Reset() {
 	*x = Commands{}
-	mi := &file_peer_proto_msgTypes[34]
+	mi := &file_peer_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2861,7 +3061,7 @@ func (x *Commands) String() string {
 func (*Commands) ProtoMessage() {}
 
 func (x *Commands) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[34]
+	mi := &file_peer_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2874,7 +3074,7 @@ func (x *Commands) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Commands.ProtoReflect.Descriptor instead.
 func (*Commands) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{34}
+	return file_peer_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *Commands) GetRequest() *v1.ControlRequest {
@@ -2904,7 +3104,7 @@ type ForwardedReply struct {
 
 func (x *ForwardedReply) Reset() {
 	*x = ForwardedReply{}
-	mi := &file_peer_proto_msgTypes[35]
+	mi := &file_peer_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2916,7 +3116,7 @@ func (x *ForwardedReply) String() string {
 func (*ForwardedReply) ProtoMessage() {}
 
 func (x *ForwardedReply) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[35]
+	mi := &file_peer_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2929,7 +3129,7 @@ func (x *ForwardedReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForwardedReply.ProtoReflect.Descriptor instead.
 func (*ForwardedReply) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{35}
+	return file_peer_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *ForwardedReply) GetAddress() string {
@@ -2959,7 +3159,7 @@ type FailedRequests struct {
 
 func (x *FailedRequests) Reset() {
 	*x = FailedRequests{}
-	mi := &file_peer_proto_msgTypes[36]
+	mi := &file_peer_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2971,7 +3171,7 @@ func (x *FailedRequests) String() string {
 func (*FailedRequests) ProtoMessage() {}
 
 func (x *FailedRequests) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[36]
+	mi := &file_peer_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2984,7 +3184,7 @@ func (x *FailedRequests) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FailedRequests.ProtoReflect.Descriptor instead.
 func (*FailedRequests) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{36}
+	return file_peer_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *FailedRequests) GetGroup() string {
@@ -3024,7 +3224,7 @@ type KafkaRequest struct {
 
 func (x *KafkaRequest) Reset() {
 	*x = KafkaRequest{}
-	mi := &file_peer_proto_msgTypes[37]
+	mi := &file_peer_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3036,7 +3236,7 @@ func (x *KafkaRequest) String() string {
 func (*KafkaRequest) ProtoMessage() {}
 
 func (x *KafkaRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[37]
+	mi := &file_peer_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3049,7 +3249,7 @@ func (x *KafkaRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KafkaRequest.ProtoReflect.Descriptor instead.
 func (*KafkaRequest) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{37}
+	return file_peer_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *KafkaRequest) GetKey() int32 {
@@ -3116,7 +3316,7 @@ type KafkaResponse struct {
 
 func (x *KafkaResponse) Reset() {
 	*x = KafkaResponse{}
-	mi := &file_peer_proto_msgTypes[38]
+	mi := &file_peer_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3128,7 +3328,7 @@ func (x *KafkaResponse) String() string {
 func (*KafkaResponse) ProtoMessage() {}
 
 func (x *KafkaResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[38]
+	mi := &file_peer_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3141,7 +3341,7 @@ func (x *KafkaResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KafkaResponse.ProtoReflect.Descriptor instead.
 func (*KafkaResponse) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{38}
+	return file_peer_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *KafkaResponse) GetBody() []byte {
@@ -3176,7 +3376,7 @@ type RecoveredEnds struct {
 
 func (x *RecoveredEnds) Reset() {
 	*x = RecoveredEnds{}
-	mi := &file_peer_proto_msgTypes[39]
+	mi := &file_peer_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3188,7 +3388,7 @@ func (x *RecoveredEnds) String() string {
 func (*RecoveredEnds) ProtoMessage() {}
 
 func (x *RecoveredEnds) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[39]
+	mi := &file_peer_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3201,7 +3401,7 @@ func (x *RecoveredEnds) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RecoveredEnds.ProtoReflect.Descriptor instead.
 func (*RecoveredEnds) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{39}
+	return file_peer_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *RecoveredEnds) GetOffsets() map[string]int64 {
@@ -3222,7 +3422,7 @@ type Filters struct {
 
 func (x *Filters) Reset() {
 	*x = Filters{}
-	mi := &file_peer_proto_msgTypes[40]
+	mi := &file_peer_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3234,7 +3434,7 @@ func (x *Filters) String() string {
 func (*Filters) ProtoMessage() {}
 
 func (x *Filters) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[40]
+	mi := &file_peer_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3247,7 +3447,7 @@ func (x *Filters) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Filters.ProtoReflect.Descriptor instead.
 func (*Filters) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{40}
+	return file_peer_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *Filters) GetFilters() []*v1.Filter {
@@ -3292,7 +3492,7 @@ type MemberCommand struct {
 
 func (x *MemberCommand) Reset() {
 	*x = MemberCommand{}
-	mi := &file_peer_proto_msgTypes[41]
+	mi := &file_peer_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3304,7 +3504,7 @@ func (x *MemberCommand) String() string {
 func (*MemberCommand) ProtoMessage() {}
 
 func (x *MemberCommand) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[41]
+	mi := &file_peer_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3317,7 +3517,7 @@ func (x *MemberCommand) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MemberCommand.ProtoReflect.Descriptor instead.
 func (*MemberCommand) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{41}
+	return file_peer_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *MemberCommand) GetId() uint64 {
@@ -3604,7 +3804,7 @@ type Fails struct {
 
 func (x *Fails) Reset() {
 	*x = Fails{}
-	mi := &file_peer_proto_msgTypes[42]
+	mi := &file_peer_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3616,7 +3816,7 @@ func (x *Fails) String() string {
 func (*Fails) ProtoMessage() {}
 
 func (x *Fails) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[42]
+	mi := &file_peer_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3629,7 +3829,7 @@ func (x *Fails) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Fails.ProtoReflect.Descriptor instead.
 func (*Fails) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{42}
+	return file_peer_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *Fails) GetFails() []*Settle {
@@ -3654,7 +3854,7 @@ type Uncommitted struct {
 
 func (x *Uncommitted) Reset() {
 	*x = Uncommitted{}
-	mi := &file_peer_proto_msgTypes[43]
+	mi := &file_peer_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3666,7 +3866,7 @@ func (x *Uncommitted) String() string {
 func (*Uncommitted) ProtoMessage() {}
 
 func (x *Uncommitted) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[43]
+	mi := &file_peer_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3679,7 +3879,7 @@ func (x *Uncommitted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Uncommitted.ProtoReflect.Descriptor instead.
 func (*Uncommitted) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{43}
+	return file_peer_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *Uncommitted) GetEpoch() uint64 {
@@ -3741,7 +3941,7 @@ type Join struct {
 
 func (x *Join) Reset() {
 	*x = Join{}
-	mi := &file_peer_proto_msgTypes[44]
+	mi := &file_peer_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3753,7 +3953,7 @@ func (x *Join) String() string {
 func (*Join) ProtoMessage() {}
 
 func (x *Join) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[44]
+	mi := &file_peer_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3766,7 +3966,7 @@ func (x *Join) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Join.ProtoReflect.Descriptor instead.
 func (*Join) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{44}
+	return file_peer_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *Join) GetGroup() string {
@@ -3889,7 +4089,7 @@ type Settle struct {
 
 func (x *Settle) Reset() {
 	*x = Settle{}
-	mi := &file_peer_proto_msgTypes[45]
+	mi := &file_peer_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3901,7 +4101,7 @@ func (x *Settle) String() string {
 func (*Settle) ProtoMessage() {}
 
 func (x *Settle) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[45]
+	mi := &file_peer_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3914,7 +4114,7 @@ func (x *Settle) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Settle.ProtoReflect.Descriptor instead.
 func (*Settle) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{45}
+	return file_peer_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *Settle) GetEpoch() uint64 {
@@ -3976,7 +4176,7 @@ type Seek struct {
 
 func (x *Seek) Reset() {
 	*x = Seek{}
-	mi := &file_peer_proto_msgTypes[46]
+	mi := &file_peer_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3988,7 +4188,7 @@ func (x *Seek) String() string {
 func (*Seek) ProtoMessage() {}
 
 func (x *Seek) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[46]
+	mi := &file_peer_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4001,7 +4201,7 @@ func (x *Seek) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Seek.ProtoReflect.Descriptor instead.
 func (*Seek) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{46}
+	return file_peer_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *Seek) GetTopicId() string {
@@ -4051,6 +4251,7 @@ type MemberEvent struct {
 	//	*MemberEvent_Retired
 	//	*MemberEvent_Unbound
 	//	*MemberEvent_Committed
+	//	*MemberEvent_Limited
 	Kind isMemberEvent_Kind `protobuf_oneof:"kind"`
 	// The cause of the event, or the command's error.
 	Error *v1.Error `protobuf:"bytes,6,opt,name=error,proto3" json:"error,omitempty"`
@@ -4064,7 +4265,7 @@ type MemberEvent struct {
 
 func (x *MemberEvent) Reset() {
 	*x = MemberEvent{}
-	mi := &file_peer_proto_msgTypes[47]
+	mi := &file_peer_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4076,7 +4277,7 @@ func (x *MemberEvent) String() string {
 func (*MemberEvent) ProtoMessage() {}
 
 func (x *MemberEvent) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[47]
+	mi := &file_peer_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4089,7 +4290,7 @@ func (x *MemberEvent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MemberEvent.ProtoReflect.Descriptor instead.
 func (*MemberEvent) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{47}
+	return file_peer_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *MemberEvent) GetKind() isMemberEvent_Kind {
@@ -4207,6 +4408,15 @@ func (x *MemberEvent) GetCommitted() *v1.Commit {
 	return nil
 }
 
+func (x *MemberEvent) GetLimited() *Limited {
+	if x != nil {
+		if x, ok := x.Kind.(*MemberEvent_Limited); ok {
+			return x.Limited
+		}
+	}
+	return nil
+}
+
 func (x *MemberEvent) GetError() *v1.Error {
 	if x != nil {
 		return x.Error
@@ -4293,6 +4503,11 @@ type MemberEvent_Committed struct {
 	Committed *v1.Commit `protobuf:"bytes,15,opt,name=committed,proto3,oneof"`
 }
 
+type MemberEvent_Limited struct {
+	// The limit of an epoch has changed. It needs feature level 2.
+	Limited *Limited `protobuf:"bytes,16,opt,name=limited,proto3,oneof"`
+}
+
 func (*MemberEvent_Reply) isMemberEvent_Kind() {}
 
 func (*MemberEvent_Assigned) isMemberEvent_Kind() {}
@@ -4317,6 +4532,8 @@ func (*MemberEvent_Unbound) isMemberEvent_Kind() {}
 
 func (*MemberEvent_Committed) isMemberEvent_Kind() {}
 
+func (*MemberEvent_Limited) isMemberEvent_Kind() {}
+
 // Assigned begins epochs.
 type Assigned struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -4330,7 +4547,7 @@ type Assigned struct {
 
 func (x *Assigned) Reset() {
 	*x = Assigned{}
-	mi := &file_peer_proto_msgTypes[48]
+	mi := &file_peer_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4342,7 +4559,7 @@ func (x *Assigned) String() string {
 func (*Assigned) ProtoMessage() {}
 
 func (x *Assigned) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[48]
+	mi := &file_peer_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4355,7 +4572,7 @@ func (x *Assigned) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Assigned.ProtoReflect.Descriptor instead.
 func (*Assigned) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{48}
+	return file_peer_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *Assigned) GetAssignments() []*Assignment {
@@ -4387,7 +4604,7 @@ type Joined struct {
 
 func (x *Joined) Reset() {
 	*x = Joined{}
-	mi := &file_peer_proto_msgTypes[49]
+	mi := &file_peer_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4399,7 +4616,7 @@ func (x *Joined) String() string {
 func (*Joined) ProtoMessage() {}
 
 func (x *Joined) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[49]
+	mi := &file_peer_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4412,7 +4629,7 @@ func (x *Joined) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Joined.ProtoReflect.Descriptor instead.
 func (*Joined) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{49}
+	return file_peer_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *Joined) GetTerm() uint64 {
@@ -4457,7 +4674,7 @@ type Granted struct {
 
 func (x *Granted) Reset() {
 	*x = Granted{}
-	mi := &file_peer_proto_msgTypes[50]
+	mi := &file_peer_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4469,7 +4686,7 @@ func (x *Granted) String() string {
 func (*Granted) ProtoMessage() {}
 
 func (x *Granted) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[50]
+	mi := &file_peer_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4482,7 +4699,7 @@ func (x *Granted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Granted.ProtoReflect.Descriptor instead.
 func (*Granted) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{50}
+	return file_peer_proto_rawDescGZIP(), []int{53}
 }
 
 func (x *Granted) GetEpoch() uint64 {
@@ -4549,14 +4766,16 @@ type Assignment struct {
 	// How many members in a row were lost while they held records of the partition.
 	Losses int32 `protobuf:"varint,9,opt,name=losses,proto3" json:"losses,omitempty"`
 	// The offset after the last record that the most recently lost member held.
-	SuspectEnd    int64 `protobuf:"varint,10,opt,name=suspect_end,json=suspectEnd,proto3" json:"suspect_end,omitempty"`
+	SuspectEnd int64 `protobuf:"varint,10,opt,name=suspect_end,json=suspectEnd,proto3" json:"suspect_end,omitempty"`
+	// Set if the topic has grown.
+	Limit         *Limit `protobuf:"bytes,11,opt,name=limit,proto3" json:"limit,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Assignment) Reset() {
 	*x = Assignment{}
-	mi := &file_peer_proto_msgTypes[51]
+	mi := &file_peer_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4568,7 +4787,7 @@ func (x *Assignment) String() string {
 func (*Assignment) ProtoMessage() {}
 
 func (x *Assignment) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[51]
+	mi := &file_peer_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4581,7 +4800,7 @@ func (x *Assignment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Assignment.ProtoReflect.Descriptor instead.
 func (*Assignment) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{51}
+	return file_peer_proto_rawDescGZIP(), []int{54}
 }
 
 func (x *Assignment) GetEpoch() uint64 {
@@ -4654,6 +4873,123 @@ func (x *Assignment) GetSuspectEnd() int64 {
 	return 0
 }
 
+func (x *Assignment) GetLimit() *Limit {
+	if x != nil {
+		return x.Limit
+	}
+	return nil
+}
+
+// A Limit says how far a partition of a topic that has grown may be delivered.
+type Limit struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The limit allows for the cuts up to this partition count.
+	Partitions int32 `protobuf:"varint,1,opt,name=partitions,proto3" json:"partitions,omitempty"`
+	// If set, nothing is delivered from this offset on.
+	Offset        *int64 `protobuf:"varint,2,opt,name=offset,proto3,oneof" json:"offset,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Limit) Reset() {
+	*x = Limit{}
+	mi := &file_peer_proto_msgTypes[55]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Limit) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Limit) ProtoMessage() {}
+
+func (x *Limit) ProtoReflect() protoreflect.Message {
+	mi := &file_peer_proto_msgTypes[55]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Limit.ProtoReflect.Descriptor instead.
+func (*Limit) Descriptor() ([]byte, []int) {
+	return file_peer_proto_rawDescGZIP(), []int{55}
+}
+
+func (x *Limit) GetPartitions() int32 {
+	if x != nil {
+		return x.Partitions
+	}
+	return 0
+}
+
+func (x *Limit) GetOffset() int64 {
+	if x != nil && x.Offset != nil {
+		return *x.Offset
+	}
+	return 0
+}
+
+// Limited changes the limit of an epoch.
+type Limited struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The epoch.
+	Epoch uint64 `protobuf:"varint,1,opt,name=epoch,proto3" json:"epoch,omitempty"`
+	// Its limit.
+	Limit         *Limit `protobuf:"bytes,2,opt,name=limit,proto3" json:"limit,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Limited) Reset() {
+	*x = Limited{}
+	mi := &file_peer_proto_msgTypes[56]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Limited) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Limited) ProtoMessage() {}
+
+func (x *Limited) ProtoReflect() protoreflect.Message {
+	mi := &file_peer_proto_msgTypes[56]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Limited.ProtoReflect.Descriptor instead.
+func (*Limited) Descriptor() ([]byte, []int) {
+	return file_peer_proto_rawDescGZIP(), []int{56}
+}
+
+func (x *Limited) GetEpoch() uint64 {
+	if x != nil {
+		return x.Epoch
+	}
+	return 0
+}
+
+func (x *Limited) GetLimit() *Limit {
+	if x != nil {
+		return x.Limit
+	}
+	return nil
+}
+
 // An ExpireRequest lists the records that are past their retention age in the partitions that a broker leads.
 type ExpireRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -4665,7 +5001,7 @@ type ExpireRequest struct {
 
 func (x *ExpireRequest) Reset() {
 	*x = ExpireRequest{}
-	mi := &file_peer_proto_msgTypes[52]
+	mi := &file_peer_proto_msgTypes[57]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4677,7 +5013,7 @@ func (x *ExpireRequest) String() string {
 func (*ExpireRequest) ProtoMessage() {}
 
 func (x *ExpireRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[52]
+	mi := &file_peer_proto_msgTypes[57]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4690,7 +5026,7 @@ func (x *ExpireRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExpireRequest.ProtoReflect.Descriptor instead.
 func (*ExpireRequest) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{52}
+	return file_peer_proto_rawDescGZIP(), []int{57}
 }
 
 func (x *ExpireRequest) GetPartitions() []*Expired {
@@ -4715,7 +5051,7 @@ type Expired struct {
 
 func (x *Expired) Reset() {
 	*x = Expired{}
-	mi := &file_peer_proto_msgTypes[53]
+	mi := &file_peer_proto_msgTypes[58]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4727,7 +5063,7 @@ func (x *Expired) String() string {
 func (*Expired) ProtoMessage() {}
 
 func (x *Expired) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[53]
+	mi := &file_peer_proto_msgTypes[58]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4740,7 +5076,7 @@ func (x *Expired) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Expired.ProtoReflect.Descriptor instead.
 func (*Expired) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{53}
+	return file_peer_proto_rawDescGZIP(), []int{58}
 }
 
 func (x *Expired) GetLog() string {
@@ -4775,7 +5111,7 @@ type ExpireResponse struct {
 
 func (x *ExpireResponse) Reset() {
 	*x = ExpireResponse{}
-	mi := &file_peer_proto_msgTypes[54]
+	mi := &file_peer_proto_msgTypes[59]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4787,7 +5123,7 @@ func (x *ExpireResponse) String() string {
 func (*ExpireResponse) ProtoMessage() {}
 
 func (x *ExpireResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[54]
+	mi := &file_peer_proto_msgTypes[59]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4800,7 +5136,7 @@ func (x *ExpireResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExpireResponse.ProtoReflect.Descriptor instead.
 func (*ExpireResponse) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{54}
+	return file_peer_proto_rawDescGZIP(), []int{59}
 }
 
 func (x *ExpireResponse) GetOffsets() []int64 {
@@ -4821,7 +5157,7 @@ type LogOffsets struct {
 
 func (x *LogOffsets) Reset() {
 	*x = LogOffsets{}
-	mi := &file_peer_proto_msgTypes[55]
+	mi := &file_peer_proto_msgTypes[60]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4833,7 +5169,7 @@ func (x *LogOffsets) String() string {
 func (*LogOffsets) ProtoMessage() {}
 
 func (x *LogOffsets) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[55]
+	mi := &file_peer_proto_msgTypes[60]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4846,7 +5182,7 @@ func (x *LogOffsets) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogOffsets.ProtoReflect.Descriptor instead.
 func (*LogOffsets) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{55}
+	return file_peer_proto_rawDescGZIP(), []int{60}
 }
 
 func (x *LogOffsets) GetOffsets() map[string]int64 {
@@ -4869,7 +5205,7 @@ type HoldsRequest struct {
 
 func (x *HoldsRequest) Reset() {
 	*x = HoldsRequest{}
-	mi := &file_peer_proto_msgTypes[56]
+	mi := &file_peer_proto_msgTypes[61]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4881,7 +5217,7 @@ func (x *HoldsRequest) String() string {
 func (*HoldsRequest) ProtoMessage() {}
 
 func (x *HoldsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[56]
+	mi := &file_peer_proto_msgTypes[61]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4894,7 +5230,7 @@ func (x *HoldsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HoldsRequest.ProtoReflect.Descriptor instead.
 func (*HoldsRequest) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{56}
+	return file_peer_proto_rawDescGZIP(), []int{61}
 }
 
 func (x *HoldsRequest) GetTopicId() string {
@@ -4922,7 +5258,7 @@ type HoldsResponse struct {
 
 func (x *HoldsResponse) Reset() {
 	*x = HoldsResponse{}
-	mi := &file_peer_proto_msgTypes[57]
+	mi := &file_peer_proto_msgTypes[62]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4934,7 +5270,7 @@ func (x *HoldsResponse) String() string {
 func (*HoldsResponse) ProtoMessage() {}
 
 func (x *HoldsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[57]
+	mi := &file_peer_proto_msgTypes[62]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4947,7 +5283,7 @@ func (x *HoldsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HoldsResponse.ProtoReflect.Descriptor instead.
 func (*HoldsResponse) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{57}
+	return file_peer_proto_rawDescGZIP(), []int{62}
 }
 
 func (x *HoldsResponse) GetHolds() []*v1.TopicHold {
@@ -4972,7 +5308,7 @@ type OpenKafkaRequest struct {
 
 func (x *OpenKafkaRequest) Reset() {
 	*x = OpenKafkaRequest{}
-	mi := &file_peer_proto_msgTypes[58]
+	mi := &file_peer_proto_msgTypes[63]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4984,7 +5320,7 @@ func (x *OpenKafkaRequest) String() string {
 func (*OpenKafkaRequest) ProtoMessage() {}
 
 func (x *OpenKafkaRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[58]
+	mi := &file_peer_proto_msgTypes[63]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4997,7 +5333,7 @@ func (x *OpenKafkaRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OpenKafkaRequest.ProtoReflect.Descriptor instead.
 func (*OpenKafkaRequest) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{58}
+	return file_peer_proto_rawDescGZIP(), []int{63}
 }
 
 func (x *OpenKafkaRequest) GetName() string {
@@ -5042,7 +5378,7 @@ type AddKafkaRequest struct {
 
 func (x *AddKafkaRequest) Reset() {
 	*x = AddKafkaRequest{}
-	mi := &file_peer_proto_msgTypes[59]
+	mi := &file_peer_proto_msgTypes[64]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5054,7 +5390,7 @@ func (x *AddKafkaRequest) String() string {
 func (*AddKafkaRequest) ProtoMessage() {}
 
 func (x *AddKafkaRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[59]
+	mi := &file_peer_proto_msgTypes[64]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5067,7 +5403,7 @@ func (x *AddKafkaRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AddKafkaRequest.ProtoReflect.Descriptor instead.
 func (*AddKafkaRequest) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{59}
+	return file_peer_proto_rawDescGZIP(), []int{64}
 }
 
 func (x *AddKafkaRequest) GetName() string {
@@ -5131,7 +5467,7 @@ type EndKafkaRequest struct {
 
 func (x *EndKafkaRequest) Reset() {
 	*x = EndKafkaRequest{}
-	mi := &file_peer_proto_msgTypes[60]
+	mi := &file_peer_proto_msgTypes[65]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5143,7 +5479,7 @@ func (x *EndKafkaRequest) String() string {
 func (*EndKafkaRequest) ProtoMessage() {}
 
 func (x *EndKafkaRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[60]
+	mi := &file_peer_proto_msgTypes[65]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5156,7 +5492,7 @@ func (x *EndKafkaRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EndKafkaRequest.ProtoReflect.Descriptor instead.
 func (*EndKafkaRequest) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{60}
+	return file_peer_proto_rawDescGZIP(), []int{65}
 }
 
 func (x *EndKafkaRequest) GetName() string {
@@ -5207,7 +5543,7 @@ type KafkaStatuses struct {
 
 func (x *KafkaStatuses) Reset() {
 	*x = KafkaStatuses{}
-	mi := &file_peer_proto_msgTypes[61]
+	mi := &file_peer_proto_msgTypes[66]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5219,7 +5555,7 @@ func (x *KafkaStatuses) String() string {
 func (*KafkaStatuses) ProtoMessage() {}
 
 func (x *KafkaStatuses) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[61]
+	mi := &file_peer_proto_msgTypes[66]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5232,7 +5568,7 @@ func (x *KafkaStatuses) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KafkaStatuses.ProtoReflect.Descriptor instead.
 func (*KafkaStatuses) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{61}
+	return file_peer_proto_rawDescGZIP(), []int{66}
 }
 
 func (x *KafkaStatuses) GetStatuses() []*KafkaStatus {
@@ -5264,7 +5600,7 @@ type KafkaStatus struct {
 
 func (x *KafkaStatus) Reset() {
 	*x = KafkaStatus{}
-	mi := &file_peer_proto_msgTypes[62]
+	mi := &file_peer_proto_msgTypes[67]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5276,7 +5612,7 @@ func (x *KafkaStatus) String() string {
 func (*KafkaStatus) ProtoMessage() {}
 
 func (x *KafkaStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[62]
+	mi := &file_peer_proto_msgTypes[67]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5289,7 +5625,7 @@ func (x *KafkaStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KafkaStatus.ProtoReflect.Descriptor instead.
 func (*KafkaStatus) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{62}
+	return file_peer_proto_rawDescGZIP(), []int{67}
 }
 
 func (x *KafkaStatus) GetStatus() *v1.TransactionStatus {
@@ -5326,7 +5662,7 @@ type AddPartitionRequest struct {
 
 func (x *AddPartitionRequest) Reset() {
 	*x = AddPartitionRequest{}
-	mi := &file_peer_proto_msgTypes[63]
+	mi := &file_peer_proto_msgTypes[68]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5338,7 +5674,7 @@ func (x *AddPartitionRequest) String() string {
 func (*AddPartitionRequest) ProtoMessage() {}
 
 func (x *AddPartitionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[63]
+	mi := &file_peer_proto_msgTypes[68]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5351,7 +5687,7 @@ func (x *AddPartitionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AddPartitionRequest.ProtoReflect.Descriptor instead.
 func (*AddPartitionRequest) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{63}
+	return file_peer_proto_rawDescGZIP(), []int{68}
 }
 
 func (x *AddPartitionRequest) GetTransaction() *v1.Transaction {
@@ -5385,7 +5721,7 @@ type EndRequest struct {
 
 func (x *EndRequest) Reset() {
 	*x = EndRequest{}
-	mi := &file_peer_proto_msgTypes[64]
+	mi := &file_peer_proto_msgTypes[69]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5397,7 +5733,7 @@ func (x *EndRequest) String() string {
 func (*EndRequest) ProtoMessage() {}
 
 func (x *EndRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[64]
+	mi := &file_peer_proto_msgTypes[69]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5410,7 +5746,7 @@ func (x *EndRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EndRequest.ProtoReflect.Descriptor instead.
 func (*EndRequest) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{64}
+	return file_peer_proto_rawDescGZIP(), []int{69}
 }
 
 func (x *EndRequest) GetTransaction() *v1.Transaction {
@@ -5454,7 +5790,7 @@ type EndResponse struct {
 
 func (x *EndResponse) Reset() {
 	*x = EndResponse{}
-	mi := &file_peer_proto_msgTypes[65]
+	mi := &file_peer_proto_msgTypes[70]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5466,7 +5802,7 @@ func (x *EndResponse) String() string {
 func (*EndResponse) ProtoMessage() {}
 
 func (x *EndResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[65]
+	mi := &file_peer_proto_msgTypes[70]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5479,7 +5815,7 @@ func (x *EndResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EndResponse.ProtoReflect.Descriptor instead.
 func (*EndResponse) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{65}
+	return file_peer_proto_rawDescGZIP(), []int{70}
 }
 
 func (x *EndResponse) GetCommitted() bool {
@@ -5507,7 +5843,7 @@ type Transactions struct {
 
 func (x *Transactions) Reset() {
 	*x = Transactions{}
-	mi := &file_peer_proto_msgTypes[66]
+	mi := &file_peer_proto_msgTypes[71]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5519,7 +5855,7 @@ func (x *Transactions) String() string {
 func (*Transactions) ProtoMessage() {}
 
 func (x *Transactions) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[66]
+	mi := &file_peer_proto_msgTypes[71]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5532,7 +5868,7 @@ func (x *Transactions) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Transactions.ProtoReflect.Descriptor instead.
 func (*Transactions) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{66}
+	return file_peer_proto_rawDescGZIP(), []int{71}
 }
 
 func (x *Transactions) GetTransactions() []*v1.Transaction {
@@ -5553,7 +5889,7 @@ type Markers struct {
 
 func (x *Markers) Reset() {
 	*x = Markers{}
-	mi := &file_peer_proto_msgTypes[67]
+	mi := &file_peer_proto_msgTypes[72]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5565,7 +5901,7 @@ func (x *Markers) String() string {
 func (*Markers) ProtoMessage() {}
 
 func (x *Markers) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[67]
+	mi := &file_peer_proto_msgTypes[72]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5578,7 +5914,7 @@ func (x *Markers) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Markers.ProtoReflect.Descriptor instead.
 func (*Markers) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{67}
+	return file_peer_proto_rawDescGZIP(), []int{72}
 }
 
 func (x *Markers) GetMarkers() []*stored.Marker {
@@ -5624,7 +5960,13 @@ const file_peer_proto_rawDesc = "" +
 	" \x03(\fR\bpayloads\x12*\n" +
 	"\x04page\x18\v \x01(\v2\x16.arus.stored.StatePageR\x04page\"\x1b\n" +
 	"\x05Piece\x12\x12\n" +
-	"\x04data\x18\x01 \x01(\fR\x04data\"\xfc\x01\n" +
+	"\x04data\x18\x01 \x01(\fR\x04data\">\n" +
+	"\n" +
+	"CutRequest\x12\x10\n" +
+	"\x03log\x18\x01 \x01(\tR\x03log\x12\x1e\n" +
+	"\n" +
+	"partitions\x18\x02 \x01(\x05R\n" +
+	"partitions\"\xfc\x01\n" +
 	"\rScheduleQuery\x12\x10\n" +
 	"\x03log\x18\x01 \x01(\tR\x03log\x12\x18\n" +
 	"\aoffsets\x18\x02 \x03(\x03R\aoffsets\x12\x15\n" +
@@ -5704,16 +6046,17 @@ const file_peer_proto_rawDesc = "" +
 	"\x04from\x18\x02 \x01(\x03R\x04from\x12\x1b\n" +
 	"\tmax_bytes\x18\x03 \x01(\x05R\bmaxBytes\x12*\n" +
 	"\x06erased\x18\x04 \x01(\v2\x12.arus.stored.PointR\x06erased\x12 \n" +
-	"\vuncommitted\x18\x05 \x01(\bR\vuncommitted\"R\n" +
+	"\vuncommitted\x18\x05 \x01(\bR\vuncommitted\"y\n" +
 	"\fReadResponse\x12\x16\n" +
 	"\x06frames\x18\x01 \x01(\fR\x06frames\x12*\n" +
-	"\x06bounds\x18\x02 \x01(\v2\x12.arus.stored.RangeR\x06bounds\"\xb5\x01\n" +
+	"\x06bounds\x18\x02 \x01(\v2\x12.arus.stored.RangeR\x06bounds\x12%\n" +
+	"\x0ecut_partitions\x18\x03 \x01(\x05R\rcutPartitions\"\xb5\x01\n" +
 	"\bGreeting\x121\n" +
 	"\bidentity\x18\x01 \x01(\v2\x15.arus.stored.IdentityR\bidentity\x12!\n" +
 	"\fpeer_address\x18\x02 \x01(\tR\vpeerAddress\x12\x14\n" +
 	"\x05peers\x18\x03 \x03(\x04R\x05peers\x12\x18\n" +
 	"\aaddress\x18\x04 \x01(\tR\aaddress\x12#\n" +
-	"\rfeature_level\x18\x05 \x01(\rR\ffeatureLevel\"\xc3\x05\n" +
+	"\rfeature_level\x18\x05 \x01(\rR\ffeatureLevel\"\xa5\x06\n" +
 	"\bDecision\x123\n" +
 	"\fcreate_topic\x18\x01 \x01(\v2\x0e.arus.v1.TopicH\x00R\vcreateTopic\x123\n" +
 	"\fupdate_topic\x18\x02 \x01(\v2\x0e.arus.v1.TopicH\x00R\vupdateTopic\x12#\n" +
@@ -5725,14 +6068,22 @@ const file_peer_proto_rawDesc = "" +
 	"\x06report\x18\b \x01(\v2\x11.arus.peer.ReportH\x00R\x06report\x122\n" +
 	"\twrite_off\x18\t \x01(\v2\x13.arus.peer.WriteOffH\x00R\bwriteOff\x12+\n" +
 	"\x06erased\x18\x0e \x01(\v2\x11.arus.peer.ErasedH\x00R\x06erased\x12&\n" +
-	"\x0emay_have_holes\x18\x0f \x01(\tH\x00R\fmayHaveHoles\x12\x19\n" +
+	"\x0emay_have_holes\x18\x0f \x01(\tH\x00R\fmayHaveHoles\x12/\n" +
+	"\bcut_made\x18\x10 \x01(\v2\x12.arus.peer.CutMadeH\x00R\acutMade\x12\x19\n" +
 	"\btopic_id\x18\n" +
 	" \x01(\tR\atopicId\x12\x17\n" +
 	"\adry_run\x18\v \x01(\bR\x06dryRun\x126\n" +
 	"\vkafka_edits\x18\f \x03(\v2\x15.arus.peer.ConfigEditR\n" +
 	"kafkaEdits\x122\n" +
-	"\x15replace_kafka_configs\x18\r \x01(\bR\x13replaceKafkaConfigsB\x06\n" +
-	"\x04kind\"\x8e\x01\n" +
+	"\x15replace_kafka_configs\x18\r \x01(\bR\x13replaceKafkaConfigs\x12/\n" +
+	"\x06starts\x18\x11 \x01(\v2\x17.arus.peer.StartOffsetsR\x06startsB\x06\n" +
+	"\x04kind\"C\n" +
+	"\fStartOffsets\x12\x19\n" +
+	"\btopic_id\x18\x01 \x01(\tR\atopicId\x12\x18\n" +
+	"\aoffsets\x18\x02 \x03(\x03R\aoffsets\"H\n" +
+	"\aCutMade\x12\x19\n" +
+	"\btopic_id\x18\x01 \x01(\tR\atopicId\x12\"\n" +
+	"\x03cut\x18\x02 \x01(\v2\x10.arus.stored.CutR\x03cut\"\x8e\x01\n" +
 	"\x06Erased\x125\n" +
 	"\x06points\x18\x01 \x03(\v2\x1d.arus.peer.Erased.PointsEntryR\x06points\x1aM\n" +
 	"\vPointsEntry\x12\x10\n" +
@@ -5906,7 +6257,7 @@ const file_peer_proto_rawDesc = "" +
 	"\btopic_id\x18\x01 \x01(\tR\atopicId\x12\x1c\n" +
 	"\tpartition\x18\x02 \x01(\x05R\tpartition\x12\x16\n" +
 	"\x06offset\x18\x03 \x01(\x03R\x06offset\x12\x14\n" +
-	"\x05exact\x18\x04 \x01(\bR\x05exact\"\xce\x05\n" +
+	"\x05exact\x18\x04 \x01(\bR\x05exact\"\xfe\x05\n" +
 	"\vMemberEvent\x12\x16\n" +
 	"\x05reply\x18\x01 \x01(\x04H\x00R\x05reply\x121\n" +
 	"\bassigned\x18\x02 \x01(\v2\x13.arus.peer.AssignedH\x00R\bassigned\x12\x1c\n" +
@@ -5922,7 +6273,8 @@ const file_peer_proto_rawDesc = "" +
 	"\astalled\x18\v \x01(\v2\x10.arus.v1.StalledH\x00R\astalled\x12,\n" +
 	"\aretired\x18\f \x01(\v2\x10.arus.peer.EmptyH\x00R\aretired\x12\x1a\n" +
 	"\aunbound\x18\r \x01(\tH\x00R\aunbound\x12/\n" +
-	"\tcommitted\x18\x0f \x01(\v2\x0f.arus.v1.CommitH\x00R\tcommitted\x12$\n" +
+	"\tcommitted\x18\x0f \x01(\v2\x0f.arus.v1.CommitH\x00R\tcommitted\x12.\n" +
+	"\alimited\x18\x10 \x01(\v2\x12.arus.peer.LimitedH\x00R\alimited\x12$\n" +
 	"\x05error\x18\x06 \x01(\v2\x0e.arus.v1.ErrorR\x05error\x12\x1d\n" +
 	"\n" +
 	"timeout_ns\x18\a \x01(\x03R\ttimeoutNs\x12@\n" +
@@ -5947,7 +6299,7 @@ const file_peer_proto_rawDesc = "" +
 	"\btopic_id\x18\x03 \x01(\tR\atopicId\x12\x1c\n" +
 	"\tpartition\x18\x04 \x01(\x05R\tpartition\x12\x18\n" +
 	"\aoffsets\x18\x05 \x03(\x03R\aoffsets\x12\x1a\n" +
-	"\bfailures\x18\x06 \x01(\x05R\bfailures\"\x97\x02\n" +
+	"\bfailures\x18\x06 \x01(\x05R\bfailures\"\xbf\x02\n" +
 	"\n" +
 	"Assignment\x12\x14\n" +
 	"\x05epoch\x18\x01 \x01(\x04R\x05epoch\x12\x14\n" +
@@ -5961,7 +6313,17 @@ const file_peer_proto_rawDesc = "" +
 	"\x06losses\x18\t \x01(\x05R\x06losses\x12\x1f\n" +
 	"\vsuspect_end\x18\n" +
 	" \x01(\x03R\n" +
-	"suspectEnd\"C\n" +
+	"suspectEnd\x12&\n" +
+	"\x05limit\x18\v \x01(\v2\x10.arus.peer.LimitR\x05limit\"O\n" +
+	"\x05Limit\x12\x1e\n" +
+	"\n" +
+	"partitions\x18\x01 \x01(\x05R\n" +
+	"partitions\x12\x1b\n" +
+	"\x06offset\x18\x02 \x01(\x03H\x00R\x06offset\x88\x01\x01B\t\n" +
+	"\a_offset\"G\n" +
+	"\aLimited\x12\x14\n" +
+	"\x05epoch\x18\x01 \x01(\x04R\x05epoch\x12&\n" +
+	"\x05limit\x18\x02 \x01(\v2\x10.arus.peer.LimitR\x05limit\"C\n" +
 	"\rExpireRequest\x122\n" +
 	"\n" +
 	"partitions\x18\x01 \x03(\v2\x12.arus.peer.ExpiredR\n" +
@@ -6031,7 +6393,7 @@ const file_peer_proto_rawDesc = "" +
 	"\amarkers\x18\x01 \x03(\v2\x13.arus.stored.MarkerR\amarkers2t\n" +
 	"\vLinkService\x12/\n" +
 	"\x04Send\x12\x11.arus.peer.Packet\x1a\x10.arus.peer.Empty(\x010\x01\x124\n" +
-	"\fSendSnapshot\x12\x10.arus.peer.Piece\x1a\x10.arus.peer.Empty(\x012\xd6\x06\n" +
+	"\fSendSnapshot\x12\x10.arus.peer.Piece\x1a\x10.arus.peer.Empty(\x012\x89\a\n" +
 	"\x0eReplicaService\x12=\n" +
 	"\x06Append\x12\x18.arus.peer.AppendRequest\x1a\x19.arus.peer.AppendResponse\x12D\n" +
 	"\x0eCloseProducers\x12 .arus.peer.CloseProducersRequest\x1a\x10.arus.peer.Empty\x120\n" +
@@ -6046,7 +6408,8 @@ const file_peer_proto_rawDesc = "" +
 	"\x05Erase\x12\x17.arus.peer.EraseRequest\x1a\x12.arus.stored.Point\x129\n" +
 	"\vWriteMarker\x12\x18.arus.peer.MarkerRequest\x1a\x10.arus.peer.Empty\x12B\n" +
 	"\rListScheduled\x12\x18.arus.peer.ScheduleQuery\x1a\x17.arus.peer.SchedulePage\x12D\n" +
-	"\x0fCancelScheduled\x12\x18.arus.peer.ScheduleQuery\x1a\x17.arus.peer.SchedulePage2q\n" +
+	"\x0fCancelScheduled\x12\x18.arus.peer.ScheduleQuery\x1a\x17.arus.peer.SchedulePage\x121\n" +
+	"\x03Cut\x12\x15.arus.peer.CutRequest\x1a\x13.arus.stored.LogCut2q\n" +
 	"\vDoorService\x12.\n" +
 	"\x05Greet\x12\x10.arus.peer.Empty\x1a\x13.arus.peer.Greeting\x122\n" +
 	"\x04Join\x12\x13.arus.stored.Broker\x1a\x15.arus.stored.Identity2\x87\x02\n" +
@@ -6099,340 +6462,355 @@ func file_peer_proto_rawDescGZIP() []byte {
 	return file_peer_proto_rawDescData
 }
 
-var file_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 78)
+var file_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 83)
 var file_peer_proto_goTypes = []any{
 	(*Empty)(nil),                            // 0: arus.peer.Empty
 	(*Packet)(nil),                           // 1: arus.peer.Packet
 	(*Heartbeat)(nil),                        // 2: arus.peer.Heartbeat
 	(*Envelope)(nil),                         // 3: arus.peer.Envelope
 	(*Piece)(nil),                            // 4: arus.peer.Piece
-	(*ScheduleQuery)(nil),                    // 5: arus.peer.ScheduleQuery
-	(*SchedulePage)(nil),                     // 6: arus.peer.SchedulePage
-	(*ScheduleEntry)(nil),                    // 7: arus.peer.ScheduleEntry
-	(*MarkerRequest)(nil),                    // 8: arus.peer.MarkerRequest
-	(*EraseRequest)(nil),                     // 9: arus.peer.EraseRequest
-	(*LookupRequest)(nil),                    // 10: arus.peer.LookupRequest
-	(*LookupResponse)(nil),                   // 11: arus.peer.LookupResponse
-	(*LogPosition)(nil),                      // 12: arus.peer.LogPosition
-	(*AppendRequest)(nil),                    // 13: arus.peer.AppendRequest
-	(*Write)(nil),                            // 14: arus.peer.Write
-	(*AppendResponse)(nil),                   // 15: arus.peer.AppendResponse
-	(*Written)(nil),                          // 16: arus.peer.Written
-	(*CloseProducersRequest)(nil),            // 17: arus.peer.CloseProducersRequest
-	(*ReadRequest)(nil),                      // 18: arus.peer.ReadRequest
-	(*ReadResponse)(nil),                     // 19: arus.peer.ReadResponse
-	(*Greeting)(nil),                         // 20: arus.peer.Greeting
-	(*Decision)(nil),                         // 21: arus.peer.Decision
-	(*Erased)(nil),                           // 22: arus.peer.Erased
-	(*ConfigEdit)(nil),                       // 23: arus.peer.ConfigEdit
-	(*Admit)(nil),                            // 24: arus.peer.Admit
-	(*Report)(nil),                           // 25: arus.peer.Report
-	(*Damage)(nil),                           // 26: arus.peer.Damage
-	(*WriteOff)(nil),                         // 27: arus.peer.WriteOff
-	(*Decided)(nil),                          // 28: arus.peer.Decided
-	(*SurveyRequest)(nil),                    // 29: arus.peer.SurveyRequest
-	(*SurveyResponse)(nil),                   // 30: arus.peer.SurveyResponse
-	(*ReplicaStatus)(nil),                    // 31: arus.peer.ReplicaStatus
-	(*Logs)(nil),                             // 32: arus.peer.Logs
-	(*PrepareRequest)(nil),                   // 33: arus.peer.PrepareRequest
-	(*Commands)(nil),                         // 34: arus.peer.Commands
-	(*ForwardedReply)(nil),                   // 35: arus.peer.ForwardedReply
-	(*FailedRequests)(nil),                   // 36: arus.peer.FailedRequests
-	(*KafkaRequest)(nil),                     // 37: arus.peer.KafkaRequest
-	(*KafkaResponse)(nil),                    // 38: arus.peer.KafkaResponse
-	(*RecoveredEnds)(nil),                    // 39: arus.peer.RecoveredEnds
-	(*Filters)(nil),                          // 40: arus.peer.Filters
-	(*MemberCommand)(nil),                    // 41: arus.peer.MemberCommand
-	(*Fails)(nil),                            // 42: arus.peer.Fails
-	(*Uncommitted)(nil),                      // 43: arus.peer.Uncommitted
-	(*Join)(nil),                             // 44: arus.peer.Join
-	(*Settle)(nil),                           // 45: arus.peer.Settle
-	(*Seek)(nil),                             // 46: arus.peer.Seek
-	(*MemberEvent)(nil),                      // 47: arus.peer.MemberEvent
-	(*Assigned)(nil),                         // 48: arus.peer.Assigned
-	(*Joined)(nil),                           // 49: arus.peer.Joined
-	(*Granted)(nil),                          // 50: arus.peer.Granted
-	(*Assignment)(nil),                       // 51: arus.peer.Assignment
-	(*ExpireRequest)(nil),                    // 52: arus.peer.ExpireRequest
-	(*Expired)(nil),                          // 53: arus.peer.Expired
-	(*ExpireResponse)(nil),                   // 54: arus.peer.ExpireResponse
-	(*LogOffsets)(nil),                       // 55: arus.peer.LogOffsets
-	(*HoldsRequest)(nil),                     // 56: arus.peer.HoldsRequest
-	(*HoldsResponse)(nil),                    // 57: arus.peer.HoldsResponse
-	(*OpenKafkaRequest)(nil),                 // 58: arus.peer.OpenKafkaRequest
-	(*AddKafkaRequest)(nil),                  // 59: arus.peer.AddKafkaRequest
-	(*EndKafkaRequest)(nil),                  // 60: arus.peer.EndKafkaRequest
-	(*KafkaStatuses)(nil),                    // 61: arus.peer.KafkaStatuses
-	(*KafkaStatus)(nil),                      // 62: arus.peer.KafkaStatus
-	(*AddPartitionRequest)(nil),              // 63: arus.peer.AddPartitionRequest
-	(*EndRequest)(nil),                       // 64: arus.peer.EndRequest
-	(*EndResponse)(nil),                      // 65: arus.peer.EndResponse
-	(*Transactions)(nil),                     // 66: arus.peer.Transactions
-	(*Markers)(nil),                          // 67: arus.peer.Markers
-	nil,                                      // 68: arus.peer.Erased.PointsEntry
-	nil,                                      // 69: arus.peer.Report.MembersEntry
-	nil,                                      // 70: arus.peer.Report.DamagedEntry
-	nil,                                      // 71: arus.peer.WriteOff.EmptyEntry
-	nil,                                      // 72: arus.peer.FailedRequests.ErrorsEntry
-	nil,                                      // 73: arus.peer.RecoveredEnds.OffsetsEntry
-	nil,                                      // 74: arus.peer.Join.ResumeEntry
-	nil,                                      // 75: arus.peer.MemberEvent.RefusalsEntry
-	nil,                                      // 76: arus.peer.Assigned.FiltersEntry
-	nil,                                      // 77: arus.peer.LogOffsets.OffsetsEntry
-	(*stored.BootChain)(nil),                 // 78: arus.stored.BootChain
-	(*stored.Point)(nil),                     // 79: arus.stored.Point
-	(*stored.StatePage)(nil),                 // 80: arus.stored.StatePage
-	(*stored.Marker)(nil),                    // 81: arus.stored.Marker
-	(*stored.Erasure)(nil),                   // 82: arus.stored.Erasure
-	(*v1.Filter)(nil),                        // 83: arus.v1.Filter
-	(*stored.Range)(nil),                     // 84: arus.stored.Range
-	(*v1.Error)(nil),                         // 85: arus.v1.Error
-	(*v1.Transaction)(nil),                   // 86: arus.v1.Transaction
-	(*stored.ClosedProducer)(nil),            // 87: arus.stored.ClosedProducer
-	(*stored.Identity)(nil),                  // 88: arus.stored.Identity
-	(*v1.Topic)(nil),                         // 89: arus.v1.Topic
-	(*v1.AddBrokerRequest)(nil),              // 90: arus.v1.AddBrokerRequest
-	(*v1.RemoveBrokerRequest)(nil),           // 91: arus.v1.RemoveBrokerRequest
-	(*v1.ReplaceBrokerRequest)(nil),          // 92: arus.v1.ReplaceBrokerRequest
-	(*stored.Broker)(nil),                    // 93: arus.stored.Broker
-	(*v1.Traffic)(nil),                       // 94: arus.v1.Traffic
-	(*stored.OpenTransaction)(nil),           // 95: arus.stored.OpenTransaction
-	(*stored.Purge)(nil),                     // 96: arus.stored.Purge
-	(*v1.CommitTransactionRequest)(nil),      // 97: arus.v1.CommitTransactionRequest
-	(*v1.ControlRequest)(nil),                // 98: arus.v1.ControlRequest
-	(*v1.Record)(nil),                        // 99: arus.v1.Record
-	(*v1.Offsets)(nil),                       // 100: arus.v1.Offsets
-	(v1.GroupMode)(0),                        // 101: arus.v1.GroupMode
-	(*v1.Position)(nil),                      // 102: arus.v1.Position
-	(*v1.Holding)(nil),                       // 103: arus.v1.Holding
-	(*v1.Gap)(nil),                           // 104: arus.v1.Gap
-	(*v1.Stalled)(nil),                       // 105: arus.v1.Stalled
-	(*v1.Commit)(nil),                        // 106: arus.v1.Commit
-	(*v1.TopicHold)(nil),                     // 107: arus.v1.TopicHold
-	(*stored.KafkaProducerID)(nil),           // 108: arus.stored.KafkaProducerID
-	(*stored.KafkaSender)(nil),               // 109: arus.stored.KafkaSender
-	(*v1.TransactionStatus)(nil),             // 110: arus.v1.TransactionStatus
-	(*stored.Membership)(nil),                // 111: arus.stored.Membership
-	(*v1.OpenProducerRequest)(nil),           // 112: arus.v1.OpenProducerRequest
-	(*v1.DeleteProducerRequest)(nil),         // 113: arus.v1.DeleteProducerRequest
-	(*v1.ForceAbortTransactionRequest)(nil),  // 114: arus.v1.ForceAbortTransactionRequest
-	(*v1.ListTransactionsRequest)(nil),       // 115: arus.v1.ListTransactionsRequest
-	(*v1.ControlResponse)(nil),               // 116: arus.v1.ControlResponse
-	(*v1.OpenProducerResponse)(nil),          // 117: arus.v1.OpenProducerResponse
-	(*v1.DeleteProducerResponse)(nil),        // 118: arus.v1.DeleteProducerResponse
-	(*v1.ForceAbortTransactionResponse)(nil), // 119: arus.v1.ForceAbortTransactionResponse
-	(*v1.ListTransactionsResponse)(nil),      // 120: arus.v1.ListTransactionsResponse
+	(*CutRequest)(nil),                       // 5: arus.peer.CutRequest
+	(*ScheduleQuery)(nil),                    // 6: arus.peer.ScheduleQuery
+	(*SchedulePage)(nil),                     // 7: arus.peer.SchedulePage
+	(*ScheduleEntry)(nil),                    // 8: arus.peer.ScheduleEntry
+	(*MarkerRequest)(nil),                    // 9: arus.peer.MarkerRequest
+	(*EraseRequest)(nil),                     // 10: arus.peer.EraseRequest
+	(*LookupRequest)(nil),                    // 11: arus.peer.LookupRequest
+	(*LookupResponse)(nil),                   // 12: arus.peer.LookupResponse
+	(*LogPosition)(nil),                      // 13: arus.peer.LogPosition
+	(*AppendRequest)(nil),                    // 14: arus.peer.AppendRequest
+	(*Write)(nil),                            // 15: arus.peer.Write
+	(*AppendResponse)(nil),                   // 16: arus.peer.AppendResponse
+	(*Written)(nil),                          // 17: arus.peer.Written
+	(*CloseProducersRequest)(nil),            // 18: arus.peer.CloseProducersRequest
+	(*ReadRequest)(nil),                      // 19: arus.peer.ReadRequest
+	(*ReadResponse)(nil),                     // 20: arus.peer.ReadResponse
+	(*Greeting)(nil),                         // 21: arus.peer.Greeting
+	(*Decision)(nil),                         // 22: arus.peer.Decision
+	(*StartOffsets)(nil),                     // 23: arus.peer.StartOffsets
+	(*CutMade)(nil),                          // 24: arus.peer.CutMade
+	(*Erased)(nil),                           // 25: arus.peer.Erased
+	(*ConfigEdit)(nil),                       // 26: arus.peer.ConfigEdit
+	(*Admit)(nil),                            // 27: arus.peer.Admit
+	(*Report)(nil),                           // 28: arus.peer.Report
+	(*Damage)(nil),                           // 29: arus.peer.Damage
+	(*WriteOff)(nil),                         // 30: arus.peer.WriteOff
+	(*Decided)(nil),                          // 31: arus.peer.Decided
+	(*SurveyRequest)(nil),                    // 32: arus.peer.SurveyRequest
+	(*SurveyResponse)(nil),                   // 33: arus.peer.SurveyResponse
+	(*ReplicaStatus)(nil),                    // 34: arus.peer.ReplicaStatus
+	(*Logs)(nil),                             // 35: arus.peer.Logs
+	(*PrepareRequest)(nil),                   // 36: arus.peer.PrepareRequest
+	(*Commands)(nil),                         // 37: arus.peer.Commands
+	(*ForwardedReply)(nil),                   // 38: arus.peer.ForwardedReply
+	(*FailedRequests)(nil),                   // 39: arus.peer.FailedRequests
+	(*KafkaRequest)(nil),                     // 40: arus.peer.KafkaRequest
+	(*KafkaResponse)(nil),                    // 41: arus.peer.KafkaResponse
+	(*RecoveredEnds)(nil),                    // 42: arus.peer.RecoveredEnds
+	(*Filters)(nil),                          // 43: arus.peer.Filters
+	(*MemberCommand)(nil),                    // 44: arus.peer.MemberCommand
+	(*Fails)(nil),                            // 45: arus.peer.Fails
+	(*Uncommitted)(nil),                      // 46: arus.peer.Uncommitted
+	(*Join)(nil),                             // 47: arus.peer.Join
+	(*Settle)(nil),                           // 48: arus.peer.Settle
+	(*Seek)(nil),                             // 49: arus.peer.Seek
+	(*MemberEvent)(nil),                      // 50: arus.peer.MemberEvent
+	(*Assigned)(nil),                         // 51: arus.peer.Assigned
+	(*Joined)(nil),                           // 52: arus.peer.Joined
+	(*Granted)(nil),                          // 53: arus.peer.Granted
+	(*Assignment)(nil),                       // 54: arus.peer.Assignment
+	(*Limit)(nil),                            // 55: arus.peer.Limit
+	(*Limited)(nil),                          // 56: arus.peer.Limited
+	(*ExpireRequest)(nil),                    // 57: arus.peer.ExpireRequest
+	(*Expired)(nil),                          // 58: arus.peer.Expired
+	(*ExpireResponse)(nil),                   // 59: arus.peer.ExpireResponse
+	(*LogOffsets)(nil),                       // 60: arus.peer.LogOffsets
+	(*HoldsRequest)(nil),                     // 61: arus.peer.HoldsRequest
+	(*HoldsResponse)(nil),                    // 62: arus.peer.HoldsResponse
+	(*OpenKafkaRequest)(nil),                 // 63: arus.peer.OpenKafkaRequest
+	(*AddKafkaRequest)(nil),                  // 64: arus.peer.AddKafkaRequest
+	(*EndKafkaRequest)(nil),                  // 65: arus.peer.EndKafkaRequest
+	(*KafkaStatuses)(nil),                    // 66: arus.peer.KafkaStatuses
+	(*KafkaStatus)(nil),                      // 67: arus.peer.KafkaStatus
+	(*AddPartitionRequest)(nil),              // 68: arus.peer.AddPartitionRequest
+	(*EndRequest)(nil),                       // 69: arus.peer.EndRequest
+	(*EndResponse)(nil),                      // 70: arus.peer.EndResponse
+	(*Transactions)(nil),                     // 71: arus.peer.Transactions
+	(*Markers)(nil),                          // 72: arus.peer.Markers
+	nil,                                      // 73: arus.peer.Erased.PointsEntry
+	nil,                                      // 74: arus.peer.Report.MembersEntry
+	nil,                                      // 75: arus.peer.Report.DamagedEntry
+	nil,                                      // 76: arus.peer.WriteOff.EmptyEntry
+	nil,                                      // 77: arus.peer.FailedRequests.ErrorsEntry
+	nil,                                      // 78: arus.peer.RecoveredEnds.OffsetsEntry
+	nil,                                      // 79: arus.peer.Join.ResumeEntry
+	nil,                                      // 80: arus.peer.MemberEvent.RefusalsEntry
+	nil,                                      // 81: arus.peer.Assigned.FiltersEntry
+	nil,                                      // 82: arus.peer.LogOffsets.OffsetsEntry
+	(*stored.BootChain)(nil),                 // 83: arus.stored.BootChain
+	(*stored.Point)(nil),                     // 84: arus.stored.Point
+	(*stored.StatePage)(nil),                 // 85: arus.stored.StatePage
+	(*stored.Marker)(nil),                    // 86: arus.stored.Marker
+	(*stored.Erasure)(nil),                   // 87: arus.stored.Erasure
+	(*v1.Filter)(nil),                        // 88: arus.v1.Filter
+	(*stored.Range)(nil),                     // 89: arus.stored.Range
+	(*v1.Error)(nil),                         // 90: arus.v1.Error
+	(*v1.Transaction)(nil),                   // 91: arus.v1.Transaction
+	(*stored.ClosedProducer)(nil),            // 92: arus.stored.ClosedProducer
+	(*stored.Identity)(nil),                  // 93: arus.stored.Identity
+	(*v1.Topic)(nil),                         // 94: arus.v1.Topic
+	(*v1.AddBrokerRequest)(nil),              // 95: arus.v1.AddBrokerRequest
+	(*v1.RemoveBrokerRequest)(nil),           // 96: arus.v1.RemoveBrokerRequest
+	(*v1.ReplaceBrokerRequest)(nil),          // 97: arus.v1.ReplaceBrokerRequest
+	(*stored.Cut)(nil),                       // 98: arus.stored.Cut
+	(*stored.Broker)(nil),                    // 99: arus.stored.Broker
+	(*v1.Traffic)(nil),                       // 100: arus.v1.Traffic
+	(*stored.OpenTransaction)(nil),           // 101: arus.stored.OpenTransaction
+	(*stored.Purge)(nil),                     // 102: arus.stored.Purge
+	(*v1.CommitTransactionRequest)(nil),      // 103: arus.v1.CommitTransactionRequest
+	(*v1.ControlRequest)(nil),                // 104: arus.v1.ControlRequest
+	(*v1.Record)(nil),                        // 105: arus.v1.Record
+	(*v1.Offsets)(nil),                       // 106: arus.v1.Offsets
+	(v1.GroupMode)(0),                        // 107: arus.v1.GroupMode
+	(*v1.Position)(nil),                      // 108: arus.v1.Position
+	(*v1.Holding)(nil),                       // 109: arus.v1.Holding
+	(*v1.Gap)(nil),                           // 110: arus.v1.Gap
+	(*v1.Stalled)(nil),                       // 111: arus.v1.Stalled
+	(*v1.Commit)(nil),                        // 112: arus.v1.Commit
+	(*v1.TopicHold)(nil),                     // 113: arus.v1.TopicHold
+	(*stored.KafkaProducerID)(nil),           // 114: arus.stored.KafkaProducerID
+	(*stored.KafkaSender)(nil),               // 115: arus.stored.KafkaSender
+	(*v1.TransactionStatus)(nil),             // 116: arus.v1.TransactionStatus
+	(*stored.Membership)(nil),                // 117: arus.stored.Membership
+	(*v1.OpenProducerRequest)(nil),           // 118: arus.v1.OpenProducerRequest
+	(*v1.DeleteProducerRequest)(nil),         // 119: arus.v1.DeleteProducerRequest
+	(*v1.ForceAbortTransactionRequest)(nil),  // 120: arus.v1.ForceAbortTransactionRequest
+	(*v1.ListTransactionsRequest)(nil),       // 121: arus.v1.ListTransactionsRequest
+	(*stored.LogCut)(nil),                    // 122: arus.stored.LogCut
+	(*v1.ControlResponse)(nil),               // 123: arus.v1.ControlResponse
+	(*v1.OpenProducerResponse)(nil),          // 124: arus.v1.OpenProducerResponse
+	(*v1.DeleteProducerResponse)(nil),        // 125: arus.v1.DeleteProducerResponse
+	(*v1.ForceAbortTransactionResponse)(nil), // 126: arus.v1.ForceAbortTransactionResponse
+	(*v1.ListTransactionsResponse)(nil),      // 127: arus.v1.ListTransactionsResponse
 }
 var file_peer_proto_depIdxs = []int32{
 	3,   // 0: arus.peer.Packet.envelopes:type_name -> arus.peer.Envelope
 	2,   // 1: arus.peer.Packet.heartbeat:type_name -> arus.peer.Heartbeat
-	78,  // 2: arus.peer.Packet.boot_chain:type_name -> arus.stored.BootChain
-	79,  // 3: arus.peer.Envelope.end:type_name -> arus.stored.Point
-	80,  // 4: arus.peer.Envelope.page:type_name -> arus.stored.StatePage
-	7,   // 5: arus.peer.SchedulePage.entries:type_name -> arus.peer.ScheduleEntry
-	81,  // 6: arus.peer.MarkerRequest.marker:type_name -> arus.stored.Marker
-	82,  // 7: arus.peer.EraseRequest.erasure:type_name -> arus.stored.Erasure
+	83,  // 2: arus.peer.Packet.boot_chain:type_name -> arus.stored.BootChain
+	84,  // 3: arus.peer.Envelope.end:type_name -> arus.stored.Point
+	85,  // 4: arus.peer.Envelope.page:type_name -> arus.stored.StatePage
+	8,   // 5: arus.peer.SchedulePage.entries:type_name -> arus.peer.ScheduleEntry
+	86,  // 6: arus.peer.MarkerRequest.marker:type_name -> arus.stored.Marker
+	87,  // 7: arus.peer.EraseRequest.erasure:type_name -> arus.stored.Erasure
 	0,   // 8: arus.peer.LookupRequest.earliest:type_name -> arus.peer.Empty
 	0,   // 9: arus.peer.LookupRequest.latest:type_name -> arus.peer.Empty
 	0,   // 10: arus.peer.LookupRequest.max_time:type_name -> arus.peer.Empty
-	83,  // 11: arus.peer.LookupRequest.filters:type_name -> arus.v1.Filter
-	84,  // 12: arus.peer.LookupResponse.bounds:type_name -> arus.stored.Range
-	14,  // 13: arus.peer.AppendRequest.writes:type_name -> arus.peer.Write
-	85,  // 14: arus.peer.Write.refusal:type_name -> arus.v1.Error
-	86,  // 15: arus.peer.Write.transaction:type_name -> arus.v1.Transaction
-	16,  // 16: arus.peer.AppendResponse.results:type_name -> arus.peer.Written
-	85,  // 17: arus.peer.Written.error:type_name -> arus.v1.Error
-	87,  // 18: arus.peer.CloseProducersRequest.producers:type_name -> arus.stored.ClosedProducer
-	79,  // 19: arus.peer.ReadRequest.erased:type_name -> arus.stored.Point
-	84,  // 20: arus.peer.ReadResponse.bounds:type_name -> arus.stored.Range
-	88,  // 21: arus.peer.Greeting.identity:type_name -> arus.stored.Identity
-	89,  // 22: arus.peer.Decision.create_topic:type_name -> arus.v1.Topic
-	89,  // 23: arus.peer.Decision.update_topic:type_name -> arus.v1.Topic
-	90,  // 24: arus.peer.Decision.add:type_name -> arus.v1.AddBrokerRequest
-	91,  // 25: arus.peer.Decision.remove:type_name -> arus.v1.RemoveBrokerRequest
-	92,  // 26: arus.peer.Decision.replace:type_name -> arus.v1.ReplaceBrokerRequest
-	24,  // 27: arus.peer.Decision.admit:type_name -> arus.peer.Admit
-	25,  // 28: arus.peer.Decision.report:type_name -> arus.peer.Report
-	27,  // 29: arus.peer.Decision.write_off:type_name -> arus.peer.WriteOff
-	22,  // 30: arus.peer.Decision.erased:type_name -> arus.peer.Erased
-	23,  // 31: arus.peer.Decision.kafka_edits:type_name -> arus.peer.ConfigEdit
-	68,  // 32: arus.peer.Erased.points:type_name -> arus.peer.Erased.PointsEntry
-	93,  // 33: arus.peer.Admit.broker:type_name -> arus.stored.Broker
-	93,  // 34: arus.peer.Report.broker:type_name -> arus.stored.Broker
-	69,  // 35: arus.peer.Report.members:type_name -> arus.peer.Report.MembersEntry
-	70,  // 36: arus.peer.Report.damaged:type_name -> arus.peer.Report.DamagedEntry
-	71,  // 37: arus.peer.WriteOff.empty:type_name -> arus.peer.WriteOff.EmptyEntry
-	89,  // 38: arus.peer.Decided.topic:type_name -> arus.v1.Topic
-	31,  // 39: arus.peer.SurveyResponse.replicas:type_name -> arus.peer.ReplicaStatus
-	94,  // 40: arus.peer.SurveyResponse.traffic:type_name -> arus.v1.Traffic
-	85,  // 41: arus.peer.ReplicaStatus.error:type_name -> arus.v1.Error
-	84,  // 42: arus.peer.ReplicaStatus.bounds:type_name -> arus.stored.Range
-	79,  // 43: arus.peer.ReplicaStatus.erased:type_name -> arus.stored.Point
-	85,  // 44: arus.peer.ReplicaStatus.cleaning_error:type_name -> arus.v1.Error
-	95,  // 45: arus.peer.ReplicaStatus.oldest_transaction:type_name -> arus.stored.OpenTransaction
-	96,  // 46: arus.peer.ReplicaStatus.purged:type_name -> arus.stored.Purge
-	97,  // 47: arus.peer.PrepareRequest.request:type_name -> arus.v1.CommitTransactionRequest
-	98,  // 48: arus.peer.Commands.request:type_name -> arus.v1.ControlRequest
-	99,  // 49: arus.peer.ForwardedReply.record:type_name -> arus.v1.Record
-	72,  // 50: arus.peer.FailedRequests.errors:type_name -> arus.peer.FailedRequests.ErrorsEntry
-	86,  // 51: arus.peer.KafkaRequest.transaction:type_name -> arus.v1.Transaction
-	85,  // 52: arus.peer.KafkaResponse.error:type_name -> arus.v1.Error
-	73,  // 53: arus.peer.RecoveredEnds.offsets:type_name -> arus.peer.RecoveredEnds.OffsetsEntry
-	83,  // 54: arus.peer.Filters.filters:type_name -> arus.v1.Filter
-	44,  // 55: arus.peer.MemberCommand.join:type_name -> arus.peer.Join
-	45,  // 56: arus.peer.MemberCommand.commit:type_name -> arus.peer.Settle
-	45,  // 57: arus.peer.MemberCommand.fail:type_name -> arus.peer.Settle
-	46,  // 58: arus.peer.MemberCommand.seek:type_name -> arus.peer.Seek
-	0,   // 59: arus.peer.MemberCommand.leave:type_name -> arus.peer.Empty
-	100, // 60: arus.peer.MemberCommand.ack:type_name -> arus.v1.Offsets
-	100, // 61: arus.peer.MemberCommand.extend:type_name -> arus.v1.Offsets
-	100, // 62: arus.peer.MemberCommand.return:type_name -> arus.v1.Offsets
-	100, // 63: arus.peer.MemberCommand.unreadable:type_name -> arus.v1.Offsets
-	0,   // 64: arus.peer.MemberCommand.retire:type_name -> arus.peer.Empty
-	0,   // 65: arus.peer.MemberCommand.client_lost:type_name -> arus.peer.Empty
-	42,  // 66: arus.peer.MemberCommand.fails:type_name -> arus.peer.Fails
-	97,  // 67: arus.peer.MemberCommand.prepare:type_name -> arus.v1.CommitTransactionRequest
-	43,  // 68: arus.peer.MemberCommand.uncommitted:type_name -> arus.peer.Uncommitted
-	45,  // 69: arus.peer.Fails.fails:type_name -> arus.peer.Settle
-	101, // 70: arus.peer.Join.mode:type_name -> arus.v1.GroupMode
-	102, // 71: arus.peer.Join.start:type_name -> arus.v1.Position
-	74,  // 72: arus.peer.Join.resume:type_name -> arus.peer.Join.ResumeEntry
-	103, // 73: arus.peer.Join.holding:type_name -> arus.v1.Holding
-	48,  // 74: arus.peer.MemberEvent.assigned:type_name -> arus.peer.Assigned
-	0,   // 75: arus.peer.MemberEvent.dismissed:type_name -> arus.peer.Empty
-	49,  // 76: arus.peer.MemberEvent.joined:type_name -> arus.peer.Joined
-	50,  // 77: arus.peer.MemberEvent.granted:type_name -> arus.peer.Granted
-	104, // 78: arus.peer.MemberEvent.gap:type_name -> arus.v1.Gap
-	105, // 79: arus.peer.MemberEvent.stalled:type_name -> arus.v1.Stalled
-	0,   // 80: arus.peer.MemberEvent.retired:type_name -> arus.peer.Empty
-	106, // 81: arus.peer.MemberEvent.committed:type_name -> arus.v1.Commit
-	85,  // 82: arus.peer.MemberEvent.error:type_name -> arus.v1.Error
-	75,  // 83: arus.peer.MemberEvent.refusals:type_name -> arus.peer.MemberEvent.RefusalsEntry
-	51,  // 84: arus.peer.Assigned.assignments:type_name -> arus.peer.Assignment
-	76,  // 85: arus.peer.Assigned.filters:type_name -> arus.peer.Assigned.FiltersEntry
-	100, // 86: arus.peer.Joined.held:type_name -> arus.v1.Offsets
-	53,  // 87: arus.peer.ExpireRequest.partitions:type_name -> arus.peer.Expired
-	77,  // 88: arus.peer.LogOffsets.offsets:type_name -> arus.peer.LogOffsets.OffsetsEntry
-	84,  // 89: arus.peer.HoldsRequest.bounds:type_name -> arus.stored.Range
-	107, // 90: arus.peer.HoldsResponse.holds:type_name -> arus.v1.TopicHold
-	108, // 91: arus.peer.OpenKafkaRequest.producer:type_name -> arus.stored.KafkaProducerID
-	108, // 92: arus.peer.AddKafkaRequest.producer:type_name -> arus.stored.KafkaProducerID
-	109, // 93: arus.peer.AddKafkaRequest.sender:type_name -> arus.stored.KafkaSender
-	108, // 94: arus.peer.EndKafkaRequest.producer:type_name -> arus.stored.KafkaProducerID
-	109, // 95: arus.peer.EndKafkaRequest.sender:type_name -> arus.stored.KafkaSender
-	62,  // 96: arus.peer.KafkaStatuses.statuses:type_name -> arus.peer.KafkaStatus
-	110, // 97: arus.peer.KafkaStatus.status:type_name -> arus.v1.TransactionStatus
-	108, // 98: arus.peer.KafkaStatus.producer:type_name -> arus.stored.KafkaProducerID
-	86,  // 99: arus.peer.AddPartitionRequest.transaction:type_name -> arus.v1.Transaction
-	86,  // 100: arus.peer.EndRequest.transaction:type_name -> arus.v1.Transaction
-	86,  // 101: arus.peer.Transactions.transactions:type_name -> arus.v1.Transaction
-	81,  // 102: arus.peer.Markers.markers:type_name -> arus.stored.Marker
-	79,  // 103: arus.peer.Erased.PointsEntry.value:type_name -> arus.stored.Point
-	111, // 104: arus.peer.Report.MembersEntry.value:type_name -> arus.stored.Membership
-	26,  // 105: arus.peer.Report.DamagedEntry.value:type_name -> arus.peer.Damage
-	85,  // 106: arus.peer.MemberEvent.RefusalsEntry.value:type_name -> arus.v1.Error
-	40,  // 107: arus.peer.Assigned.FiltersEntry.value:type_name -> arus.peer.Filters
-	1,   // 108: arus.peer.LinkService.Send:input_type -> arus.peer.Packet
-	4,   // 109: arus.peer.LinkService.SendSnapshot:input_type -> arus.peer.Piece
-	13,  // 110: arus.peer.ReplicaService.Append:input_type -> arus.peer.AppendRequest
-	17,  // 111: arus.peer.ReplicaService.CloseProducers:input_type -> arus.peer.CloseProducersRequest
-	12,  // 112: arus.peer.ReplicaService.Trim:input_type -> arus.peer.LogPosition
-	12,  // 113: arus.peer.ReplicaService.Bounds:input_type -> arus.peer.LogPosition
-	12,  // 114: arus.peer.ReplicaService.Await:input_type -> arus.peer.LogPosition
-	18,  // 115: arus.peer.ReplicaService.Read:input_type -> arus.peer.ReadRequest
-	12,  // 116: arus.peer.ReplicaService.OffsetAt:input_type -> arus.peer.LogPosition
-	12,  // 117: arus.peer.ReplicaService.TimeAt:input_type -> arus.peer.LogPosition
-	10,  // 118: arus.peer.ReplicaService.Lookup:input_type -> arus.peer.LookupRequest
-	12,  // 119: arus.peer.ReplicaService.Compact:input_type -> arus.peer.LogPosition
-	9,   // 120: arus.peer.ReplicaService.Erase:input_type -> arus.peer.EraseRequest
-	8,   // 121: arus.peer.ReplicaService.WriteMarker:input_type -> arus.peer.MarkerRequest
-	5,   // 122: arus.peer.ReplicaService.ListScheduled:input_type -> arus.peer.ScheduleQuery
-	5,   // 123: arus.peer.ReplicaService.CancelScheduled:input_type -> arus.peer.ScheduleQuery
-	0,   // 124: arus.peer.DoorService.Greet:input_type -> arus.peer.Empty
-	93,  // 125: arus.peer.DoorService.Join:input_type -> arus.stored.Broker
-	21,  // 126: arus.peer.NodeService.Decide:input_type -> arus.peer.Decision
-	28,  // 127: arus.peer.NodeService.Follow:input_type -> arus.peer.Decided
-	29,  // 128: arus.peer.NodeService.Survey:input_type -> arus.peer.SurveyRequest
-	32,  // 129: arus.peer.NodeService.Usurp:input_type -> arus.peer.Logs
-	0,   // 130: arus.peer.NodeService.Stop:input_type -> arus.peer.Empty
-	34,  // 131: arus.peer.SessionService.Control:input_type -> arus.peer.Commands
-	33,  // 132: arus.peer.SessionService.Prepare:input_type -> arus.peer.PrepareRequest
-	35,  // 133: arus.peer.ReplyService.Reply:input_type -> arus.peer.ForwardedReply
-	36,  // 134: arus.peer.ReplyService.Fail:input_type -> arus.peer.FailedRequests
-	41,  // 135: arus.peer.GroupService.Attend:input_type -> arus.peer.MemberCommand
-	0,   // 136: arus.peer.GroupService.FollowTopics:input_type -> arus.peer.Empty
-	0,   // 137: arus.peer.GroupService.Mend:input_type -> arus.peer.Empty
-	39,  // 138: arus.peer.GroupService.MendAhead:input_type -> arus.peer.RecoveredEnds
-	89,  // 139: arus.peer.GroupService.Bindings:input_type -> arus.v1.Topic
-	0,   // 140: arus.peer.GroupService.ForgetBindings:input_type -> arus.peer.Empty
-	52,  // 141: arus.peer.GroupService.Expire:input_type -> arus.peer.ExpireRequest
-	55,  // 142: arus.peer.GroupService.Compactable:input_type -> arus.peer.LogOffsets
-	56,  // 143: arus.peer.GroupService.Holds:input_type -> arus.peer.HoldsRequest
-	37,  // 144: arus.peer.GroupService.Kafka:input_type -> arus.peer.KafkaRequest
-	112, // 145: arus.peer.TransactionService.Open:input_type -> arus.v1.OpenProducerRequest
-	63,  // 146: arus.peer.TransactionService.AddPartition:input_type -> arus.peer.AddPartitionRequest
-	64,  // 147: arus.peer.TransactionService.End:input_type -> arus.peer.EndRequest
-	113, // 148: arus.peer.TransactionService.Delete:input_type -> arus.v1.DeleteProducerRequest
-	114, // 149: arus.peer.TransactionService.ForceAbort:input_type -> arus.v1.ForceAbortTransactionRequest
-	115, // 150: arus.peer.TransactionService.List:input_type -> arus.v1.ListTransactionsRequest
-	66,  // 151: arus.peer.TransactionService.Resolve:input_type -> arus.peer.Transactions
-	58,  // 152: arus.peer.TransactionService.OpenKafka:input_type -> arus.peer.OpenKafkaRequest
-	59,  // 153: arus.peer.TransactionService.AddKafka:input_type -> arus.peer.AddKafkaRequest
-	60,  // 154: arus.peer.TransactionService.EndKafka:input_type -> arus.peer.EndKafkaRequest
-	115, // 155: arus.peer.TransactionService.ListKafka:input_type -> arus.v1.ListTransactionsRequest
-	0,   // 156: arus.peer.LinkService.Send:output_type -> arus.peer.Empty
-	0,   // 157: arus.peer.LinkService.SendSnapshot:output_type -> arus.peer.Empty
-	15,  // 158: arus.peer.ReplicaService.Append:output_type -> arus.peer.AppendResponse
-	0,   // 159: arus.peer.ReplicaService.CloseProducers:output_type -> arus.peer.Empty
-	0,   // 160: arus.peer.ReplicaService.Trim:output_type -> arus.peer.Empty
-	84,  // 161: arus.peer.ReplicaService.Bounds:output_type -> arus.stored.Range
-	84,  // 162: arus.peer.ReplicaService.Await:output_type -> arus.stored.Range
-	19,  // 163: arus.peer.ReplicaService.Read:output_type -> arus.peer.ReadResponse
-	12,  // 164: arus.peer.ReplicaService.OffsetAt:output_type -> arus.peer.LogPosition
-	12,  // 165: arus.peer.ReplicaService.TimeAt:output_type -> arus.peer.LogPosition
-	11,  // 166: arus.peer.ReplicaService.Lookup:output_type -> arus.peer.LookupResponse
-	12,  // 167: arus.peer.ReplicaService.Compact:output_type -> arus.peer.LogPosition
-	79,  // 168: arus.peer.ReplicaService.Erase:output_type -> arus.stored.Point
-	0,   // 169: arus.peer.ReplicaService.WriteMarker:output_type -> arus.peer.Empty
-	6,   // 170: arus.peer.ReplicaService.ListScheduled:output_type -> arus.peer.SchedulePage
-	6,   // 171: arus.peer.ReplicaService.CancelScheduled:output_type -> arus.peer.SchedulePage
-	20,  // 172: arus.peer.DoorService.Greet:output_type -> arus.peer.Greeting
-	88,  // 173: arus.peer.DoorService.Join:output_type -> arus.stored.Identity
-	28,  // 174: arus.peer.NodeService.Decide:output_type -> arus.peer.Decided
-	0,   // 175: arus.peer.NodeService.Follow:output_type -> arus.peer.Empty
-	30,  // 176: arus.peer.NodeService.Survey:output_type -> arus.peer.SurveyResponse
-	0,   // 177: arus.peer.NodeService.Usurp:output_type -> arus.peer.Empty
-	0,   // 178: arus.peer.NodeService.Stop:output_type -> arus.peer.Empty
-	116, // 179: arus.peer.SessionService.Control:output_type -> arus.v1.ControlResponse
-	0,   // 180: arus.peer.SessionService.Prepare:output_type -> arus.peer.Empty
-	0,   // 181: arus.peer.ReplyService.Reply:output_type -> arus.peer.Empty
-	0,   // 182: arus.peer.ReplyService.Fail:output_type -> arus.peer.Empty
-	47,  // 183: arus.peer.GroupService.Attend:output_type -> arus.peer.MemberEvent
-	0,   // 184: arus.peer.GroupService.FollowTopics:output_type -> arus.peer.Empty
-	0,   // 185: arus.peer.GroupService.Mend:output_type -> arus.peer.Empty
-	0,   // 186: arus.peer.GroupService.MendAhead:output_type -> arus.peer.Empty
-	40,  // 187: arus.peer.GroupService.Bindings:output_type -> arus.peer.Filters
-	0,   // 188: arus.peer.GroupService.ForgetBindings:output_type -> arus.peer.Empty
-	54,  // 189: arus.peer.GroupService.Expire:output_type -> arus.peer.ExpireResponse
-	55,  // 190: arus.peer.GroupService.Compactable:output_type -> arus.peer.LogOffsets
-	57,  // 191: arus.peer.GroupService.Holds:output_type -> arus.peer.HoldsResponse
-	38,  // 192: arus.peer.GroupService.Kafka:output_type -> arus.peer.KafkaResponse
-	117, // 193: arus.peer.TransactionService.Open:output_type -> arus.v1.OpenProducerResponse
-	86,  // 194: arus.peer.TransactionService.AddPartition:output_type -> arus.v1.Transaction
-	65,  // 195: arus.peer.TransactionService.End:output_type -> arus.peer.EndResponse
-	118, // 196: arus.peer.TransactionService.Delete:output_type -> arus.v1.DeleteProducerResponse
-	119, // 197: arus.peer.TransactionService.ForceAbort:output_type -> arus.v1.ForceAbortTransactionResponse
-	120, // 198: arus.peer.TransactionService.List:output_type -> arus.v1.ListTransactionsResponse
-	67,  // 199: arus.peer.TransactionService.Resolve:output_type -> arus.peer.Markers
-	108, // 200: arus.peer.TransactionService.OpenKafka:output_type -> arus.stored.KafkaProducerID
-	86,  // 201: arus.peer.TransactionService.AddKafka:output_type -> arus.v1.Transaction
-	108, // 202: arus.peer.TransactionService.EndKafka:output_type -> arus.stored.KafkaProducerID
-	61,  // 203: arus.peer.TransactionService.ListKafka:output_type -> arus.peer.KafkaStatuses
-	156, // [156:204] is the sub-list for method output_type
-	108, // [108:156] is the sub-list for method input_type
-	108, // [108:108] is the sub-list for extension type_name
-	108, // [108:108] is the sub-list for extension extendee
-	0,   // [0:108] is the sub-list for field type_name
+	88,  // 11: arus.peer.LookupRequest.filters:type_name -> arus.v1.Filter
+	89,  // 12: arus.peer.LookupResponse.bounds:type_name -> arus.stored.Range
+	15,  // 13: arus.peer.AppendRequest.writes:type_name -> arus.peer.Write
+	90,  // 14: arus.peer.Write.refusal:type_name -> arus.v1.Error
+	91,  // 15: arus.peer.Write.transaction:type_name -> arus.v1.Transaction
+	17,  // 16: arus.peer.AppendResponse.results:type_name -> arus.peer.Written
+	90,  // 17: arus.peer.Written.error:type_name -> arus.v1.Error
+	92,  // 18: arus.peer.CloseProducersRequest.producers:type_name -> arus.stored.ClosedProducer
+	84,  // 19: arus.peer.ReadRequest.erased:type_name -> arus.stored.Point
+	89,  // 20: arus.peer.ReadResponse.bounds:type_name -> arus.stored.Range
+	93,  // 21: arus.peer.Greeting.identity:type_name -> arus.stored.Identity
+	94,  // 22: arus.peer.Decision.create_topic:type_name -> arus.v1.Topic
+	94,  // 23: arus.peer.Decision.update_topic:type_name -> arus.v1.Topic
+	95,  // 24: arus.peer.Decision.add:type_name -> arus.v1.AddBrokerRequest
+	96,  // 25: arus.peer.Decision.remove:type_name -> arus.v1.RemoveBrokerRequest
+	97,  // 26: arus.peer.Decision.replace:type_name -> arus.v1.ReplaceBrokerRequest
+	27,  // 27: arus.peer.Decision.admit:type_name -> arus.peer.Admit
+	28,  // 28: arus.peer.Decision.report:type_name -> arus.peer.Report
+	30,  // 29: arus.peer.Decision.write_off:type_name -> arus.peer.WriteOff
+	25,  // 30: arus.peer.Decision.erased:type_name -> arus.peer.Erased
+	24,  // 31: arus.peer.Decision.cut_made:type_name -> arus.peer.CutMade
+	26,  // 32: arus.peer.Decision.kafka_edits:type_name -> arus.peer.ConfigEdit
+	23,  // 33: arus.peer.Decision.starts:type_name -> arus.peer.StartOffsets
+	98,  // 34: arus.peer.CutMade.cut:type_name -> arus.stored.Cut
+	73,  // 35: arus.peer.Erased.points:type_name -> arus.peer.Erased.PointsEntry
+	99,  // 36: arus.peer.Admit.broker:type_name -> arus.stored.Broker
+	99,  // 37: arus.peer.Report.broker:type_name -> arus.stored.Broker
+	74,  // 38: arus.peer.Report.members:type_name -> arus.peer.Report.MembersEntry
+	75,  // 39: arus.peer.Report.damaged:type_name -> arus.peer.Report.DamagedEntry
+	76,  // 40: arus.peer.WriteOff.empty:type_name -> arus.peer.WriteOff.EmptyEntry
+	94,  // 41: arus.peer.Decided.topic:type_name -> arus.v1.Topic
+	34,  // 42: arus.peer.SurveyResponse.replicas:type_name -> arus.peer.ReplicaStatus
+	100, // 43: arus.peer.SurveyResponse.traffic:type_name -> arus.v1.Traffic
+	90,  // 44: arus.peer.ReplicaStatus.error:type_name -> arus.v1.Error
+	89,  // 45: arus.peer.ReplicaStatus.bounds:type_name -> arus.stored.Range
+	84,  // 46: arus.peer.ReplicaStatus.erased:type_name -> arus.stored.Point
+	90,  // 47: arus.peer.ReplicaStatus.cleaning_error:type_name -> arus.v1.Error
+	101, // 48: arus.peer.ReplicaStatus.oldest_transaction:type_name -> arus.stored.OpenTransaction
+	102, // 49: arus.peer.ReplicaStatus.purged:type_name -> arus.stored.Purge
+	103, // 50: arus.peer.PrepareRequest.request:type_name -> arus.v1.CommitTransactionRequest
+	104, // 51: arus.peer.Commands.request:type_name -> arus.v1.ControlRequest
+	105, // 52: arus.peer.ForwardedReply.record:type_name -> arus.v1.Record
+	77,  // 53: arus.peer.FailedRequests.errors:type_name -> arus.peer.FailedRequests.ErrorsEntry
+	91,  // 54: arus.peer.KafkaRequest.transaction:type_name -> arus.v1.Transaction
+	90,  // 55: arus.peer.KafkaResponse.error:type_name -> arus.v1.Error
+	78,  // 56: arus.peer.RecoveredEnds.offsets:type_name -> arus.peer.RecoveredEnds.OffsetsEntry
+	88,  // 57: arus.peer.Filters.filters:type_name -> arus.v1.Filter
+	47,  // 58: arus.peer.MemberCommand.join:type_name -> arus.peer.Join
+	48,  // 59: arus.peer.MemberCommand.commit:type_name -> arus.peer.Settle
+	48,  // 60: arus.peer.MemberCommand.fail:type_name -> arus.peer.Settle
+	49,  // 61: arus.peer.MemberCommand.seek:type_name -> arus.peer.Seek
+	0,   // 62: arus.peer.MemberCommand.leave:type_name -> arus.peer.Empty
+	106, // 63: arus.peer.MemberCommand.ack:type_name -> arus.v1.Offsets
+	106, // 64: arus.peer.MemberCommand.extend:type_name -> arus.v1.Offsets
+	106, // 65: arus.peer.MemberCommand.return:type_name -> arus.v1.Offsets
+	106, // 66: arus.peer.MemberCommand.unreadable:type_name -> arus.v1.Offsets
+	0,   // 67: arus.peer.MemberCommand.retire:type_name -> arus.peer.Empty
+	0,   // 68: arus.peer.MemberCommand.client_lost:type_name -> arus.peer.Empty
+	45,  // 69: arus.peer.MemberCommand.fails:type_name -> arus.peer.Fails
+	103, // 70: arus.peer.MemberCommand.prepare:type_name -> arus.v1.CommitTransactionRequest
+	46,  // 71: arus.peer.MemberCommand.uncommitted:type_name -> arus.peer.Uncommitted
+	48,  // 72: arus.peer.Fails.fails:type_name -> arus.peer.Settle
+	107, // 73: arus.peer.Join.mode:type_name -> arus.v1.GroupMode
+	108, // 74: arus.peer.Join.start:type_name -> arus.v1.Position
+	79,  // 75: arus.peer.Join.resume:type_name -> arus.peer.Join.ResumeEntry
+	109, // 76: arus.peer.Join.holding:type_name -> arus.v1.Holding
+	51,  // 77: arus.peer.MemberEvent.assigned:type_name -> arus.peer.Assigned
+	0,   // 78: arus.peer.MemberEvent.dismissed:type_name -> arus.peer.Empty
+	52,  // 79: arus.peer.MemberEvent.joined:type_name -> arus.peer.Joined
+	53,  // 80: arus.peer.MemberEvent.granted:type_name -> arus.peer.Granted
+	110, // 81: arus.peer.MemberEvent.gap:type_name -> arus.v1.Gap
+	111, // 82: arus.peer.MemberEvent.stalled:type_name -> arus.v1.Stalled
+	0,   // 83: arus.peer.MemberEvent.retired:type_name -> arus.peer.Empty
+	112, // 84: arus.peer.MemberEvent.committed:type_name -> arus.v1.Commit
+	56,  // 85: arus.peer.MemberEvent.limited:type_name -> arus.peer.Limited
+	90,  // 86: arus.peer.MemberEvent.error:type_name -> arus.v1.Error
+	80,  // 87: arus.peer.MemberEvent.refusals:type_name -> arus.peer.MemberEvent.RefusalsEntry
+	54,  // 88: arus.peer.Assigned.assignments:type_name -> arus.peer.Assignment
+	81,  // 89: arus.peer.Assigned.filters:type_name -> arus.peer.Assigned.FiltersEntry
+	106, // 90: arus.peer.Joined.held:type_name -> arus.v1.Offsets
+	55,  // 91: arus.peer.Assignment.limit:type_name -> arus.peer.Limit
+	55,  // 92: arus.peer.Limited.limit:type_name -> arus.peer.Limit
+	58,  // 93: arus.peer.ExpireRequest.partitions:type_name -> arus.peer.Expired
+	82,  // 94: arus.peer.LogOffsets.offsets:type_name -> arus.peer.LogOffsets.OffsetsEntry
+	89,  // 95: arus.peer.HoldsRequest.bounds:type_name -> arus.stored.Range
+	113, // 96: arus.peer.HoldsResponse.holds:type_name -> arus.v1.TopicHold
+	114, // 97: arus.peer.OpenKafkaRequest.producer:type_name -> arus.stored.KafkaProducerID
+	114, // 98: arus.peer.AddKafkaRequest.producer:type_name -> arus.stored.KafkaProducerID
+	115, // 99: arus.peer.AddKafkaRequest.sender:type_name -> arus.stored.KafkaSender
+	114, // 100: arus.peer.EndKafkaRequest.producer:type_name -> arus.stored.KafkaProducerID
+	115, // 101: arus.peer.EndKafkaRequest.sender:type_name -> arus.stored.KafkaSender
+	67,  // 102: arus.peer.KafkaStatuses.statuses:type_name -> arus.peer.KafkaStatus
+	116, // 103: arus.peer.KafkaStatus.status:type_name -> arus.v1.TransactionStatus
+	114, // 104: arus.peer.KafkaStatus.producer:type_name -> arus.stored.KafkaProducerID
+	91,  // 105: arus.peer.AddPartitionRequest.transaction:type_name -> arus.v1.Transaction
+	91,  // 106: arus.peer.EndRequest.transaction:type_name -> arus.v1.Transaction
+	91,  // 107: arus.peer.Transactions.transactions:type_name -> arus.v1.Transaction
+	86,  // 108: arus.peer.Markers.markers:type_name -> arus.stored.Marker
+	84,  // 109: arus.peer.Erased.PointsEntry.value:type_name -> arus.stored.Point
+	117, // 110: arus.peer.Report.MembersEntry.value:type_name -> arus.stored.Membership
+	29,  // 111: arus.peer.Report.DamagedEntry.value:type_name -> arus.peer.Damage
+	90,  // 112: arus.peer.MemberEvent.RefusalsEntry.value:type_name -> arus.v1.Error
+	43,  // 113: arus.peer.Assigned.FiltersEntry.value:type_name -> arus.peer.Filters
+	1,   // 114: arus.peer.LinkService.Send:input_type -> arus.peer.Packet
+	4,   // 115: arus.peer.LinkService.SendSnapshot:input_type -> arus.peer.Piece
+	14,  // 116: arus.peer.ReplicaService.Append:input_type -> arus.peer.AppendRequest
+	18,  // 117: arus.peer.ReplicaService.CloseProducers:input_type -> arus.peer.CloseProducersRequest
+	13,  // 118: arus.peer.ReplicaService.Trim:input_type -> arus.peer.LogPosition
+	13,  // 119: arus.peer.ReplicaService.Bounds:input_type -> arus.peer.LogPosition
+	13,  // 120: arus.peer.ReplicaService.Await:input_type -> arus.peer.LogPosition
+	19,  // 121: arus.peer.ReplicaService.Read:input_type -> arus.peer.ReadRequest
+	13,  // 122: arus.peer.ReplicaService.OffsetAt:input_type -> arus.peer.LogPosition
+	13,  // 123: arus.peer.ReplicaService.TimeAt:input_type -> arus.peer.LogPosition
+	11,  // 124: arus.peer.ReplicaService.Lookup:input_type -> arus.peer.LookupRequest
+	13,  // 125: arus.peer.ReplicaService.Compact:input_type -> arus.peer.LogPosition
+	10,  // 126: arus.peer.ReplicaService.Erase:input_type -> arus.peer.EraseRequest
+	9,   // 127: arus.peer.ReplicaService.WriteMarker:input_type -> arus.peer.MarkerRequest
+	6,   // 128: arus.peer.ReplicaService.ListScheduled:input_type -> arus.peer.ScheduleQuery
+	6,   // 129: arus.peer.ReplicaService.CancelScheduled:input_type -> arus.peer.ScheduleQuery
+	5,   // 130: arus.peer.ReplicaService.Cut:input_type -> arus.peer.CutRequest
+	0,   // 131: arus.peer.DoorService.Greet:input_type -> arus.peer.Empty
+	99,  // 132: arus.peer.DoorService.Join:input_type -> arus.stored.Broker
+	22,  // 133: arus.peer.NodeService.Decide:input_type -> arus.peer.Decision
+	31,  // 134: arus.peer.NodeService.Follow:input_type -> arus.peer.Decided
+	32,  // 135: arus.peer.NodeService.Survey:input_type -> arus.peer.SurveyRequest
+	35,  // 136: arus.peer.NodeService.Usurp:input_type -> arus.peer.Logs
+	0,   // 137: arus.peer.NodeService.Stop:input_type -> arus.peer.Empty
+	37,  // 138: arus.peer.SessionService.Control:input_type -> arus.peer.Commands
+	36,  // 139: arus.peer.SessionService.Prepare:input_type -> arus.peer.PrepareRequest
+	38,  // 140: arus.peer.ReplyService.Reply:input_type -> arus.peer.ForwardedReply
+	39,  // 141: arus.peer.ReplyService.Fail:input_type -> arus.peer.FailedRequests
+	44,  // 142: arus.peer.GroupService.Attend:input_type -> arus.peer.MemberCommand
+	0,   // 143: arus.peer.GroupService.FollowTopics:input_type -> arus.peer.Empty
+	0,   // 144: arus.peer.GroupService.Mend:input_type -> arus.peer.Empty
+	42,  // 145: arus.peer.GroupService.MendAhead:input_type -> arus.peer.RecoveredEnds
+	94,  // 146: arus.peer.GroupService.Bindings:input_type -> arus.v1.Topic
+	0,   // 147: arus.peer.GroupService.ForgetBindings:input_type -> arus.peer.Empty
+	57,  // 148: arus.peer.GroupService.Expire:input_type -> arus.peer.ExpireRequest
+	60,  // 149: arus.peer.GroupService.Compactable:input_type -> arus.peer.LogOffsets
+	61,  // 150: arus.peer.GroupService.Holds:input_type -> arus.peer.HoldsRequest
+	40,  // 151: arus.peer.GroupService.Kafka:input_type -> arus.peer.KafkaRequest
+	118, // 152: arus.peer.TransactionService.Open:input_type -> arus.v1.OpenProducerRequest
+	68,  // 153: arus.peer.TransactionService.AddPartition:input_type -> arus.peer.AddPartitionRequest
+	69,  // 154: arus.peer.TransactionService.End:input_type -> arus.peer.EndRequest
+	119, // 155: arus.peer.TransactionService.Delete:input_type -> arus.v1.DeleteProducerRequest
+	120, // 156: arus.peer.TransactionService.ForceAbort:input_type -> arus.v1.ForceAbortTransactionRequest
+	121, // 157: arus.peer.TransactionService.List:input_type -> arus.v1.ListTransactionsRequest
+	71,  // 158: arus.peer.TransactionService.Resolve:input_type -> arus.peer.Transactions
+	63,  // 159: arus.peer.TransactionService.OpenKafka:input_type -> arus.peer.OpenKafkaRequest
+	64,  // 160: arus.peer.TransactionService.AddKafka:input_type -> arus.peer.AddKafkaRequest
+	65,  // 161: arus.peer.TransactionService.EndKafka:input_type -> arus.peer.EndKafkaRequest
+	121, // 162: arus.peer.TransactionService.ListKafka:input_type -> arus.v1.ListTransactionsRequest
+	0,   // 163: arus.peer.LinkService.Send:output_type -> arus.peer.Empty
+	0,   // 164: arus.peer.LinkService.SendSnapshot:output_type -> arus.peer.Empty
+	16,  // 165: arus.peer.ReplicaService.Append:output_type -> arus.peer.AppendResponse
+	0,   // 166: arus.peer.ReplicaService.CloseProducers:output_type -> arus.peer.Empty
+	0,   // 167: arus.peer.ReplicaService.Trim:output_type -> arus.peer.Empty
+	89,  // 168: arus.peer.ReplicaService.Bounds:output_type -> arus.stored.Range
+	89,  // 169: arus.peer.ReplicaService.Await:output_type -> arus.stored.Range
+	20,  // 170: arus.peer.ReplicaService.Read:output_type -> arus.peer.ReadResponse
+	13,  // 171: arus.peer.ReplicaService.OffsetAt:output_type -> arus.peer.LogPosition
+	13,  // 172: arus.peer.ReplicaService.TimeAt:output_type -> arus.peer.LogPosition
+	12,  // 173: arus.peer.ReplicaService.Lookup:output_type -> arus.peer.LookupResponse
+	13,  // 174: arus.peer.ReplicaService.Compact:output_type -> arus.peer.LogPosition
+	84,  // 175: arus.peer.ReplicaService.Erase:output_type -> arus.stored.Point
+	0,   // 176: arus.peer.ReplicaService.WriteMarker:output_type -> arus.peer.Empty
+	7,   // 177: arus.peer.ReplicaService.ListScheduled:output_type -> arus.peer.SchedulePage
+	7,   // 178: arus.peer.ReplicaService.CancelScheduled:output_type -> arus.peer.SchedulePage
+	122, // 179: arus.peer.ReplicaService.Cut:output_type -> arus.stored.LogCut
+	21,  // 180: arus.peer.DoorService.Greet:output_type -> arus.peer.Greeting
+	93,  // 181: arus.peer.DoorService.Join:output_type -> arus.stored.Identity
+	31,  // 182: arus.peer.NodeService.Decide:output_type -> arus.peer.Decided
+	0,   // 183: arus.peer.NodeService.Follow:output_type -> arus.peer.Empty
+	33,  // 184: arus.peer.NodeService.Survey:output_type -> arus.peer.SurveyResponse
+	0,   // 185: arus.peer.NodeService.Usurp:output_type -> arus.peer.Empty
+	0,   // 186: arus.peer.NodeService.Stop:output_type -> arus.peer.Empty
+	123, // 187: arus.peer.SessionService.Control:output_type -> arus.v1.ControlResponse
+	0,   // 188: arus.peer.SessionService.Prepare:output_type -> arus.peer.Empty
+	0,   // 189: arus.peer.ReplyService.Reply:output_type -> arus.peer.Empty
+	0,   // 190: arus.peer.ReplyService.Fail:output_type -> arus.peer.Empty
+	50,  // 191: arus.peer.GroupService.Attend:output_type -> arus.peer.MemberEvent
+	0,   // 192: arus.peer.GroupService.FollowTopics:output_type -> arus.peer.Empty
+	0,   // 193: arus.peer.GroupService.Mend:output_type -> arus.peer.Empty
+	0,   // 194: arus.peer.GroupService.MendAhead:output_type -> arus.peer.Empty
+	43,  // 195: arus.peer.GroupService.Bindings:output_type -> arus.peer.Filters
+	0,   // 196: arus.peer.GroupService.ForgetBindings:output_type -> arus.peer.Empty
+	59,  // 197: arus.peer.GroupService.Expire:output_type -> arus.peer.ExpireResponse
+	60,  // 198: arus.peer.GroupService.Compactable:output_type -> arus.peer.LogOffsets
+	62,  // 199: arus.peer.GroupService.Holds:output_type -> arus.peer.HoldsResponse
+	41,  // 200: arus.peer.GroupService.Kafka:output_type -> arus.peer.KafkaResponse
+	124, // 201: arus.peer.TransactionService.Open:output_type -> arus.v1.OpenProducerResponse
+	91,  // 202: arus.peer.TransactionService.AddPartition:output_type -> arus.v1.Transaction
+	70,  // 203: arus.peer.TransactionService.End:output_type -> arus.peer.EndResponse
+	125, // 204: arus.peer.TransactionService.Delete:output_type -> arus.v1.DeleteProducerResponse
+	126, // 205: arus.peer.TransactionService.ForceAbort:output_type -> arus.v1.ForceAbortTransactionResponse
+	127, // 206: arus.peer.TransactionService.List:output_type -> arus.v1.ListTransactionsResponse
+	72,  // 207: arus.peer.TransactionService.Resolve:output_type -> arus.peer.Markers
+	114, // 208: arus.peer.TransactionService.OpenKafka:output_type -> arus.stored.KafkaProducerID
+	91,  // 209: arus.peer.TransactionService.AddKafka:output_type -> arus.v1.Transaction
+	114, // 210: arus.peer.TransactionService.EndKafka:output_type -> arus.stored.KafkaProducerID
+	66,  // 211: arus.peer.TransactionService.ListKafka:output_type -> arus.peer.KafkaStatuses
+	163, // [163:212] is the sub-list for method output_type
+	114, // [114:163] is the sub-list for method input_type
+	114, // [114:114] is the sub-list for extension type_name
+	114, // [114:114] is the sub-list for extension extendee
+	0,   // [0:114] is the sub-list for field type_name
 }
 
 func init() { file_peer_proto_init() }
@@ -6440,16 +6818,16 @@ func file_peer_proto_init() {
 	if File_peer_proto != nil {
 		return
 	}
-	file_peer_proto_msgTypes[5].OneofWrappers = []any{}
-	file_peer_proto_msgTypes[10].OneofWrappers = []any{
+	file_peer_proto_msgTypes[6].OneofWrappers = []any{}
+	file_peer_proto_msgTypes[11].OneofWrappers = []any{
 		(*LookupRequest_Earliest)(nil),
 		(*LookupRequest_Latest)(nil),
 		(*LookupRequest_EndOfTerm)(nil),
 		(*LookupRequest_TimeMs)(nil),
 		(*LookupRequest_MaxTime)(nil),
 	}
-	file_peer_proto_msgTypes[14].OneofWrappers = []any{}
-	file_peer_proto_msgTypes[21].OneofWrappers = []any{
+	file_peer_proto_msgTypes[15].OneofWrappers = []any{}
+	file_peer_proto_msgTypes[22].OneofWrappers = []any{
 		(*Decision_CreateTopic)(nil),
 		(*Decision_UpdateTopic)(nil),
 		(*Decision_DeleteTopic)(nil),
@@ -6461,8 +6839,9 @@ func file_peer_proto_init() {
 		(*Decision_WriteOff)(nil),
 		(*Decision_Erased)(nil),
 		(*Decision_MayHaveHoles)(nil),
+		(*Decision_CutMade)(nil),
 	}
-	file_peer_proto_msgTypes[41].OneofWrappers = []any{
+	file_peer_proto_msgTypes[44].OneofWrappers = []any{
 		(*MemberCommand_Join)(nil),
 		(*MemberCommand_Commit)(nil),
 		(*MemberCommand_Fail)(nil),
@@ -6479,8 +6858,8 @@ func file_peer_proto_init() {
 		(*MemberCommand_Fails)(nil),
 		(*MemberCommand_Prepare)(nil),
 	}
-	file_peer_proto_msgTypes[45].OneofWrappers = []any{}
-	file_peer_proto_msgTypes[47].OneofWrappers = []any{
+	file_peer_proto_msgTypes[48].OneofWrappers = []any{}
+	file_peer_proto_msgTypes[50].OneofWrappers = []any{
 		(*MemberEvent_Reply)(nil),
 		(*MemberEvent_Assigned)(nil),
 		(*MemberEvent_Revoking)(nil),
@@ -6493,15 +6872,17 @@ func file_peer_proto_init() {
 		(*MemberEvent_Retired)(nil),
 		(*MemberEvent_Unbound)(nil),
 		(*MemberEvent_Committed)(nil),
+		(*MemberEvent_Limited)(nil),
 	}
-	file_peer_proto_msgTypes[64].OneofWrappers = []any{}
+	file_peer_proto_msgTypes[55].OneofWrappers = []any{}
+	file_peer_proto_msgTypes[69].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_peer_proto_rawDesc), len(file_peer_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   78,
+			NumMessages:   83,
 			NumExtensions: 0,
 			NumServices:   8,
 		},

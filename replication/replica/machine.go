@@ -90,6 +90,9 @@ func (m *machine) advance(entries []partitions.Entry) (before, after Bounds, ran
 				m.cleaning.apply(e, h, &control)
 				m.hasWork.Store(true)
 			}
+			if control.GetCutPartitions() > m.cut.GetPartitions() {
+				m.cut = &stored.LogCut{Partitions: control.GetCutPartitions(), Offset: h.NextOffset()}
+			}
 			if control.GetTimeRange() != nil {
 				ranges = append(ranges, timeindex.Decode(control.GetTimeRange()))
 			}
@@ -139,9 +142,10 @@ func (m *machine) checkpoint(o *pebble.WriteOptions) error {
 	return nil
 }
 
-// addStateTo returns c with the cleaning, the scheduling and the transactions added. mu must be held.
+// addStateTo returns c with the cut, the cleaning, the scheduling and the transactions added. mu must be held.
 func (m *machine) addStateTo(c *stored.Checkpoint) *stored.Checkpoint {
 	c.SchedulingEnd = m.schedulingEnd
+	c.Cut = m.cut
 	return m.transactions.saveTo(m.cleaning.saveTo(c))
 }
 
@@ -197,7 +201,7 @@ func (m *machine) Lead(term uint64) error {
 	m.cleaning.limitTo(end.Offset)
 	m.leader = &leader{
 		term: term, nextOffset: end.Offset, lastTime: end.Time, tail: timeindex.Begin(end.Offset),
-		pending: map[uint64]*producer{}, open: slices.Clone(m.transactions.open),
+		pending: map[uint64]*producer{}, open: slices.Clone(m.transactions.open), cutPartitions: m.cut.GetPartitions(),
 	}
 	return nil
 }

@@ -54,6 +54,7 @@ type Replica struct {
 	aborted              *abortedIndex   // likewise
 	cleaning             cleaning        // likewise
 	schedulingEnd        int64           // likewise; see stored.Checkpoint
+	cut                  *stored.LogCut  // likewise; nil until the topic has grown
 	loaded               *partitions.Log // the log that this state is of, while a snapshot replaces both
 	leader               *leader         // nil unless this broker leads
 	retention            Retention
@@ -110,6 +111,7 @@ func (r *Replica) load() error {
 	r.bounds = r.transactions.bounds(checkpoint.GetStartOffset(), checkpoint.GetEndOffset())
 	r.aborted = &abortedIndex{db: r.disk.DB, prefix: abortedPrefix(table.prefix)}
 	r.appliedTerm, r.cleaning, r.loaded = term, loadCleaning(checkpoint), log
+	r.cut = checkpoint.GetCut()
 	r.hasWork.Store(r.cleaning.pending())
 	r.retention.applyTo(log)
 	r.mu.Unlock()

@@ -29,6 +29,8 @@ type Write struct {
 	KnownProducerOnly bool
 	// Transaction is the one that the batch belongs to, or nil. Its coordinator must already know that it writes to this partition.
 	Transaction *arusv1.Transaction
+	// PartitionCount is the count that the batch's keys were partitioned by, or 0. See Cut.
+	PartitionCount int32
 }
 
 // Stored is where a batch's records are.
@@ -51,6 +53,8 @@ type leader struct {
 	pending    map[uint64]*producer // the producers with batches in flight, as they will be once those are applied
 	open       openTransactions     // as they will be once all proposals are applied
 	tail       timeindex.Builder    // the batches since the last range of the time index
+
+	cutPartitions int32 // the partition count of the latest cut, applied or not
 }
 
 // applied drops a pending producer once its last proposed batch is in the producers' table. l may
@@ -107,7 +111,7 @@ func (r *Replica) Append(w Write, done func(Stored, error)) error {
 	if w.Refusal != nil {
 		return r.refuse(w.Refusal, done)
 	}
-	if err := r.checkRoom(); err != nil {
+	if err := cmp.Or(r.checkNotCut(w.PartitionCount), r.checkRoom()); err != nil {
 		return err
 	}
 	if h.Scheduling != batch.Unscheduled {
@@ -223,7 +227,7 @@ func (r *Replica) proposeTrim(offset int64, done func(error)) (proposed bool, er
 	return err == nil, err
 }
 
-// proposeControl proposes an instruction that leads to records being removed. mu must be held.
+// proposeControl proposes an instruction that even a nearly full disk takes, such as one that removes records. mu must be held.
 func (r *Replica) proposeControl(control *stored.Control, done func(error)) error {
 	if r.leader == nil {
 		return r.NotLeader()

@@ -59,6 +59,8 @@ export class Producer {
   readonly #deliveryTimeoutMs: number;
   readonly #mandatory: boolean;
   readonly #canCloseIds: boolean;
+  /** A refusal of the partition count covers every copy of the batch. */
+  readonly #hasCuts: boolean;
   readonly #life: AbortController;
   readonly #changed = new Waiters();
 
@@ -88,6 +90,7 @@ export class Producer {
     this.#deliveryTimeoutMs = checkRange("deliveryTimeoutMs", options.deliveryTimeoutMs ?? 120_000, 1, MAX_DELIVERY_TIMEOUT_MS);
     this.#mandatory = Boolean(options.mandatory);
     this.#canCloseIds = features.includes("close-producers");
+    this.#hasCuts = features.includes("cuts");
     this.#needsKeys = topic.config?.compact ?? false;
     this.#addQueues();
     this.#keyless = Math.floor(Math.random() * this.#queues.length); // Random, since many pages send only one record each.
@@ -269,8 +272,8 @@ export class Producer {
       topic: this.#topic.name,
       topicId: this.#topic.id,
       partition,
-      // A batch in doubt must not be repartitioned: an earlier copy may still be on its way through another broker.
-      partitionCount: sending.inDoubt ? 0 : this.#queues.length,
+      // A broker with no cuts might refuse the count while an earlier copy, on its way through another broker, can be stored.
+      partitionCount: sending.inDoubt && !this.#hasCuts ? 0 : this.#queues.length,
       mandatory: this.#mandatory,
       batch: { producerId, sequence, records: batch.map((record) => record.wire) },
     };

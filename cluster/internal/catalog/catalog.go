@@ -43,9 +43,10 @@ type Catalog struct {
 
 	mu      sync.RWMutex
 	view    View
-	byName  map[string]*arusv1.Topic // by lower-case name, since a file system might ignore case
-	deleted map[string]string        // the names of deleted topics, by id
-	touched map[string]bool          // logs whose placement or settings have changed
+	byName  map[string]*arusv1.Topic  // by lower-case name, since a file system might ignore case
+	deleted map[string]string         // the names of deleted topics, by id
+	touched map[string]bool           // logs whose placement or settings have changed
+	growths map[string]*stored.Growth // of the topics that have one, by id
 	changed chan struct{}
 	term    kvstore.Term // zero unless this broker is the controller
 }

@@ -71,6 +71,7 @@ func (c *Catalog) Reload() error {
 	c.view = View{Topics: map[string]*stored.Topic{}, Placements: map[string]*stored.Placement{}, Brokers: map[uint64]*stored.Broker{}}
 	c.view.Level = c.Level()
 	c.byName, c.deleted = map[string]*arusv1.Topic{}, map[string]string{}
+	c.growths = map[string]*stored.Growth{}
 	return c.apply(entries)
 }
 
@@ -126,12 +127,16 @@ func (c *Catalog) applyTopic(value []byte) error {
 	if c.view.Topics[id] != nil {
 		delete(c.view.Topics, id)
 		delete(c.byName, name)
+		delete(c.growths, id)
 	}
 	if entry.GetDeleted() {
 		c.deleted[id] = topic.GetName()
 		return nil
 	}
 	c.view.Topics[id], c.byName[name] = entry, topic
+	if entry.GetGrowth() != nil {
+		c.growths[id] = entry.GetGrowth()
+	}
 	for i := range topic.GetConfig().GetPartitions() {
 		c.touched[stored.Log(id, i)] = true
 	}

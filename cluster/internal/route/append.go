@@ -111,11 +111,14 @@ func (p *Partition) propose(w Write, done func(Stored, error)) error {
 	if err = cmp.Or(w.checkGate(), err); err != nil {
 		return err
 	}
-	refusal := cmp.Or(w.Refusal, p.router.checkPartitionCount(p.log, w.PartitionCount))
-	p.outbox.proposed.Add(1)
 	write := replica.Write{
-		Frame: w.Frame, Times: w.Times, Urgency: w.Urgency, Refusal: refusal, KnownProducerOnly: w.KnownProducerOnly, Transaction: w.Transaction,
+		Frame: w.Frame, Times: w.Times, Urgency: w.Urgency, Refusal: w.Refusal, KnownProducerOnly: w.KnownProducerOnly,
+		Transaction: w.Transaction, PartitionCount: w.PartitionCount,
 	}
+	if err := p.router.checkPartitionCount(p.log, &write); err != nil {
+		return err
+	}
+	p.outbox.proposed.Add(1)
 	err = r.Append(write, func(at replica.Stored, err error) {
 		defer p.outbox.proposed.Done()
 		done(Stored{at, p.router.Host.Node}, err)

@@ -26,6 +26,8 @@ type Partition struct {
 	known    Bounds    // the furthest bounds that another broker has reported; End is -1 before any report
 	watchers []*func() // copied on write, so that they can be called without the lock
 	polling  polling
+	// cutPartitions is the partition count of the latest cut that a read has shown, or 0.
+	cutPartitions int32
 }
 
 // Log returns the name of the partition's log.

@@ -39,6 +39,7 @@ func (p *Partition) ReadAs(ctx context.Context, isolation replica.Isolation, dst
 			// Try another replica. If there is none, the same error comes back.
 			return p.readRemote(ctx, isolation, dst, from, maxBytes)
 		case len(run) > len(dst):
+			p.noteCut(r.LatestCut().GetPartitions())
 			return run, bounds.ExtendedTo(known), nil
 		case from < bounds.Limit(isolation):
 			return run, bounds, nil
@@ -76,6 +77,7 @@ func (p *Partition) readRemote(ctx context.Context, isolation replica.Isolation,
 	if err != nil {
 		return dst, Bounds{}, err
 	}
+	p.noteCut(res.GetCutPartitions())
 	bounds, furthest := p.noteBounds(res.GetBounds())
 	// The frames may come from a follower that is behind, so report the furthest known end.
 	if len(res.GetFrames()) > 0 {

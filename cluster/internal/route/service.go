@@ -1,7 +1,6 @@
 package route
 
 import (
-	"cmp"
 	"context"
 	"sync"
 	"time"
@@ -81,9 +80,14 @@ func (s service) appendTo(r *replica.Replica, log string, w *peerpb.Write, done 
 	if err != nil {
 		return errs.Unavailable.New("a batch was damaged between two brokers: %v", err)
 	}
-	refusal := cmp.Or(errs.FromProto(w.GetRefusal()), s.router.checkPartitionCount(log, w.GetPartitionCount()))
 	times := batch.Times{MaxProducerTime: w.GetMaxProducerTimeMs(), Timed: w.MaxProducerTimeMs != nil, Untimed: w.GetUntimed()}
-	write := replica.Write{Frame: frame, Times: times, Refusal: refusal, KnownProducerOnly: w.GetKnownProducerOnly(), Transaction: w.GetTransaction()}
+	write := replica.Write{
+		Frame: frame, Times: times, Refusal: errs.FromProto(w.GetRefusal()), KnownProducerOnly: w.GetKnownProducerOnly(),
+		Transaction: w.GetTransaction(), PartitionCount: w.GetPartitionCount(),
+	}
+	if err := s.router.checkPartitionCount(log, &write); err != nil {
+		return err
+	}
 	if w.GetEssential() {
 		write.Urgency = partitions.DeadLetter
 	}
@@ -137,7 +141,7 @@ func (s service) Read(ctx context.Context, req *peerpb.ReadRequest) (*peerpb.Rea
 			return nil, err
 		}
 		frames, bounds, err := r.Read(isolation, nil, req.GetFrom(), int(req.GetMaxBytes()))
-		return &peerpb.ReadResponse{Frames: frames, Bounds: bounds.Encode()}, err
+		return &peerpb.ReadResponse{Frames: frames, Bounds: bounds.Encode(), CutPartitions: r.LatestCut().GetPartitions()}, err
 	})
 }
 

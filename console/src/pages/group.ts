@@ -10,6 +10,7 @@ import { guardedButton } from "../ui/guarded.js";
 import { badge, bar, card, dim, empty, heading, link, mono, stat, stats, tabs } from "../ui/parts.js";
 import { fillOnce, TableCard } from "../ui/table-card.js";
 import { type Column, table } from "../ui/table.js";
+import { cuts, waitsAtCut } from "./group-cuts.js";
 import { type GroupState, isCaughtUp, isQueue, lagKey, lagOf, lagText, missingTopics, oldestText, topicsOf } from "./group-state.js";
 import { watchGroupTopics } from "./held-back.js";
 import { rejectButton } from "./reject.js";
@@ -34,6 +35,7 @@ export function groupPage(visit: Visit, name: string): Child {
   const missing = h("div");
   const heldBack = h("div");
   const heldUp = h("div");
+  const atCut = h("div");
   const history = h("div", { class: "contents" });
   const members = new TableCard<wire.MemberStatus>("Members", { sortBy: "Lag", key: (m) => m.id });
   const pair = h("div", { class: "pair members" }, history, members.element);
@@ -48,12 +50,13 @@ export function groupPage(visit: Visit, name: string): Child {
     topics = [...new Set(state.partitions.map(({ topic }) => topic))];
     patch(missing, deletedTopics(state.summary));
     patch(heldUp, blockers(visit, name, state));
+    patch(atCut, cuts(state));
     const title = state.summary.unreadablePartitions > 0 ? "Lag (not drawn while it is partly unknown)" : "Lag";
     patch(history, chart(title, { format: compact, base: 1000 }, { name: "Records", series: lag }));
     members.show(state.members, memberColumns(state), empty("groups", "No members", "Nothing is consuming for this group."));
     patch(queueBacklog, backlog(state.summary));
     partitions.show(state.partitions, partitionColumns(state), empty("topics", "No partitions", "The group reads no topic just now."));
-    fillOnce(body, heldBack, missing, heldUp, pair, queueBacklog, partitions.element);
+    fillOnce(body, heldBack, missing, atCut, heldUp, pair, queueBacklog, partitions.element);
   };
   return [groupFrame(visit, name, href("groups", name), draw, body), watchGroupTopics(visit, heldBack, () => topics), body];
 }
@@ -175,7 +178,11 @@ function partitionColumns({ partitions, summary }: GroupState): (Column<wire.Gro
   const queue = isQueue(summary.group);
   const worst = partitions.reduce((most, { lag }) => Math.max(most, Number(lag)), 0);
   const known = (p: wire.GroupPartitionStatus, cell: Child) => (p.error ? dim("unknown") : cell);
-  const note = (p: wire.GroupPartitionStatus) => [p.full && badge("Full: reads no further", "warn"), p.error && h("span", { class: "error full-text" }, p.error.message)];
+  const note = (p: wire.GroupPartitionStatus) => [
+    p.full && badge("Full: reads no further", "warn"),
+    waitsAtCut(p) && badge("Waits at a cut", "warn"),
+    p.error && h("span", { class: "error full-text" }, p.error.message),
+  ];
   const inFlight = (p: wire.GroupPartitionStatus) => p.backlog?.inFlight ?? 0n;
   return [
     ["Topic", (p) => h("a", { class: "capped", href: href("topics", p.topic) }, p.topic), "long-name", (p) => p.topic],

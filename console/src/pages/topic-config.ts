@@ -50,7 +50,7 @@ export function risksOf(current: wire.TopicConfig | undefined, change: TopicChan
   if (change.partitions !== undefined && change.partitions > partitions) {
     risks.push(
       `The topic goes from ${count(partitions)} to ${plural(change.partitions, "partition")}, and can never have fewer again. ` +
-        "Keys move to other partitions, so a key's new records may be processed before its old ones.",
+        "Keys move to other partitions. Arus's groups keep each key's order, by finishing the earlier records first; readers and Kafka's clients do not.",
     );
   }
   if (change.replicas !== undefined && change.replicas < replicas) {

@@ -1967,8 +1967,11 @@ type GroupSummary struct {
 	Backlog *Backlog `protobuf:"bytes,7,opt,name=backlog,proto3" json:"backlog,omitempty"`
 	// How many partitions cannot be read just now. The lag leaves out their unread records.
 	UnreadablePartitions int32 `protobuf:"varint,8,opt,name=unreadable_partitions,json=unreadablePartitions,proto3" json:"unreadable_partitions,omitempty"`
-	unknownFields        protoimpl.UnknownFields
-	sizeCache            protoimpl.SizeCache
+	// How many partitions have records that wait at a cut, until the group has finished the earlier
+	// records of other partitions. See CutStatus.
+	PartitionsWaitingAtCut int32 `protobuf:"varint,9,opt,name=partitions_waiting_at_cut,json=partitionsWaitingAtCut,proto3" json:"partitions_waiting_at_cut,omitempty"`
+	unknownFields          protoimpl.UnknownFields
+	sizeCache              protoimpl.SizeCache
 }
 
 func (x *GroupSummary) Reset() {
@@ -2053,6 +2056,13 @@ func (x *GroupSummary) GetBacklog() *Backlog {
 func (x *GroupSummary) GetUnreadablePartitions() int32 {
 	if x != nil {
 		return x.UnreadablePartitions
+	}
+	return 0
+}
+
+func (x *GroupSummary) GetPartitionsWaitingAtCut() int32 {
+	if x != nil {
+		return x.PartitionsWaitingAtCut
 	}
 	return 0
 }
@@ -2525,7 +2535,10 @@ type GroupPartitionStatus struct {
 	// partition. It returns to 0 once the records that the last such member held are committed.
 	Losses int32 `protobuf:"varint,16,opt,name=losses,proto3" json:"losses,omitempty"`
 	// The topic's id.
-	TopicId       string `protobuf:"bytes,17,opt,name=topic_id,json=topicId,proto3" json:"topic_id,omitempty"`
+	TopicId string `protobuf:"bytes,17,opt,name=topic_id,json=topicId,proto3" json:"topic_id,omitempty"`
+	// Set while the group has yet to finish the records from before the topic gained partitions. It
+	// is the oldest such cut.
+	Cut           *CutStatus `protobuf:"bytes,18,opt,name=cut,proto3" json:"cut,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2679,6 +2692,89 @@ func (x *GroupPartitionStatus) GetTopicId() string {
 	return ""
 }
 
+func (x *GroupPartitionStatus) GetCut() *CutStatus {
+	if x != nil {
+		return x.Cut
+	}
+	return nil
+}
+
+// CutStatus is a group's progress toward a cut, in one partition. A topic is cut when it gains
+// partitions, since that moves keys. To keep each key's order, a group finishes the records before
+// the cut in all partitions before it gets any record after it.
+type CutStatus struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The partition count before the cut.
+	PartitionsBefore int32 `protobuf:"varint,1,opt,name=partitions_before,json=partitionsBefore,proto3" json:"partitions_before,omitempty"`
+	// The partition count after it.
+	PartitionsAfter int32 `protobuf:"varint,2,opt,name=partitions_after,json=partitionsAfter,proto3" json:"partitions_after,omitempty"`
+	// The offset of the partition's first record after the cut, which is 0 in a partition that was
+	// added. It is unset if the partition has yet to be cut, which needs its leader.
+	Offset *int64 `protobuf:"varint,3,opt,name=offset,proto3,oneof" json:"offset,omitempty"`
+	// The group has finished this partition's records before the cut, and waits for other partitions.
+	Reached       bool `protobuf:"varint,4,opt,name=reached,proto3" json:"reached,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CutStatus) Reset() {
+	*x = CutStatus{}
+	mi := &file_arus_v1_admin_proto_msgTypes[35]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CutStatus) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CutStatus) ProtoMessage() {}
+
+func (x *CutStatus) ProtoReflect() protoreflect.Message {
+	mi := &file_arus_v1_admin_proto_msgTypes[35]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CutStatus.ProtoReflect.Descriptor instead.
+func (*CutStatus) Descriptor() ([]byte, []int) {
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{35}
+}
+
+func (x *CutStatus) GetPartitionsBefore() int32 {
+	if x != nil {
+		return x.PartitionsBefore
+	}
+	return 0
+}
+
+func (x *CutStatus) GetPartitionsAfter() int32 {
+	if x != nil {
+		return x.PartitionsAfter
+	}
+	return 0
+}
+
+func (x *CutStatus) GetOffset() int64 {
+	if x != nil && x.Offset != nil {
+		return *x.Offset
+	}
+	return 0
+}
+
+func (x *CutStatus) GetReached() bool {
+	if x != nil {
+		return x.Reached
+	}
+	return false
+}
+
 // An UpdateGroupRequest changes a group.
 type UpdateGroupRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2699,7 +2795,7 @@ type UpdateGroupRequest struct {
 
 func (x *UpdateGroupRequest) Reset() {
 	*x = UpdateGroupRequest{}
-	mi := &file_arus_v1_admin_proto_msgTypes[35]
+	mi := &file_arus_v1_admin_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2711,7 +2807,7 @@ func (x *UpdateGroupRequest) String() string {
 func (*UpdateGroupRequest) ProtoMessage() {}
 
 func (x *UpdateGroupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[35]
+	mi := &file_arus_v1_admin_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2724,7 +2820,7 @@ func (x *UpdateGroupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateGroupRequest.ProtoReflect.Descriptor instead.
 func (*UpdateGroupRequest) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{35}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *UpdateGroupRequest) GetName() string {
@@ -2768,7 +2864,7 @@ type UpdateGroupResponse struct {
 
 func (x *UpdateGroupResponse) Reset() {
 	*x = UpdateGroupResponse{}
-	mi := &file_arus_v1_admin_proto_msgTypes[36]
+	mi := &file_arus_v1_admin_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2780,7 +2876,7 @@ func (x *UpdateGroupResponse) String() string {
 func (*UpdateGroupResponse) ProtoMessage() {}
 
 func (x *UpdateGroupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[36]
+	mi := &file_arus_v1_admin_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2793,7 +2889,7 @@ func (x *UpdateGroupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateGroupResponse.ProtoReflect.Descriptor instead.
 func (*UpdateGroupResponse) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{36}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *UpdateGroupResponse) GetGroup() *Group {
@@ -2821,7 +2917,7 @@ type DeleteGroupRequest struct {
 
 func (x *DeleteGroupRequest) Reset() {
 	*x = DeleteGroupRequest{}
-	mi := &file_arus_v1_admin_proto_msgTypes[37]
+	mi := &file_arus_v1_admin_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2833,7 +2929,7 @@ func (x *DeleteGroupRequest) String() string {
 func (*DeleteGroupRequest) ProtoMessage() {}
 
 func (x *DeleteGroupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[37]
+	mi := &file_arus_v1_admin_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2846,7 +2942,7 @@ func (x *DeleteGroupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteGroupRequest.ProtoReflect.Descriptor instead.
 func (*DeleteGroupRequest) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{37}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *DeleteGroupRequest) GetName() string {
@@ -2865,7 +2961,7 @@ type DeleteGroupResponse struct {
 
 func (x *DeleteGroupResponse) Reset() {
 	*x = DeleteGroupResponse{}
-	mi := &file_arus_v1_admin_proto_msgTypes[38]
+	mi := &file_arus_v1_admin_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2877,7 +2973,7 @@ func (x *DeleteGroupResponse) String() string {
 func (*DeleteGroupResponse) ProtoMessage() {}
 
 func (x *DeleteGroupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[38]
+	mi := &file_arus_v1_admin_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2890,7 +2986,7 @@ func (x *DeleteGroupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteGroupResponse.ProtoReflect.Descriptor instead.
 func (*DeleteGroupResponse) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{38}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{39}
 }
 
 // A SeekGroupRequest moves a group to a position, or applies the moves that a dry run returned. The
@@ -2920,7 +3016,7 @@ type SeekGroupRequest struct {
 
 func (x *SeekGroupRequest) Reset() {
 	*x = SeekGroupRequest{}
-	mi := &file_arus_v1_admin_proto_msgTypes[39]
+	mi := &file_arus_v1_admin_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2932,7 +3028,7 @@ func (x *SeekGroupRequest) String() string {
 func (*SeekGroupRequest) ProtoMessage() {}
 
 func (x *SeekGroupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[39]
+	mi := &file_arus_v1_admin_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2945,7 +3041,7 @@ func (x *SeekGroupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SeekGroupRequest.ProtoReflect.Descriptor instead.
 func (*SeekGroupRequest) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{39}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *SeekGroupRequest) GetName() string {
@@ -3014,7 +3110,7 @@ type SeekGroupResponse struct {
 
 func (x *SeekGroupResponse) Reset() {
 	*x = SeekGroupResponse{}
-	mi := &file_arus_v1_admin_proto_msgTypes[40]
+	mi := &file_arus_v1_admin_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3026,7 +3122,7 @@ func (x *SeekGroupResponse) String() string {
 func (*SeekGroupResponse) ProtoMessage() {}
 
 func (x *SeekGroupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[40]
+	mi := &file_arus_v1_admin_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3039,7 +3135,7 @@ func (x *SeekGroupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SeekGroupResponse.ProtoReflect.Descriptor instead.
 func (*SeekGroupResponse) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{40}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *SeekGroupResponse) GetMoves() []*Move {
@@ -3089,7 +3185,7 @@ type Move struct {
 
 func (x *Move) Reset() {
 	*x = Move{}
-	mi := &file_arus_v1_admin_proto_msgTypes[41]
+	mi := &file_arus_v1_admin_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3101,7 +3197,7 @@ func (x *Move) String() string {
 func (*Move) ProtoMessage() {}
 
 func (x *Move) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[41]
+	mi := &file_arus_v1_admin_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3114,7 +3210,7 @@ func (x *Move) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Move.ProtoReflect.Descriptor instead.
 func (*Move) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{41}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *Move) GetTopic() string {
@@ -3188,7 +3284,7 @@ type MoveEffect struct {
 
 func (x *MoveEffect) Reset() {
 	*x = MoveEffect{}
-	mi := &file_arus_v1_admin_proto_msgTypes[42]
+	mi := &file_arus_v1_admin_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3200,7 +3296,7 @@ func (x *MoveEffect) String() string {
 func (*MoveEffect) ProtoMessage() {}
 
 func (x *MoveEffect) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[42]
+	mi := &file_arus_v1_admin_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3213,7 +3309,7 @@ func (x *MoveEffect) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MoveEffect.ProtoReflect.Descriptor instead.
 func (*MoveEffect) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{42}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *MoveEffect) GetRepeated() int64 {
@@ -3275,7 +3371,7 @@ type RejectRecordRequest struct {
 
 func (x *RejectRecordRequest) Reset() {
 	*x = RejectRecordRequest{}
-	mi := &file_arus_v1_admin_proto_msgTypes[43]
+	mi := &file_arus_v1_admin_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3287,7 +3383,7 @@ func (x *RejectRecordRequest) String() string {
 func (*RejectRecordRequest) ProtoMessage() {}
 
 func (x *RejectRecordRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[43]
+	mi := &file_arus_v1_admin_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3300,7 +3396,7 @@ func (x *RejectRecordRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RejectRecordRequest.ProtoReflect.Descriptor instead.
 func (*RejectRecordRequest) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{43}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *RejectRecordRequest) GetGroup() string {
@@ -3357,7 +3453,7 @@ type RejectRecordResponse struct {
 
 func (x *RejectRecordResponse) Reset() {
 	*x = RejectRecordResponse{}
-	mi := &file_arus_v1_admin_proto_msgTypes[44]
+	mi := &file_arus_v1_admin_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3369,7 +3465,7 @@ func (x *RejectRecordResponse) String() string {
 func (*RejectRecordResponse) ProtoMessage() {}
 
 func (x *RejectRecordResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[44]
+	mi := &file_arus_v1_admin_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3382,7 +3478,7 @@ func (x *RejectRecordResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RejectRecordResponse.ProtoReflect.Descriptor instead.
 func (*RejectRecordResponse) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{44}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *RejectRecordResponse) GetMember() string {
@@ -3422,7 +3518,7 @@ type DeadLetterFilter struct {
 
 func (x *DeadLetterFilter) Reset() {
 	*x = DeadLetterFilter{}
-	mi := &file_arus_v1_admin_proto_msgTypes[45]
+	mi := &file_arus_v1_admin_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3434,7 +3530,7 @@ func (x *DeadLetterFilter) String() string {
 func (*DeadLetterFilter) ProtoMessage() {}
 
 func (x *DeadLetterFilter) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[45]
+	mi := &file_arus_v1_admin_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3447,7 +3543,7 @@ func (x *DeadLetterFilter) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeadLetterFilter.ProtoReflect.Descriptor instead.
 func (*DeadLetterFilter) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{45}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *DeadLetterFilter) GetErrorForm() isDeadLetterFilter_ErrorForm {
@@ -3568,7 +3664,7 @@ type DeadLetterSelection struct {
 
 func (x *DeadLetterSelection) Reset() {
 	*x = DeadLetterSelection{}
-	mi := &file_arus_v1_admin_proto_msgTypes[46]
+	mi := &file_arus_v1_admin_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3580,7 +3676,7 @@ func (x *DeadLetterSelection) String() string {
 func (*DeadLetterSelection) ProtoMessage() {}
 
 func (x *DeadLetterSelection) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[46]
+	mi := &file_arus_v1_admin_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3593,7 +3689,7 @@ func (x *DeadLetterSelection) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeadLetterSelection.ProtoReflect.Descriptor instead.
 func (*DeadLetterSelection) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{46}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *DeadLetterSelection) GetFilter() *DeadLetterFilter {
@@ -3643,7 +3739,7 @@ type ListDeadLettersRequest struct {
 
 func (x *ListDeadLettersRequest) Reset() {
 	*x = ListDeadLettersRequest{}
-	mi := &file_arus_v1_admin_proto_msgTypes[47]
+	mi := &file_arus_v1_admin_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3655,7 +3751,7 @@ func (x *ListDeadLettersRequest) String() string {
 func (*ListDeadLettersRequest) ProtoMessage() {}
 
 func (x *ListDeadLettersRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[47]
+	mi := &file_arus_v1_admin_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3668,7 +3764,7 @@ func (x *ListDeadLettersRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListDeadLettersRequest.ProtoReflect.Descriptor instead.
 func (*ListDeadLettersRequest) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{47}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *ListDeadLettersRequest) GetGroup() string {
@@ -3736,7 +3832,7 @@ type ListDeadLettersResponse struct {
 
 func (x *ListDeadLettersResponse) Reset() {
 	*x = ListDeadLettersResponse{}
-	mi := &file_arus_v1_admin_proto_msgTypes[48]
+	mi := &file_arus_v1_admin_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3748,7 +3844,7 @@ func (x *ListDeadLettersResponse) String() string {
 func (*ListDeadLettersResponse) ProtoMessage() {}
 
 func (x *ListDeadLettersResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[48]
+	mi := &file_arus_v1_admin_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3761,7 +3857,7 @@ func (x *ListDeadLettersResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListDeadLettersResponse.ProtoReflect.Descriptor instead.
 func (*ListDeadLettersResponse) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{48}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *ListDeadLettersResponse) GetDeadLetters() []*DeadLetter {
@@ -3804,7 +3900,7 @@ type CountDeadLettersRequest struct {
 
 func (x *CountDeadLettersRequest) Reset() {
 	*x = CountDeadLettersRequest{}
-	mi := &file_arus_v1_admin_proto_msgTypes[49]
+	mi := &file_arus_v1_admin_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3816,7 +3912,7 @@ func (x *CountDeadLettersRequest) String() string {
 func (*CountDeadLettersRequest) ProtoMessage() {}
 
 func (x *CountDeadLettersRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[49]
+	mi := &file_arus_v1_admin_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3829,7 +3925,7 @@ func (x *CountDeadLettersRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CountDeadLettersRequest.ProtoReflect.Descriptor instead.
 func (*CountDeadLettersRequest) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{49}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *CountDeadLettersRequest) GetGroup() string {
@@ -3882,7 +3978,7 @@ type CountDeadLettersResponse struct {
 
 func (x *CountDeadLettersResponse) Reset() {
 	*x = CountDeadLettersResponse{}
-	mi := &file_arus_v1_admin_proto_msgTypes[50]
+	mi := &file_arus_v1_admin_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3894,7 +3990,7 @@ func (x *CountDeadLettersResponse) String() string {
 func (*CountDeadLettersResponse) ProtoMessage() {}
 
 func (x *CountDeadLettersResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[50]
+	mi := &file_arus_v1_admin_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3907,7 +4003,7 @@ func (x *CountDeadLettersResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CountDeadLettersResponse.ProtoReflect.Descriptor instead.
 func (*CountDeadLettersResponse) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{50}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *CountDeadLettersResponse) GetCount() int64 {
@@ -3968,7 +4064,7 @@ type ErrorCount struct {
 
 func (x *ErrorCount) Reset() {
 	*x = ErrorCount{}
-	mi := &file_arus_v1_admin_proto_msgTypes[51]
+	mi := &file_arus_v1_admin_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3980,7 +4076,7 @@ func (x *ErrorCount) String() string {
 func (*ErrorCount) ProtoMessage() {}
 
 func (x *ErrorCount) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[51]
+	mi := &file_arus_v1_admin_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3993,7 +4089,7 @@ func (x *ErrorCount) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ErrorCount.ProtoReflect.Descriptor instead.
 func (*ErrorCount) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{51}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *ErrorCount) GetError() string {
@@ -4042,7 +4138,7 @@ type DeadLetter struct {
 
 func (x *DeadLetter) Reset() {
 	*x = DeadLetter{}
-	mi := &file_arus_v1_admin_proto_msgTypes[52]
+	mi := &file_arus_v1_admin_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4054,7 +4150,7 @@ func (x *DeadLetter) String() string {
 func (*DeadLetter) ProtoMessage() {}
 
 func (x *DeadLetter) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[52]
+	mi := &file_arus_v1_admin_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4067,7 +4163,7 @@ func (x *DeadLetter) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeadLetter.ProtoReflect.Descriptor instead.
 func (*DeadLetter) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{52}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{53}
 }
 
 func (x *DeadLetter) GetOffset() int64 {
@@ -4148,7 +4244,7 @@ type RedriveDeadLettersRequest struct {
 
 func (x *RedriveDeadLettersRequest) Reset() {
 	*x = RedriveDeadLettersRequest{}
-	mi := &file_arus_v1_admin_proto_msgTypes[53]
+	mi := &file_arus_v1_admin_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4160,7 +4256,7 @@ func (x *RedriveDeadLettersRequest) String() string {
 func (*RedriveDeadLettersRequest) ProtoMessage() {}
 
 func (x *RedriveDeadLettersRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[53]
+	mi := &file_arus_v1_admin_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4173,7 +4269,7 @@ func (x *RedriveDeadLettersRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RedriveDeadLettersRequest.ProtoReflect.Descriptor instead.
 func (*RedriveDeadLettersRequest) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{53}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{54}
 }
 
 func (x *RedriveDeadLettersRequest) GetGroup() string {
@@ -4223,7 +4319,7 @@ type RedriveDeadLettersResponse struct {
 
 func (x *RedriveDeadLettersResponse) Reset() {
 	*x = RedriveDeadLettersResponse{}
-	mi := &file_arus_v1_admin_proto_msgTypes[54]
+	mi := &file_arus_v1_admin_proto_msgTypes[55]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4235,7 +4331,7 @@ func (x *RedriveDeadLettersResponse) String() string {
 func (*RedriveDeadLettersResponse) ProtoMessage() {}
 
 func (x *RedriveDeadLettersResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[54]
+	mi := &file_arus_v1_admin_proto_msgTypes[55]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4248,7 +4344,7 @@ func (x *RedriveDeadLettersResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RedriveDeadLettersResponse.ProtoReflect.Descriptor instead.
 func (*RedriveDeadLettersResponse) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{54}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{55}
 }
 
 func (x *RedriveDeadLettersResponse) GetCount() int64 {
@@ -4280,7 +4376,7 @@ type PurgeDeadLettersRequest struct {
 
 func (x *PurgeDeadLettersRequest) Reset() {
 	*x = PurgeDeadLettersRequest{}
-	mi := &file_arus_v1_admin_proto_msgTypes[55]
+	mi := &file_arus_v1_admin_proto_msgTypes[56]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4292,7 +4388,7 @@ func (x *PurgeDeadLettersRequest) String() string {
 func (*PurgeDeadLettersRequest) ProtoMessage() {}
 
 func (x *PurgeDeadLettersRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[55]
+	mi := &file_arus_v1_admin_proto_msgTypes[56]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4305,7 +4401,7 @@ func (x *PurgeDeadLettersRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PurgeDeadLettersRequest.ProtoReflect.Descriptor instead.
 func (*PurgeDeadLettersRequest) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{55}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{56}
 }
 
 func (x *PurgeDeadLettersRequest) GetGroup() string {
@@ -4354,7 +4450,7 @@ type PurgeDeadLettersResponse struct {
 
 func (x *PurgeDeadLettersResponse) Reset() {
 	*x = PurgeDeadLettersResponse{}
-	mi := &file_arus_v1_admin_proto_msgTypes[56]
+	mi := &file_arus_v1_admin_proto_msgTypes[57]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4366,7 +4462,7 @@ func (x *PurgeDeadLettersResponse) String() string {
 func (*PurgeDeadLettersResponse) ProtoMessage() {}
 
 func (x *PurgeDeadLettersResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[56]
+	mi := &file_arus_v1_admin_proto_msgTypes[57]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4379,7 +4475,7 @@ func (x *PurgeDeadLettersResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PurgeDeadLettersResponse.ProtoReflect.Descriptor instead.
 func (*PurgeDeadLettersResponse) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{56}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{57}
 }
 
 func (x *PurgeDeadLettersResponse) GetCount() int64 {
@@ -4532,7 +4628,7 @@ const file_arus_v1_admin_proto_rawDesc = "" +
 	"page_token\x18\x01 \x01(\tR\tpageToken\"k\n" +
 	"\x12ListGroupsResponse\x12-\n" +
 	"\x06groups\x18\x01 \x03(\v2\x15.arus.v1.GroupSummaryR\x06groups\x12&\n" +
-	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\xba\x02\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\xf5\x02\n" +
 	"\fGroupSummary\x12$\n" +
 	"\x05group\x18\x01 \x01(\v2\x0e.arus.v1.GroupR\x05group\x12\x18\n" +
 	"\amembers\x18\x02 \x01(\x05R\amembers\x12\x10\n" +
@@ -4541,7 +4637,8 @@ const file_arus_v1_admin_proto_rawDesc = "" +
 	"\fdead_letters\x18\x05 \x01(\x03R\vdeadLetters\x12\x1e\n" +
 	"\vlag_at_most\x18\x06 \x01(\bR\tlagAtMost\x12*\n" +
 	"\abacklog\x18\a \x01(\v2\x10.arus.v1.BacklogR\abacklog\x123\n" +
-	"\x15unreadable_partitions\x18\b \x01(\x05R\x14unreadablePartitions\"p\n" +
+	"\x15unreadable_partitions\x18\b \x01(\x05R\x14unreadablePartitions\x129\n" +
+	"\x19partitions_waiting_at_cut\x18\t \x01(\x05R\x16partitionsWaitingAtCut\"p\n" +
 	"\aBacklog\x12\x14\n" +
 	"\x05ready\x18\x01 \x01(\x03R\x05ready\x12\x1b\n" +
 	"\tin_flight\x18\x02 \x01(\x03R\binFlight\x12\x18\n" +
@@ -4580,7 +4677,7 @@ const file_arus_v1_admin_proto_rawDesc = "" +
 	"clientHost\x12\x1f\n" +
 	"\vinstance_id\x18\v \x01(\tR\n" +
 	"instanceIdB\x06\n" +
-	"\x04_lag\"\xa8\x04\n" +
+	"\x04_lag\"\xce\x04\n" +
 	"\x14GroupPartitionStatus\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x1c\n" +
 	"\tpartition\x18\x02 \x01(\x05R\tpartition\x12\x14\n" +
@@ -4601,7 +4698,14 @@ const file_arus_v1_admin_proto_rawDesc = "" +
 	"\ablocker\x18\x0e \x01(\v2\x10.arus.v1.BlockerR\ablocker\x12\x12\n" +
 	"\x04full\x18\x0f \x01(\bR\x04full\x12\x16\n" +
 	"\x06losses\x18\x10 \x01(\x05R\x06losses\x12\x19\n" +
-	"\btopic_id\x18\x11 \x01(\tR\atopicId\"\xa6\x01\n" +
+	"\btopic_id\x18\x11 \x01(\tR\atopicId\x12$\n" +
+	"\x03cut\x18\x12 \x01(\v2\x12.arus.v1.CutStatusR\x03cut\"\xa5\x01\n" +
+	"\tCutStatus\x12+\n" +
+	"\x11partitions_before\x18\x01 \x01(\x05R\x10partitionsBefore\x12)\n" +
+	"\x10partitions_after\x18\x02 \x01(\x05R\x0fpartitionsAfter\x12\x1b\n" +
+	"\x06offset\x18\x03 \x01(\x03H\x00R\x06offset\x88\x01\x01\x12\x18\n" +
+	"\areached\x18\x04 \x01(\bR\areachedB\t\n" +
+	"\a_offset\"\xa6\x01\n" +
 	"\x12UpdateGroupRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12,\n" +
 	"\x06config\x18\x02 \x01(\v2\x14.arus.v1.GroupConfigR\x06config\x12$\n" +
@@ -4777,7 +4881,7 @@ func file_arus_v1_admin_proto_rawDescGZIP() []byte {
 	return file_arus_v1_admin_proto_rawDescData
 }
 
-var file_arus_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 57)
+var file_arus_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 58)
 var file_arus_v1_admin_proto_goTypes = []any{
 	(*CreateTopicRequest)(nil),             // 0: arus.v1.CreateTopicRequest
 	(*CreateTopicResponse)(nil),            // 1: arus.v1.CreateTopicResponse
@@ -4814,182 +4918,184 @@ var file_arus_v1_admin_proto_goTypes = []any{
 	(*DescribeGroupResponse)(nil),          // 32: arus.v1.DescribeGroupResponse
 	(*MemberStatus)(nil),                   // 33: arus.v1.MemberStatus
 	(*GroupPartitionStatus)(nil),           // 34: arus.v1.GroupPartitionStatus
-	(*UpdateGroupRequest)(nil),             // 35: arus.v1.UpdateGroupRequest
-	(*UpdateGroupResponse)(nil),            // 36: arus.v1.UpdateGroupResponse
-	(*DeleteGroupRequest)(nil),             // 37: arus.v1.DeleteGroupRequest
-	(*DeleteGroupResponse)(nil),            // 38: arus.v1.DeleteGroupResponse
-	(*SeekGroupRequest)(nil),               // 39: arus.v1.SeekGroupRequest
-	(*SeekGroupResponse)(nil),              // 40: arus.v1.SeekGroupResponse
-	(*Move)(nil),                           // 41: arus.v1.Move
-	(*MoveEffect)(nil),                     // 42: arus.v1.MoveEffect
-	(*RejectRecordRequest)(nil),            // 43: arus.v1.RejectRecordRequest
-	(*RejectRecordResponse)(nil),           // 44: arus.v1.RejectRecordResponse
-	(*DeadLetterFilter)(nil),               // 45: arus.v1.DeadLetterFilter
-	(*DeadLetterSelection)(nil),            // 46: arus.v1.DeadLetterSelection
-	(*ListDeadLettersRequest)(nil),         // 47: arus.v1.ListDeadLettersRequest
-	(*ListDeadLettersResponse)(nil),        // 48: arus.v1.ListDeadLettersResponse
-	(*CountDeadLettersRequest)(nil),        // 49: arus.v1.CountDeadLettersRequest
-	(*CountDeadLettersResponse)(nil),       // 50: arus.v1.CountDeadLettersResponse
-	(*ErrorCount)(nil),                     // 51: arus.v1.ErrorCount
-	(*DeadLetter)(nil),                     // 52: arus.v1.DeadLetter
-	(*RedriveDeadLettersRequest)(nil),      // 53: arus.v1.RedriveDeadLettersRequest
-	(*RedriveDeadLettersResponse)(nil),     // 54: arus.v1.RedriveDeadLettersResponse
-	(*PurgeDeadLettersRequest)(nil),        // 55: arus.v1.PurgeDeadLettersRequest
-	(*PurgeDeadLettersResponse)(nil),       // 56: arus.v1.PurgeDeadLettersResponse
-	(*TopicConfig)(nil),                    // 57: arus.v1.TopicConfig
-	(*Topic)(nil),                          // 58: arus.v1.Topic
-	(*timestamppb.Timestamp)(nil),          // 59: google.protobuf.Timestamp
-	(*PartitionStatus)(nil),                // 60: arus.v1.PartitionStatus
-	(*Error)(nil),                          // 61: arus.v1.Error
-	(*Position)(nil),                       // 62: arus.v1.Position
-	(GroupMode)(0),                         // 63: arus.v1.GroupMode
-	(*GroupConfig)(nil),                    // 64: arus.v1.GroupConfig
-	(*Filter)(nil),                         // 65: arus.v1.Filter
-	(*durationpb.Duration)(nil),            // 66: google.protobuf.Duration
-	(*Record)(nil),                         // 67: arus.v1.Record
-	(*ListScheduledRecordsRequest)(nil),    // 68: arus.v1.ListScheduledRecordsRequest
-	(*CancelScheduledRecordsRequest)(nil),  // 69: arus.v1.CancelScheduledRecordsRequest
-	(*ListTransactionsRequest)(nil),        // 70: arus.v1.ListTransactionsRequest
-	(*ForceAbortTransactionRequest)(nil),   // 71: arus.v1.ForceAbortTransactionRequest
-	(*DescribeClusterRequest)(nil),         // 72: arus.v1.DescribeClusterRequest
-	(*AddBrokerRequest)(nil),               // 73: arus.v1.AddBrokerRequest
-	(*RemoveBrokerRequest)(nil),            // 74: arus.v1.RemoveBrokerRequest
-	(*ReplaceBrokerRequest)(nil),           // 75: arus.v1.ReplaceBrokerRequest
-	(*StopBrokerRequest)(nil),              // 76: arus.v1.StopBrokerRequest
-	(*RecoverClusterRequest)(nil),          // 77: arus.v1.RecoverClusterRequest
-	(*ListScheduledRecordsResponse)(nil),   // 78: arus.v1.ListScheduledRecordsResponse
-	(*CancelScheduledRecordsResponse)(nil), // 79: arus.v1.CancelScheduledRecordsResponse
-	(*ListTransactionsResponse)(nil),       // 80: arus.v1.ListTransactionsResponse
-	(*ForceAbortTransactionResponse)(nil),  // 81: arus.v1.ForceAbortTransactionResponse
-	(*DescribeClusterResponse)(nil),        // 82: arus.v1.DescribeClusterResponse
-	(*AddBrokerResponse)(nil),              // 83: arus.v1.AddBrokerResponse
-	(*RemoveBrokerResponse)(nil),           // 84: arus.v1.RemoveBrokerResponse
-	(*ReplaceBrokerResponse)(nil),          // 85: arus.v1.ReplaceBrokerResponse
-	(*StopBrokerResponse)(nil),             // 86: arus.v1.StopBrokerResponse
-	(*RecoverClusterResponse)(nil),         // 87: arus.v1.RecoverClusterResponse
+	(*CutStatus)(nil),                      // 35: arus.v1.CutStatus
+	(*UpdateGroupRequest)(nil),             // 36: arus.v1.UpdateGroupRequest
+	(*UpdateGroupResponse)(nil),            // 37: arus.v1.UpdateGroupResponse
+	(*DeleteGroupRequest)(nil),             // 38: arus.v1.DeleteGroupRequest
+	(*DeleteGroupResponse)(nil),            // 39: arus.v1.DeleteGroupResponse
+	(*SeekGroupRequest)(nil),               // 40: arus.v1.SeekGroupRequest
+	(*SeekGroupResponse)(nil),              // 41: arus.v1.SeekGroupResponse
+	(*Move)(nil),                           // 42: arus.v1.Move
+	(*MoveEffect)(nil),                     // 43: arus.v1.MoveEffect
+	(*RejectRecordRequest)(nil),            // 44: arus.v1.RejectRecordRequest
+	(*RejectRecordResponse)(nil),           // 45: arus.v1.RejectRecordResponse
+	(*DeadLetterFilter)(nil),               // 46: arus.v1.DeadLetterFilter
+	(*DeadLetterSelection)(nil),            // 47: arus.v1.DeadLetterSelection
+	(*ListDeadLettersRequest)(nil),         // 48: arus.v1.ListDeadLettersRequest
+	(*ListDeadLettersResponse)(nil),        // 49: arus.v1.ListDeadLettersResponse
+	(*CountDeadLettersRequest)(nil),        // 50: arus.v1.CountDeadLettersRequest
+	(*CountDeadLettersResponse)(nil),       // 51: arus.v1.CountDeadLettersResponse
+	(*ErrorCount)(nil),                     // 52: arus.v1.ErrorCount
+	(*DeadLetter)(nil),                     // 53: arus.v1.DeadLetter
+	(*RedriveDeadLettersRequest)(nil),      // 54: arus.v1.RedriveDeadLettersRequest
+	(*RedriveDeadLettersResponse)(nil),     // 55: arus.v1.RedriveDeadLettersResponse
+	(*PurgeDeadLettersRequest)(nil),        // 56: arus.v1.PurgeDeadLettersRequest
+	(*PurgeDeadLettersResponse)(nil),       // 57: arus.v1.PurgeDeadLettersResponse
+	(*TopicConfig)(nil),                    // 58: arus.v1.TopicConfig
+	(*Topic)(nil),                          // 59: arus.v1.Topic
+	(*timestamppb.Timestamp)(nil),          // 60: google.protobuf.Timestamp
+	(*PartitionStatus)(nil),                // 61: arus.v1.PartitionStatus
+	(*Error)(nil),                          // 62: arus.v1.Error
+	(*Position)(nil),                       // 63: arus.v1.Position
+	(GroupMode)(0),                         // 64: arus.v1.GroupMode
+	(*GroupConfig)(nil),                    // 65: arus.v1.GroupConfig
+	(*Filter)(nil),                         // 66: arus.v1.Filter
+	(*durationpb.Duration)(nil),            // 67: google.protobuf.Duration
+	(*Record)(nil),                         // 68: arus.v1.Record
+	(*ListScheduledRecordsRequest)(nil),    // 69: arus.v1.ListScheduledRecordsRequest
+	(*CancelScheduledRecordsRequest)(nil),  // 70: arus.v1.CancelScheduledRecordsRequest
+	(*ListTransactionsRequest)(nil),        // 71: arus.v1.ListTransactionsRequest
+	(*ForceAbortTransactionRequest)(nil),   // 72: arus.v1.ForceAbortTransactionRequest
+	(*DescribeClusterRequest)(nil),         // 73: arus.v1.DescribeClusterRequest
+	(*AddBrokerRequest)(nil),               // 74: arus.v1.AddBrokerRequest
+	(*RemoveBrokerRequest)(nil),            // 75: arus.v1.RemoveBrokerRequest
+	(*ReplaceBrokerRequest)(nil),           // 76: arus.v1.ReplaceBrokerRequest
+	(*StopBrokerRequest)(nil),              // 77: arus.v1.StopBrokerRequest
+	(*RecoverClusterRequest)(nil),          // 78: arus.v1.RecoverClusterRequest
+	(*ListScheduledRecordsResponse)(nil),   // 79: arus.v1.ListScheduledRecordsResponse
+	(*CancelScheduledRecordsResponse)(nil), // 80: arus.v1.CancelScheduledRecordsResponse
+	(*ListTransactionsResponse)(nil),       // 81: arus.v1.ListTransactionsResponse
+	(*ForceAbortTransactionResponse)(nil),  // 82: arus.v1.ForceAbortTransactionResponse
+	(*DescribeClusterResponse)(nil),        // 83: arus.v1.DescribeClusterResponse
+	(*AddBrokerResponse)(nil),              // 84: arus.v1.AddBrokerResponse
+	(*RemoveBrokerResponse)(nil),           // 85: arus.v1.RemoveBrokerResponse
+	(*ReplaceBrokerResponse)(nil),          // 86: arus.v1.ReplaceBrokerResponse
+	(*StopBrokerResponse)(nil),             // 87: arus.v1.StopBrokerResponse
+	(*RecoverClusterResponse)(nil),         // 88: arus.v1.RecoverClusterResponse
 }
 var file_arus_v1_admin_proto_depIdxs = []int32{
-	57, // 0: arus.v1.CreateTopicRequest.config:type_name -> arus.v1.TopicConfig
-	58, // 1: arus.v1.CreateTopicResponse.topic:type_name -> arus.v1.Topic
-	58, // 2: arus.v1.ListTopicsResponse.topics:type_name -> arus.v1.Topic
+	58, // 0: arus.v1.CreateTopicRequest.config:type_name -> arus.v1.TopicConfig
+	59, // 1: arus.v1.CreateTopicResponse.topic:type_name -> arus.v1.Topic
+	59, // 2: arus.v1.ListTopicsResponse.topics:type_name -> arus.v1.Topic
 	4,  // 3: arus.v1.ListTopicsResponse.totals:type_name -> arus.v1.TopicTotals
-	59, // 4: arus.v1.TopicTotals.next_due_time:type_name -> google.protobuf.Timestamp
-	58, // 5: arus.v1.DescribeTopicResponse.topic:type_name -> arus.v1.Topic
-	60, // 6: arus.v1.DescribeTopicResponse.partitions:type_name -> arus.v1.PartitionStatus
+	60, // 4: arus.v1.TopicTotals.next_due_time:type_name -> google.protobuf.Timestamp
+	59, // 5: arus.v1.DescribeTopicResponse.topic:type_name -> arus.v1.Topic
+	61, // 6: arus.v1.DescribeTopicResponse.partitions:type_name -> arus.v1.PartitionStatus
 	7,  // 7: arus.v1.DescribeTopicResponse.holds:type_name -> arus.v1.TopicHold
-	61, // 8: arus.v1.DescribeTopicResponse.holds_error:type_name -> arus.v1.Error
-	57, // 9: arus.v1.UpdateTopicRequest.config:type_name -> arus.v1.TopicConfig
-	58, // 10: arus.v1.UpdateTopicResponse.topic:type_name -> arus.v1.Topic
-	62, // 11: arus.v1.TrimTopicRequest.before:type_name -> arus.v1.Position
+	62, // 8: arus.v1.DescribeTopicResponse.holds_error:type_name -> arus.v1.Error
+	58, // 9: arus.v1.UpdateTopicRequest.config:type_name -> arus.v1.TopicConfig
+	59, // 10: arus.v1.UpdateTopicResponse.topic:type_name -> arus.v1.Topic
+	63, // 11: arus.v1.TrimTopicRequest.before:type_name -> arus.v1.Position
 	14, // 12: arus.v1.TrimTopicRequest.trims:type_name -> arus.v1.PartitionTrim
 	14, // 13: arus.v1.TrimTopicResponse.trims:type_name -> arus.v1.PartitionTrim
 	15, // 14: arus.v1.TrimTopicResponse.unprocessed:type_name -> arus.v1.Unprocessed
 	18, // 15: arus.v1.CompactTopicResponse.partitions:type_name -> arus.v1.PartitionCompaction
 	19, // 16: arus.v1.CompactTopicResponse.preview:type_name -> arus.v1.CompactionPreview
-	63, // 17: arus.v1.Group.mode:type_name -> arus.v1.GroupMode
-	64, // 18: arus.v1.Group.config:type_name -> arus.v1.GroupConfig
+	64, // 17: arus.v1.Group.mode:type_name -> arus.v1.GroupMode
+	65, // 18: arus.v1.Group.config:type_name -> arus.v1.GroupConfig
 	23, // 19: arus.v1.Group.bindings:type_name -> arus.v1.Binding
-	62, // 20: arus.v1.Binding.start:type_name -> arus.v1.Position
-	65, // 21: arus.v1.Binding.filter:type_name -> arus.v1.Filter
-	63, // 22: arus.v1.CreateGroupRequest.mode:type_name -> arus.v1.GroupMode
-	64, // 23: arus.v1.CreateGroupRequest.config:type_name -> arus.v1.GroupConfig
+	63, // 20: arus.v1.Binding.start:type_name -> arus.v1.Position
+	66, // 21: arus.v1.Binding.filter:type_name -> arus.v1.Filter
+	64, // 22: arus.v1.CreateGroupRequest.mode:type_name -> arus.v1.GroupMode
+	65, // 23: arus.v1.CreateGroupRequest.config:type_name -> arus.v1.GroupConfig
 	23, // 24: arus.v1.CreateGroupRequest.bindings:type_name -> arus.v1.Binding
 	22, // 25: arus.v1.CreateGroupResponse.group:type_name -> arus.v1.Group
 	28, // 26: arus.v1.ListGroupsResponse.groups:type_name -> arus.v1.GroupSummary
 	22, // 27: arus.v1.GroupSummary.group:type_name -> arus.v1.Group
-	66, // 28: arus.v1.GroupSummary.lag_time:type_name -> google.protobuf.Duration
+	67, // 28: arus.v1.GroupSummary.lag_time:type_name -> google.protobuf.Duration
 	29, // 29: arus.v1.GroupSummary.backlog:type_name -> arus.v1.Backlog
-	66, // 30: arus.v1.Blocker.retry_in:type_name -> google.protobuf.Duration
+	67, // 30: arus.v1.Blocker.retry_in:type_name -> google.protobuf.Duration
 	28, // 31: arus.v1.DescribeGroupResponse.summary:type_name -> arus.v1.GroupSummary
 	33, // 32: arus.v1.DescribeGroupResponse.members:type_name -> arus.v1.MemberStatus
 	34, // 33: arus.v1.DescribeGroupResponse.partitions:type_name -> arus.v1.GroupPartitionStatus
-	66, // 34: arus.v1.GroupPartitionStatus.lag_time:type_name -> google.protobuf.Duration
-	61, // 35: arus.v1.GroupPartitionStatus.error:type_name -> arus.v1.Error
+	67, // 34: arus.v1.GroupPartitionStatus.lag_time:type_name -> google.protobuf.Duration
+	62, // 35: arus.v1.GroupPartitionStatus.error:type_name -> arus.v1.Error
 	29, // 36: arus.v1.GroupPartitionStatus.backlog:type_name -> arus.v1.Backlog
 	30, // 37: arus.v1.GroupPartitionStatus.blocker:type_name -> arus.v1.Blocker
-	64, // 38: arus.v1.UpdateGroupRequest.config:type_name -> arus.v1.GroupConfig
-	23, // 39: arus.v1.UpdateGroupRequest.bind:type_name -> arus.v1.Binding
-	23, // 40: arus.v1.UpdateGroupRequest.unbind:type_name -> arus.v1.Binding
-	22, // 41: arus.v1.UpdateGroupResponse.group:type_name -> arus.v1.Group
-	62, // 42: arus.v1.SeekGroupRequest.to:type_name -> arus.v1.Position
-	41, // 43: arus.v1.SeekGroupRequest.moves:type_name -> arus.v1.Move
-	41, // 44: arus.v1.SeekGroupResponse.moves:type_name -> arus.v1.Move
-	42, // 45: arus.v1.Move.effect:type_name -> arus.v1.MoveEffect
-	62, // 46: arus.v1.DeadLetterFilter.since:type_name -> arus.v1.Position
-	62, // 47: arus.v1.DeadLetterFilter.until:type_name -> arus.v1.Position
-	45, // 48: arus.v1.DeadLetterSelection.filter:type_name -> arus.v1.DeadLetterFilter
-	45, // 49: arus.v1.ListDeadLettersRequest.filter:type_name -> arus.v1.DeadLetterFilter
-	52, // 50: arus.v1.ListDeadLettersResponse.dead_letters:type_name -> arus.v1.DeadLetter
-	45, // 51: arus.v1.CountDeadLettersRequest.filter:type_name -> arus.v1.DeadLetterFilter
-	51, // 52: arus.v1.CountDeadLettersResponse.errors:type_name -> arus.v1.ErrorCount
-	46, // 53: arus.v1.CountDeadLettersResponse.selection:type_name -> arus.v1.DeadLetterSelection
-	59, // 54: arus.v1.DeadLetter.time:type_name -> google.protobuf.Timestamp
-	67, // 55: arus.v1.DeadLetter.record:type_name -> arus.v1.Record
-	46, // 56: arus.v1.RedriveDeadLettersRequest.selection:type_name -> arus.v1.DeadLetterSelection
-	46, // 57: arus.v1.PurgeDeadLettersRequest.selection:type_name -> arus.v1.DeadLetterSelection
-	0,  // 58: arus.v1.AdminService.CreateTopic:input_type -> arus.v1.CreateTopicRequest
-	2,  // 59: arus.v1.AdminService.ListTopics:input_type -> arus.v1.ListTopicsRequest
-	5,  // 60: arus.v1.AdminService.DescribeTopic:input_type -> arus.v1.DescribeTopicRequest
-	8,  // 61: arus.v1.AdminService.UpdateTopic:input_type -> arus.v1.UpdateTopicRequest
-	10, // 62: arus.v1.AdminService.DeleteTopic:input_type -> arus.v1.DeleteTopicRequest
-	12, // 63: arus.v1.AdminService.TrimTopic:input_type -> arus.v1.TrimTopicRequest
-	16, // 64: arus.v1.AdminService.CompactTopic:input_type -> arus.v1.CompactTopicRequest
-	20, // 65: arus.v1.AdminService.EraseKey:input_type -> arus.v1.EraseKeyRequest
-	68, // 66: arus.v1.AdminService.ListScheduledRecords:input_type -> arus.v1.ListScheduledRecordsRequest
-	69, // 67: arus.v1.AdminService.CancelScheduledRecords:input_type -> arus.v1.CancelScheduledRecordsRequest
-	24, // 68: arus.v1.AdminService.CreateGroup:input_type -> arus.v1.CreateGroupRequest
-	26, // 69: arus.v1.AdminService.ListGroups:input_type -> arus.v1.ListGroupsRequest
-	31, // 70: arus.v1.AdminService.DescribeGroup:input_type -> arus.v1.DescribeGroupRequest
-	35, // 71: arus.v1.AdminService.UpdateGroup:input_type -> arus.v1.UpdateGroupRequest
-	37, // 72: arus.v1.AdminService.DeleteGroup:input_type -> arus.v1.DeleteGroupRequest
-	39, // 73: arus.v1.AdminService.SeekGroup:input_type -> arus.v1.SeekGroupRequest
-	43, // 74: arus.v1.AdminService.RejectRecord:input_type -> arus.v1.RejectRecordRequest
-	47, // 75: arus.v1.AdminService.ListDeadLetters:input_type -> arus.v1.ListDeadLettersRequest
-	49, // 76: arus.v1.AdminService.CountDeadLetters:input_type -> arus.v1.CountDeadLettersRequest
-	53, // 77: arus.v1.AdminService.RedriveDeadLetters:input_type -> arus.v1.RedriveDeadLettersRequest
-	55, // 78: arus.v1.AdminService.PurgeDeadLetters:input_type -> arus.v1.PurgeDeadLettersRequest
-	70, // 79: arus.v1.AdminService.ListTransactions:input_type -> arus.v1.ListTransactionsRequest
-	71, // 80: arus.v1.AdminService.ForceAbortTransaction:input_type -> arus.v1.ForceAbortTransactionRequest
-	72, // 81: arus.v1.AdminService.DescribeCluster:input_type -> arus.v1.DescribeClusterRequest
-	73, // 82: arus.v1.AdminService.AddBroker:input_type -> arus.v1.AddBrokerRequest
-	74, // 83: arus.v1.AdminService.RemoveBroker:input_type -> arus.v1.RemoveBrokerRequest
-	75, // 84: arus.v1.AdminService.ReplaceBroker:input_type -> arus.v1.ReplaceBrokerRequest
-	76, // 85: arus.v1.AdminService.StopBroker:input_type -> arus.v1.StopBrokerRequest
-	77, // 86: arus.v1.AdminService.RecoverCluster:input_type -> arus.v1.RecoverClusterRequest
-	1,  // 87: arus.v1.AdminService.CreateTopic:output_type -> arus.v1.CreateTopicResponse
-	3,  // 88: arus.v1.AdminService.ListTopics:output_type -> arus.v1.ListTopicsResponse
-	6,  // 89: arus.v1.AdminService.DescribeTopic:output_type -> arus.v1.DescribeTopicResponse
-	9,  // 90: arus.v1.AdminService.UpdateTopic:output_type -> arus.v1.UpdateTopicResponse
-	11, // 91: arus.v1.AdminService.DeleteTopic:output_type -> arus.v1.DeleteTopicResponse
-	13, // 92: arus.v1.AdminService.TrimTopic:output_type -> arus.v1.TrimTopicResponse
-	17, // 93: arus.v1.AdminService.CompactTopic:output_type -> arus.v1.CompactTopicResponse
-	21, // 94: arus.v1.AdminService.EraseKey:output_type -> arus.v1.EraseKeyResponse
-	78, // 95: arus.v1.AdminService.ListScheduledRecords:output_type -> arus.v1.ListScheduledRecordsResponse
-	79, // 96: arus.v1.AdminService.CancelScheduledRecords:output_type -> arus.v1.CancelScheduledRecordsResponse
-	25, // 97: arus.v1.AdminService.CreateGroup:output_type -> arus.v1.CreateGroupResponse
-	27, // 98: arus.v1.AdminService.ListGroups:output_type -> arus.v1.ListGroupsResponse
-	32, // 99: arus.v1.AdminService.DescribeGroup:output_type -> arus.v1.DescribeGroupResponse
-	36, // 100: arus.v1.AdminService.UpdateGroup:output_type -> arus.v1.UpdateGroupResponse
-	38, // 101: arus.v1.AdminService.DeleteGroup:output_type -> arus.v1.DeleteGroupResponse
-	40, // 102: arus.v1.AdminService.SeekGroup:output_type -> arus.v1.SeekGroupResponse
-	44, // 103: arus.v1.AdminService.RejectRecord:output_type -> arus.v1.RejectRecordResponse
-	48, // 104: arus.v1.AdminService.ListDeadLetters:output_type -> arus.v1.ListDeadLettersResponse
-	50, // 105: arus.v1.AdminService.CountDeadLetters:output_type -> arus.v1.CountDeadLettersResponse
-	54, // 106: arus.v1.AdminService.RedriveDeadLetters:output_type -> arus.v1.RedriveDeadLettersResponse
-	56, // 107: arus.v1.AdminService.PurgeDeadLetters:output_type -> arus.v1.PurgeDeadLettersResponse
-	80, // 108: arus.v1.AdminService.ListTransactions:output_type -> arus.v1.ListTransactionsResponse
-	81, // 109: arus.v1.AdminService.ForceAbortTransaction:output_type -> arus.v1.ForceAbortTransactionResponse
-	82, // 110: arus.v1.AdminService.DescribeCluster:output_type -> arus.v1.DescribeClusterResponse
-	83, // 111: arus.v1.AdminService.AddBroker:output_type -> arus.v1.AddBrokerResponse
-	84, // 112: arus.v1.AdminService.RemoveBroker:output_type -> arus.v1.RemoveBrokerResponse
-	85, // 113: arus.v1.AdminService.ReplaceBroker:output_type -> arus.v1.ReplaceBrokerResponse
-	86, // 114: arus.v1.AdminService.StopBroker:output_type -> arus.v1.StopBrokerResponse
-	87, // 115: arus.v1.AdminService.RecoverCluster:output_type -> arus.v1.RecoverClusterResponse
-	87, // [87:116] is the sub-list for method output_type
-	58, // [58:87] is the sub-list for method input_type
-	58, // [58:58] is the sub-list for extension type_name
-	58, // [58:58] is the sub-list for extension extendee
-	0,  // [0:58] is the sub-list for field type_name
+	35, // 38: arus.v1.GroupPartitionStatus.cut:type_name -> arus.v1.CutStatus
+	65, // 39: arus.v1.UpdateGroupRequest.config:type_name -> arus.v1.GroupConfig
+	23, // 40: arus.v1.UpdateGroupRequest.bind:type_name -> arus.v1.Binding
+	23, // 41: arus.v1.UpdateGroupRequest.unbind:type_name -> arus.v1.Binding
+	22, // 42: arus.v1.UpdateGroupResponse.group:type_name -> arus.v1.Group
+	63, // 43: arus.v1.SeekGroupRequest.to:type_name -> arus.v1.Position
+	42, // 44: arus.v1.SeekGroupRequest.moves:type_name -> arus.v1.Move
+	42, // 45: arus.v1.SeekGroupResponse.moves:type_name -> arus.v1.Move
+	43, // 46: arus.v1.Move.effect:type_name -> arus.v1.MoveEffect
+	63, // 47: arus.v1.DeadLetterFilter.since:type_name -> arus.v1.Position
+	63, // 48: arus.v1.DeadLetterFilter.until:type_name -> arus.v1.Position
+	46, // 49: arus.v1.DeadLetterSelection.filter:type_name -> arus.v1.DeadLetterFilter
+	46, // 50: arus.v1.ListDeadLettersRequest.filter:type_name -> arus.v1.DeadLetterFilter
+	53, // 51: arus.v1.ListDeadLettersResponse.dead_letters:type_name -> arus.v1.DeadLetter
+	46, // 52: arus.v1.CountDeadLettersRequest.filter:type_name -> arus.v1.DeadLetterFilter
+	52, // 53: arus.v1.CountDeadLettersResponse.errors:type_name -> arus.v1.ErrorCount
+	47, // 54: arus.v1.CountDeadLettersResponse.selection:type_name -> arus.v1.DeadLetterSelection
+	60, // 55: arus.v1.DeadLetter.time:type_name -> google.protobuf.Timestamp
+	68, // 56: arus.v1.DeadLetter.record:type_name -> arus.v1.Record
+	47, // 57: arus.v1.RedriveDeadLettersRequest.selection:type_name -> arus.v1.DeadLetterSelection
+	47, // 58: arus.v1.PurgeDeadLettersRequest.selection:type_name -> arus.v1.DeadLetterSelection
+	0,  // 59: arus.v1.AdminService.CreateTopic:input_type -> arus.v1.CreateTopicRequest
+	2,  // 60: arus.v1.AdminService.ListTopics:input_type -> arus.v1.ListTopicsRequest
+	5,  // 61: arus.v1.AdminService.DescribeTopic:input_type -> arus.v1.DescribeTopicRequest
+	8,  // 62: arus.v1.AdminService.UpdateTopic:input_type -> arus.v1.UpdateTopicRequest
+	10, // 63: arus.v1.AdminService.DeleteTopic:input_type -> arus.v1.DeleteTopicRequest
+	12, // 64: arus.v1.AdminService.TrimTopic:input_type -> arus.v1.TrimTopicRequest
+	16, // 65: arus.v1.AdminService.CompactTopic:input_type -> arus.v1.CompactTopicRequest
+	20, // 66: arus.v1.AdminService.EraseKey:input_type -> arus.v1.EraseKeyRequest
+	69, // 67: arus.v1.AdminService.ListScheduledRecords:input_type -> arus.v1.ListScheduledRecordsRequest
+	70, // 68: arus.v1.AdminService.CancelScheduledRecords:input_type -> arus.v1.CancelScheduledRecordsRequest
+	24, // 69: arus.v1.AdminService.CreateGroup:input_type -> arus.v1.CreateGroupRequest
+	26, // 70: arus.v1.AdminService.ListGroups:input_type -> arus.v1.ListGroupsRequest
+	31, // 71: arus.v1.AdminService.DescribeGroup:input_type -> arus.v1.DescribeGroupRequest
+	36, // 72: arus.v1.AdminService.UpdateGroup:input_type -> arus.v1.UpdateGroupRequest
+	38, // 73: arus.v1.AdminService.DeleteGroup:input_type -> arus.v1.DeleteGroupRequest
+	40, // 74: arus.v1.AdminService.SeekGroup:input_type -> arus.v1.SeekGroupRequest
+	44, // 75: arus.v1.AdminService.RejectRecord:input_type -> arus.v1.RejectRecordRequest
+	48, // 76: arus.v1.AdminService.ListDeadLetters:input_type -> arus.v1.ListDeadLettersRequest
+	50, // 77: arus.v1.AdminService.CountDeadLetters:input_type -> arus.v1.CountDeadLettersRequest
+	54, // 78: arus.v1.AdminService.RedriveDeadLetters:input_type -> arus.v1.RedriveDeadLettersRequest
+	56, // 79: arus.v1.AdminService.PurgeDeadLetters:input_type -> arus.v1.PurgeDeadLettersRequest
+	71, // 80: arus.v1.AdminService.ListTransactions:input_type -> arus.v1.ListTransactionsRequest
+	72, // 81: arus.v1.AdminService.ForceAbortTransaction:input_type -> arus.v1.ForceAbortTransactionRequest
+	73, // 82: arus.v1.AdminService.DescribeCluster:input_type -> arus.v1.DescribeClusterRequest
+	74, // 83: arus.v1.AdminService.AddBroker:input_type -> arus.v1.AddBrokerRequest
+	75, // 84: arus.v1.AdminService.RemoveBroker:input_type -> arus.v1.RemoveBrokerRequest
+	76, // 85: arus.v1.AdminService.ReplaceBroker:input_type -> arus.v1.ReplaceBrokerRequest
+	77, // 86: arus.v1.AdminService.StopBroker:input_type -> arus.v1.StopBrokerRequest
+	78, // 87: arus.v1.AdminService.RecoverCluster:input_type -> arus.v1.RecoverClusterRequest
+	1,  // 88: arus.v1.AdminService.CreateTopic:output_type -> arus.v1.CreateTopicResponse
+	3,  // 89: arus.v1.AdminService.ListTopics:output_type -> arus.v1.ListTopicsResponse
+	6,  // 90: arus.v1.AdminService.DescribeTopic:output_type -> arus.v1.DescribeTopicResponse
+	9,  // 91: arus.v1.AdminService.UpdateTopic:output_type -> arus.v1.UpdateTopicResponse
+	11, // 92: arus.v1.AdminService.DeleteTopic:output_type -> arus.v1.DeleteTopicResponse
+	13, // 93: arus.v1.AdminService.TrimTopic:output_type -> arus.v1.TrimTopicResponse
+	17, // 94: arus.v1.AdminService.CompactTopic:output_type -> arus.v1.CompactTopicResponse
+	21, // 95: arus.v1.AdminService.EraseKey:output_type -> arus.v1.EraseKeyResponse
+	79, // 96: arus.v1.AdminService.ListScheduledRecords:output_type -> arus.v1.ListScheduledRecordsResponse
+	80, // 97: arus.v1.AdminService.CancelScheduledRecords:output_type -> arus.v1.CancelScheduledRecordsResponse
+	25, // 98: arus.v1.AdminService.CreateGroup:output_type -> arus.v1.CreateGroupResponse
+	27, // 99: arus.v1.AdminService.ListGroups:output_type -> arus.v1.ListGroupsResponse
+	32, // 100: arus.v1.AdminService.DescribeGroup:output_type -> arus.v1.DescribeGroupResponse
+	37, // 101: arus.v1.AdminService.UpdateGroup:output_type -> arus.v1.UpdateGroupResponse
+	39, // 102: arus.v1.AdminService.DeleteGroup:output_type -> arus.v1.DeleteGroupResponse
+	41, // 103: arus.v1.AdminService.SeekGroup:output_type -> arus.v1.SeekGroupResponse
+	45, // 104: arus.v1.AdminService.RejectRecord:output_type -> arus.v1.RejectRecordResponse
+	49, // 105: arus.v1.AdminService.ListDeadLetters:output_type -> arus.v1.ListDeadLettersResponse
+	51, // 106: arus.v1.AdminService.CountDeadLetters:output_type -> arus.v1.CountDeadLettersResponse
+	55, // 107: arus.v1.AdminService.RedriveDeadLetters:output_type -> arus.v1.RedriveDeadLettersResponse
+	57, // 108: arus.v1.AdminService.PurgeDeadLetters:output_type -> arus.v1.PurgeDeadLettersResponse
+	81, // 109: arus.v1.AdminService.ListTransactions:output_type -> arus.v1.ListTransactionsResponse
+	82, // 110: arus.v1.AdminService.ForceAbortTransaction:output_type -> arus.v1.ForceAbortTransactionResponse
+	83, // 111: arus.v1.AdminService.DescribeCluster:output_type -> arus.v1.DescribeClusterResponse
+	84, // 112: arus.v1.AdminService.AddBroker:output_type -> arus.v1.AddBrokerResponse
+	85, // 113: arus.v1.AdminService.RemoveBroker:output_type -> arus.v1.RemoveBrokerResponse
+	86, // 114: arus.v1.AdminService.ReplaceBroker:output_type -> arus.v1.ReplaceBrokerResponse
+	87, // 115: arus.v1.AdminService.StopBroker:output_type -> arus.v1.StopBrokerResponse
+	88, // 116: arus.v1.AdminService.RecoverCluster:output_type -> arus.v1.RecoverClusterResponse
+	88, // [88:117] is the sub-list for method output_type
+	59, // [59:88] is the sub-list for method input_type
+	59, // [59:59] is the sub-list for extension type_name
+	59, // [59:59] is the sub-list for extension extendee
+	0,  // [0:59] is the sub-list for field type_name
 }
 
 func init() { file_arus_v1_admin_proto_init() }
@@ -5012,24 +5118,25 @@ func file_arus_v1_admin_proto_init() {
 	}
 	file_arus_v1_admin_proto_msgTypes[30].OneofWrappers = []any{}
 	file_arus_v1_admin_proto_msgTypes[33].OneofWrappers = []any{}
-	file_arus_v1_admin_proto_msgTypes[39].OneofWrappers = []any{}
+	file_arus_v1_admin_proto_msgTypes[35].OneofWrappers = []any{}
 	file_arus_v1_admin_proto_msgTypes[40].OneofWrappers = []any{}
-	file_arus_v1_admin_proto_msgTypes[43].OneofWrappers = []any{}
-	file_arus_v1_admin_proto_msgTypes[45].OneofWrappers = []any{
+	file_arus_v1_admin_proto_msgTypes[41].OneofWrappers = []any{}
+	file_arus_v1_admin_proto_msgTypes[44].OneofWrappers = []any{}
+	file_arus_v1_admin_proto_msgTypes[46].OneofWrappers = []any{
 		(*DeadLetterFilter_ErrorContains)(nil),
 		(*DeadLetterFilter_ErrorEquals)(nil),
 		(*DeadLetterFilter_Key)(nil),
 		(*DeadLetterFilter_KeyBase64)(nil),
 	}
-	file_arus_v1_admin_proto_msgTypes[46].OneofWrappers = []any{}
 	file_arus_v1_admin_proto_msgTypes[47].OneofWrappers = []any{}
+	file_arus_v1_admin_proto_msgTypes[48].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_arus_v1_admin_proto_rawDesc), len(file_arus_v1_admin_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   57,
+			NumMessages:   58,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

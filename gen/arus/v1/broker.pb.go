@@ -318,6 +318,7 @@ type MetadataResponse struct {
 	// Once its cluster is at feature level 2, it also lists "close-producers", "topic-id-checks",
 	// "dead-letter-search", "seek-preview", "reject-record", "trim-topic", "compaction", "expiry",
 	// "request-reply", "scheduling" and "transactions".
+	// "cuts" means that groups keep each key's order when a topic gains partitions.
 	Features []string `protobuf:"bytes,5,rep,name=features,proto3" json:"features,omitempty"`
 	// The most bytes of encoded records in a batch that has more than one record.
 	MaxBatchBytes int32 `protobuf:"varint,6,opt,name=max_batch_bytes,json=maxBatchBytes,proto3" json:"max_batch_bytes,omitempty"`

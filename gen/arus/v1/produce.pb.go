@@ -77,7 +77,8 @@ type Send struct {
 	// The partition. If unset, the broker chooses each record's partition by its key.
 	Partition *int32 `protobuf:"varint,3,opt,name=partition,proto3,oneof" json:"partition,omitempty"`
 	// The partition count that the sender used to choose the partition. The batch is refused if that
-	// count is out of date. With 0, it is not checked.
+	// count is out of date. With 0, it is not checked. With the feature "cuts", the refusal also
+	// means that no other copy of the batch with that count can still be stored.
 	PartitionCount int32 `protobuf:"varint,4,opt,name=partition_count,json=partitionCount,proto3" json:"partition_count,omitempty"`
 	// Optional. If set, the batch is refused unless the topic has this id. That detects a topic that
 	// was deleted and re-created.

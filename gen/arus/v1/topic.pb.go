@@ -409,7 +409,8 @@ func (x *HeldBack) GetSince() *timestamppb.Timestamp {
 type TopicConfig struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The number of partitions, from 1 (the default) to 10,000. It can only grow. Growing it moves
-	// keys to other partitions, so a compacted topic cannot grow.
+	// keys to other partitions, so a compacted topic cannot grow. Groups keep each key's order across
+	// a growth: see CutStatus.
 	Partitions *int32 `protobuf:"varint,1,opt,name=partitions,proto3,oneof" json:"partitions,omitempty"`
 	// The number of copies of each partition, at most one for each broker. Until it is set, it is 3
 	// or the number of brokers, whichever is smaller, and it changes as brokers are added or removed.

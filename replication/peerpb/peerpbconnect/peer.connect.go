@@ -75,6 +75,8 @@ const (
 	// ReplicaServiceCancelScheduledProcedure is the procedure name of the ReplicaService's
 	// CancelScheduled RPC.
 	ReplicaServiceCancelScheduledProcedure = "/arus.peer.ReplicaService/CancelScheduled"
+	// ReplicaServiceCutProcedure is the procedure name of the ReplicaService's Cut RPC.
+	ReplicaServiceCutProcedure = "/arus.peer.ReplicaService/Cut"
 	// DoorServiceGreetProcedure is the procedure name of the DoorService's Greet RPC.
 	DoorServiceGreetProcedure = "/arus.peer.DoorService/Greet"
 	// DoorServiceJoinProcedure is the procedure name of the DoorService's Join RPC.
@@ -445,6 +447,13 @@ var (
 			Procedure:  ReplicaServiceCancelScheduledProcedure,
 		}
 	})
+	replicaServiceCutSpec = sync.OnceValue(func() connect.Spec {
+		return connect.Spec{
+			StreamType: connect.StreamTypeUnary,
+			Schema:     peerpb.File_peer_proto.Services().ByName("ReplicaService").Methods().ByName("Cut"),
+			Procedure:  ReplicaServiceCutProcedure,
+		}
+	})
 )
 
 // ReplicaServiceClient is a client for the arus.peer.ReplicaService service.
@@ -482,6 +491,9 @@ type ReplicaServiceClient interface {
 	// CancelScheduled cancels a page of scheduled records, and returns it. The leader serves it. It needs feature
 	// level 2.
 	CancelScheduled(context.Context, *peerpb.ScheduleQuery) (*peerpb.SchedulePage, error)
+	// Cut cuts a partition whose topic has grown, unless it is cut already. The leader serves it. It needs feature
+	// level 2.
+	Cut(context.Context, *peerpb.CutRequest) (*stored.LogCut, error)
 }
 
 // NewReplicaServiceClient constructs a client for the arus.peer.ReplicaService service. Multiple
@@ -525,6 +537,9 @@ type ReplicaServiceHandler interface {
 	// CancelScheduled cancels a page of scheduled records, and returns it. The leader serves it. It needs feature
 	// level 2.
 	CancelScheduled(context.Context, *peerpb.ScheduleQuery) (*peerpb.SchedulePage, error)
+	// Cut cuts a partition whose topic has grown, unless it is cut already. The leader serves it. It needs feature
+	// level 2.
+	Cut(context.Context, *peerpb.CutRequest) (*stored.LogCut, error)
 }
 
 // RegisterReplicaServiceHandler registers svc as the arus.peer.ReplicaService implementation on
@@ -546,6 +561,7 @@ func RegisterReplicaServiceHandler(server *connect.Server, svc ReplicaServiceHan
 		connect.Method{Spec: replicaServiceWriteMarkerSpec(), Handler: adapter.writeMarker},
 		connect.Method{Spec: replicaServiceListScheduledSpec(), Handler: adapter.listScheduled},
 		connect.Method{Spec: replicaServiceCancelScheduledSpec(), Handler: adapter.cancelScheduled},
+		connect.Method{Spec: replicaServiceCutSpec(), Handler: adapter.cut},
 	)
 }
 
@@ -606,6 +622,10 @@ func (UnimplementedReplicaServiceHandler) ListScheduled(context.Context, *peerpb
 
 func (UnimplementedReplicaServiceHandler) CancelScheduled(context.Context, *peerpb.ScheduleQuery) (*peerpb.SchedulePage, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, "arus.peer.ReplicaService.CancelScheduled is not implemented")
+}
+
+func (UnimplementedReplicaServiceHandler) Cut(context.Context, *peerpb.CutRequest) (*stored.LogCut, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, "arus.peer.ReplicaService.Cut is not implemented")
 }
 
 type replicaServiceClient struct {
@@ -719,6 +739,14 @@ func (c *replicaServiceClient) ListScheduled(ctx context.Context, req *peerpb.Sc
 func (c *replicaServiceClient) CancelScheduled(ctx context.Context, req *peerpb.ScheduleQuery) (*peerpb.SchedulePage, error) {
 	var res peerpb.SchedulePage
 	if err := c.client.CallUnary(ctx, replicaServiceCancelScheduledSpec(), req, &res); err != nil {
+		return nil, err
+	}
+	return &res, nil
+}
+
+func (c *replicaServiceClient) Cut(ctx context.Context, req *peerpb.CutRequest) (*stored.LogCut, error) {
+	var res stored.LogCut
+	if err := c.client.CallUnary(ctx, replicaServiceCutSpec(), req, &res); err != nil {
 		return nil, err
 	}
 	return &res, nil
@@ -888,6 +916,18 @@ func (h replicaServiceHandler) cancelScheduled(ctx context.Context, _ connect.Sp
 		return err
 	}
 	res, err := h.svc.CancelScheduled(ctx, &req)
+	if err != nil {
+		return err
+	}
+	return stream.Send(res)
+}
+
+func (h replicaServiceHandler) cut(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
+	var req peerpb.CutRequest
+	if err := stream.Receive(&req); err != nil {
+		return err
+	}
+	res, err := h.svc.Cut(ctx, &req)
 	if err != nil {
 		return err
 	}

@@ -24,6 +24,7 @@ var release2Features = []string{
 	"request-reply",
 	"scheduling",
 	"transactions",
+	"cuts",
 }
 
 func (s brokerService) Metadata(ctx context.Context, req *arusv1.MetadataRequest) (*arusv1.MetadataResponse, error) {

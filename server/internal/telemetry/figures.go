@@ -71,6 +71,7 @@ var (
 	missingTopic = define(worst, "arus.group.missing_topic", "{topic}", "1 while a group is bound to a topic that was deleted.")
 	lagRecords   = define(gauge, "arus.group.lag.records", "{message}", "Records that a group has yet to commit or acknowledge.")
 	lagTime      = define(worst, "arus.group.lag.age", "s", "Age of the oldest such record.")
+	waitingAtCut = define(gauge, "arus.group.waiting_at_cut", "{partition}", "Partitions whose records wait for a group to finish those from before the topic grew.")
 	members      = define(gauge, "arus.group.members", "{member}", "A group's connected members.")
 	retries      = define(counter, "arus.group.retries", "{message}", "Failed attempts after which a record is due again.")
 	givenUp      = define(counter, "arus.group.given_up", "{message}", "Records that became dead letters.")

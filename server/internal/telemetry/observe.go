@@ -196,6 +196,9 @@ func (f *figures) addGroup(g coordinator.Progress) {
 		pair := subject{group: group.group, topic: p.Topic}
 		f.add(lagRecords, pair, "", float64(p.Lag))
 		f.add(lagTime, pair, "", p.LagTime.AsDuration().Seconds())
+		if p.WaitsAtCut() {
+			f.add(waitingAtCut, pair, "", 1)
+		}
 		if b := p.Backlog; b != nil {
 			f.add(queueDepth, group, "ready", float64(b.GetReady()))
 			f.add(queueDepth, group, "in_flight", float64(b.GetInFlight()))

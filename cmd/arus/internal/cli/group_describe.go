@@ -22,6 +22,7 @@ func (a *app) printGroup(described *arusv1.DescribeGroupResponse) error {
 	} else {
 		streamRows(table, described)
 	}
+	cutRows(table, described)
 	return table.Flush()
 }
 

@@ -38,12 +38,13 @@ type summaryObject struct {
 	DeadLetters          int64          `json:"dead_letters"`
 	UnreadablePartitions int32          `json:"unreadable_partitions"`
 	Backlog              *backlogObject `json:"backlog,omitempty"` // only of a queue
+	WaitingAtCut         int32          `json:"partitions_waiting_at_cut,omitempty"`
 }
 
 func summaryObjectOf(s *arusv1.GroupSummary) summaryObject {
 	o := summaryObject{
 		groupObjectOf(s.GetGroup()), s.GetMembers(), s.GetLag(), s.GetLagAtMost(), seconds(s.GetLagTime()),
-		s.GetDeadLetters(), s.GetUnreadablePartitions(), nil,
+		s.GetDeadLetters(), s.GetUnreadablePartitions(), nil, s.GetPartitionsWaitingAtCut(),
 	}
 	if isQueue(s.GetGroup()) {
 		o.Backlog = new(backlogObjectOf(s.GetBacklog()))
@@ -122,15 +123,16 @@ func queueMemberObjectOf(m *arusv1.MemberStatus) queueMemberObject {
 // A progressObject is a group's progress in one partition, as JSON. While the partition cannot be read, the unknown
 // fields are null.
 type progressObject struct {
-	Topic           string   `json:"topic"`
-	Partition       int32    `json:"partition"`
-	Epoch           uint64   `json:"epoch"`
-	CommittedOffset int64    `json:"committed_offset"` // -1 if there is none
-	EndOffset       *int64   `json:"end_offset"`
-	Lag             *int64   `json:"lag"`
-	LagAtMost       bool     `json:"lag_at_most"`
-	LagSeconds      *float64 `json:"lag_seconds"`
-	Error           *string  `json:"error"`
+	Topic           string     `json:"topic"`
+	Partition       int32      `json:"partition"`
+	Epoch           uint64     `json:"epoch"`
+	CommittedOffset int64      `json:"committed_offset"` // -1 if there is none
+	EndOffset       *int64     `json:"end_offset"`
+	Lag             *int64     `json:"lag"`
+	LagAtMost       bool       `json:"lag_at_most"`
+	LagSeconds      *float64   `json:"lag_seconds"`
+	Error           *string    `json:"error"`
+	Cut             *cutObject `json:"cut,omitempty"`
 }
 
 func progressObjectOf(p *arusv1.GroupPartitionStatus) progressObject {
@@ -141,6 +143,7 @@ func progressObjectOf(p *arusv1.GroupPartitionStatus) progressObject {
 		CommittedOffset: p.GetCommittedOffset(),
 		LagAtMost:       p.GetLagAtMost(),
 		Error:           messageOf(p.GetError()),
+		Cut:             cutObjectOf(p.GetCut()),
 	}
 	if p.GetError() == nil {
 		o.EndOffset = new(p.GetEndOffset())

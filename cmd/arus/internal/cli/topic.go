@@ -254,7 +254,7 @@ func (a *app) updateAndAwaitReplicas(ctx context.Context, admin *arus.Admin, cur
 func risksOf(current, change *arusv1.TopicConfig) (risks []string) {
 	if from, to := current.GetPartitions(), change.GetPartitions(); to > from {
 		risks = append(risks, fmt.Sprintf("The topic goes from %d to %d partitions for good. "+
-			"Keys move, so a key's new records may be processed before its old ones.", from, to))
+			"Keys move. Arus's groups keep each key's order, by finishing the earlier records first; readers and Kafka's clients do not.", from, to))
 	}
 	if from, to := current.GetRetention().GetAge(), change.GetRetention().GetAge(); to != nil && (from == nil || to.AsDuration() < from.AsDuration()) {
 		risks = append(risks, fmt.Sprintf("Records older than %s will be deleted, read or not, unless a retaining queue has yet to settle them. "+

@@ -68,7 +68,8 @@ export type Send = Message<"arus.v1.Send"> & {
 
   /**
    * The partition count that the sender used to choose the partition. The batch is refused if that
-   * count is out of date. With 0, it is not checked.
+   * count is out of date. With 0, it is not checked. With the feature "cuts", the refusal also
+   * means that no other copy of the batch with that count can still be stored.
    *
    * @generated from field: int32 partition_count = 4;
    */

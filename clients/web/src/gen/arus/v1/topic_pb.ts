@@ -237,7 +237,8 @@ export const HeldBackSchema: GenMessage<HeldBack> = /*@__PURE__*/
 export type TopicConfig = Message<"arus.v1.TopicConfig"> & {
   /**
    * The number of partitions, from 1 (the default) to 10,000. It can only grow. Growing it moves
-   * keys to other partitions, so a compacted topic cannot grow.
+   * keys to other partitions, so a compacted topic cannot grow. Groups keep each key's order across
+   * a growth: see CutStatus.
    *
    * @generated from field: optional int32 partitions = 1;
    */

@@ -132,7 +132,7 @@ public final class Admin implements AutoCloseable {
     return brokers.query(AdminServiceGrpc.getDescribeTopicMethod(), request);
   }
 
-  /** Changes the settings that config sets. Adding partitions moves keys. */
+  /** Changes the settings that config sets. Groups keep key order if partitions are added. */
   public Topic updateTopic(String name, TopicConfig config) {
     requireSettings(config);
     var request = UpdateTopicRequest.newBuilder().setName(name).setConfig(config).build();

@@ -38,8 +38,8 @@ final class Attempt {
             .setTopic(queue.topic.name)
             .setTopicId(queue.topic.id)
             .setPartition(queue.partition)
-            // A batch in doubt must not be repartitioned: an earlier copy may still be on its way.
-            .setPartitionCount(batch.inDoubt ? 0 : queue.topic.count);
+            // A broker with no cuts might refuse the count while an earlier copy can be stored.
+            .setPartitionCount(batch.inDoubt && !queue.topic.hasCuts ? 0 : queue.topic.count);
     if (transaction != null) {
       send.setTransaction(transaction);
     }

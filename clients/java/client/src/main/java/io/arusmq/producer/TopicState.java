@@ -22,6 +22,7 @@ import org.jspecify.annotations.Nullable;
 final class TopicState {
   final String name;
   final String id;
+  final boolean hasCuts; // a refusal of the partition count covers every copy of the batch
   private final Partitioner partitioner;
   final List<PartitionQueue> queues = new ArrayList<>(); // at least count
   int count; // the partition count that keys are hashed with
@@ -34,9 +35,10 @@ final class TopicState {
   @Nullable TopicConfig fresh; // the new ones, once they are known
   final Backoff pause = new Backoff(); // between refreshes
 
-  TopicState(String name, Topic topic) {
+  TopicState(String name, Topic topic, boolean hasCuts) {
     this.name = name;
     this.id = topic.getId();
+    this.hasCuts = hasCuts;
     this.partitioner = topic.getConfig().getPartitioner();
     this.count = topic.getConfig().getPartitions();
     this.keyless = ThreadLocalRandom.current().nextInt(count);

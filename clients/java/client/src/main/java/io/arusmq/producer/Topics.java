@@ -90,7 +90,7 @@ final class Topics implements Dispatcher.TopicEvents {
     Topic topic = reply.getTopic();
     TopicState state = byName.get(name);
     if (state == null || !state.id.equals(topic.getId())) {
-      state = new TopicState(name, topic);
+      state = new TopicState(name, topic, reply.getFeaturesList().contains("cuts"));
       byName.put(name, state);
     }
     state.update(topic.getConfig());

@@ -23,7 +23,7 @@ class BatchBytesTest {
   private final Buffer buffer = new Buffer(lock, 2L * FULL_BYTES, "completer");
   private final Topic topic =
       Topic.newBuilder().setConfig(TopicConfig.newBuilder().setPartitions(1)).build();
-  private final PartitionQueue queue = new PartitionQueue(new TopicState("t", topic), 0);
+  private final PartitionQueue queue = new PartitionQueue(new TopicState("t", topic, true), 0);
 
   private ProducerBatch open(int size) {
     ProducerBatch batch = new ProducerBatch(queue, 0, 0, buffer.newArray(size));
