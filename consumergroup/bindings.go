@@ -27,6 +27,8 @@ type Binding struct {
 	// Filters are added to those that the group has for the topic. A nil filter matches every record. If Filters is
 	// empty, a new binding reads the whole topic and an existing one keeps its filters.
 	Filters []*arusv1.Filter
+	// Priority is nil to keep the one that the group has for the topic, which is 0 at first.
+	Priority *int32
 
 	byKafka bool // its partitions begin with no committed offset
 }
@@ -189,6 +191,10 @@ func (s *step) refilter(g *group, b *stored.Binding, filters filterSet) {
 	for _, p := range g.topics[b.TopicId] {
 		s.cancelScan(p)
 		p.needsMember = false
+		if len(p.Expired) > 0 { // These offsets include records that the old filters left out, and that have no dead letter.
+			p.Expired = nil
+			s.save(p)
+		}
 		if p.Owner != "" && !p.deadLettering() {
 			s.restart(p)
 		}

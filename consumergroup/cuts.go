@@ -155,7 +155,7 @@ func (c Scanned) within(limit Limit) Scanned {
 	if end := slices.IndexFunc(c.Items, func(item Item) bool { return !limit.Allows(item.Offset) }); end >= 0 {
 		c.Items = c.Items[:end]
 	}
-	c.Next, c.More = limit.Offset, false
+	c.Next, c.More, c.Full = limit.Offset, false, false
 	return c
 }
 

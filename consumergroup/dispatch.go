@@ -21,6 +21,8 @@ func (s *step) openWindow(p *partition) {
 	g, epoch := p.group, s.newEpoch()
 	p.Epoch, p.Cursor, g.epochs[epoch] = uint64(epoch), p.Committed, p
 	p.window = g.queue.Open(p.Epoch, p.binding.Topic, p.partitionID().String(), p.Cursor)
+	p.window.SetPriority(p.binding.Priority)
+	p.reading = false
 	s.save(p)
 	s.requestScan(p)
 }

@@ -107,7 +107,7 @@ func (s *step) update(g *group, c Update) error {
 		Ttl:         cmp.Or(top.Ttl, g.Config.Ttl),
 	}
 	filters, err := s.planBindings(g, c)
-	if err := cmp.Or(checkConfig(g.Mode, config), checkTTL(g.Mode, config.Ttl), err, g.checkKafkaMembersAllow(filters)); err != nil {
+	if err := cmp.Or(checkConfig(g.Mode, config), checkTTL(g.Mode, config.Ttl), checkPriorities(g.Mode, c.Bind), err, g.checkKafkaMembersAllow(filters)); err != nil {
 		return err
 	}
 	if config.Ttl.AsDuration() == 0 {
@@ -130,6 +130,7 @@ func (s *step) update(g *group, c Update) error {
 	}
 	for _, b := range c.Bind {
 		s.bind(g, b)
+		g.setPriority(b)
 	}
 	for _, topic := range slices.Sorted(maps.Keys(filters)) {
 		s.refilter(g, g.binding(topic), filters[topic])

@@ -14,6 +14,9 @@ func (c Commit) From(s Session) Command { c.Session = s; return c }
 func (c Fail) From(s Session) Command { c.Session = s; return c }
 
 // From implements MemberCommand.
+func (c SkipExpired) From(s Session) Command { c.Session = s; return c }
+
+// From implements MemberCommand.
 func (c Release) From(s Session) Command { c.Session = s; return c }
 
 // From implements MemberCommand.

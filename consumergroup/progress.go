@@ -66,6 +66,7 @@ func (s *step) moveTo(p *partition, offset int64) {
 	p.Unset = false
 	s.setKafkaCommit(p, nil)
 	p.Losses = p.losses()
+	p.forgetCommittedExpiries()
 	s.save(p)
 	s.trimRetries(p)
 }

@@ -72,7 +72,7 @@ func (p *queueWorld) answerOne(id ScanID) (effects []Effect, answered bool) {
 	if report.Next == scan.From && scan.Wait {
 		return nil, false
 	}
-	report.More = report.Next < int64(len(log))
+	report.More, report.Full = report.Next < int64(len(log)), len(report.Items) == scan.Limit
 	delete(p.scans, id)
 	effects, err := p.step(report)
 	if err != nil {

@@ -64,6 +64,10 @@ func (s *step) reconcile(p *partition, end int64) {
 		s.save(p)
 		return
 	}
+	if len(p.Expired) > 0 {
+		p.Expired = ranges.Set(p.Expired).Without(ranges.Set{{Start: end, End: math.MaxInt64}})
+		s.save(p)
+	}
 	if end < p.Committed || end == p.Committed && p.Failure != nil {
 		s.moveTo(p, end)
 	}

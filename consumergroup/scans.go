@@ -43,6 +43,8 @@ type Scanned struct {
 	More bool
 	// GrownTo is the partition count after the latest growth that the partition showed once it was read, or 0.
 	GrownTo int32
+	// Full means that it stopped because it had found as many records, or bytes, as one report takes.
+	Full bool
 }
 
 // ScanFailed reports that a Scan cannot read for now. The scan keeps trying.
@@ -68,6 +70,9 @@ func (s *step) cancelScan(p *partition) {
 func (s *step) endScan(p *partition) {
 	delete(s.scans, p.scan)
 	p.scan, p.rereading, p.preview.running = 0, false, false
+	if p.window != nil {
+		p.window.EndAwait()
+	}
 }
 
 // subscriber returns a connected member that may receive p's records, or nil.
@@ -95,9 +100,12 @@ func (s *step) requestScan(p *partition) {
 	switch limit := p.window.Demand(most); {
 	case limit == 0 || !p.limit.Allows(p.window.Cursor()):
 	case p.subscriber() != nil:
-		s.beginScan(p, Scan{From: p.window.Cursor(), Limit: limit, Filters: p.binding.Filters, Wait: true})
-	case p.preview.continues:
-		s.beginPreview(p)
+		s.beginQueueScan(p, Scan{From: p.window.Cursor(), Limit: limit, Filters: p.binding.Filters})
+	default:
+		p.reading = false
+		if p.preview.continues {
+			s.beginPreview(p)
+		}
 	}
 }
 
@@ -111,7 +119,7 @@ func (s *step) requestReread(p *partition, from int64, room int) {
 		return
 	}
 	limit := min(p.window.Cursor()-from, int64(max(room, minReread)))
-	s.beginScan(p, Scan{From: from, Limit: int(limit), Wait: true})
+	s.beginQueueScan(p, Scan{From: from, Limit: int(limit)})
 	p.rereading = true
 }
 
@@ -142,12 +150,14 @@ func (c Scanned) run(s *step) error {
 		}
 		c = c.within(p.limit)
 	}
+	p.reading = rereading || p.subscriber() != nil
 	switch {
 	case rereading:
 		p.window.Reread(c.Items, c.Next, p.group.unsettledLimit())
+		s.awaitBacklog(p, c)
 		s.dispatchLater(p.group)
 		s.requestScan(p)
-	case previewing && p.subscriber() == nil:
+	case previewing && !p.reading:
 		s.admitPreviewed(p, c)
 	case p.window != nil:
 		s.admit(p, c)
@@ -169,6 +179,7 @@ func (s *step) admit(p *partition, c Scanned) {
 		s.saveProgress(p)
 	default: // If only the cursor moves, it is not saved until the next Sweep.
 		w.Admit(c.Items, c.Next)
+		s.awaitBacklog(p, c)
 	}
 	if !p.limit.Allows(c.Next) { // Other partitions may be waiting for this one to reach the cut.
 		s.saveProgress(p)

@@ -76,6 +76,7 @@ type partition struct {
 	limit       Limit                   // how far the group may read it
 	needsMember bool                    // a scan found a matching record at the committed offset, or a gap, so only a member can move it on
 	preview     preview
+	reading     bool // lower priorities need not wait for its next scan: see beginQueueScan
 	gone        bool
 }
 

@@ -237,6 +237,7 @@ func (s *step) loadProgress(p *partition, value []byte) error {
 	}
 	if g.queue != nil {
 		p.window = g.queue.Open(p.Epoch, p.binding.Topic, p.partitionID().String(), p.Cursor)
+		p.window.SetPriority(p.binding.Priority)
 	}
 	return err
 }

@@ -89,7 +89,7 @@ func topicMissing(b *stored.Binding) bool { return b.Partitions == 0 }
 func (s *step) replaceTopic(g *group, old *stored.Binding, topicID string, partitions int32) {
 	s.dropPartitions(g, old, errTopicDeleted(g, old))
 	// The dropped partitions still need the old binding to name their keys.
-	b := &stored.Binding{Topic: old.Topic, TopicId: topicID, Partitions: partitions, Filters: old.Filters, ByKafka: old.ByKafka}
+	b := &stored.Binding{Topic: old.Topic, TopicId: topicID, Partitions: partitions, Filters: old.Filters, ByKafka: old.ByKafka, Priority: old.Priority}
 	g.Bindings[slices.Index(g.Bindings, old)] = b
 	g.addPartitions(b)
 	for _, m := range inOrder(g.members) {

@@ -14,7 +14,7 @@ import (
 )
 
 // A record expires once its time to live has passed, and a group then dead-letters it instead of delivering it. A queue
-// does that in dispatch, before every grant. Scans report when each record was appended by the machine's own clock, which
+// does that in dispatch, before every grant; see streamttl.go for a stream group. Scans report when each record was appended by the machine's own clock, which
 // never jumps, so the machine needs no other.
 
 // maxExpiredAtOnce bounds the records of a group that expire in one step, and so the size of the step's changes.

@@ -99,3 +99,43 @@ func expireBacklog(t *testing.T, key string) {
 		t.Fatalf("%d dead letters in %d batches left %v", stored, batches, status)
 	}
 }
+
+func skip(epoch Epoch, start int64, offsets ...int64) SkipExpired {
+	c := SkipExpired{Session: 1, Epoch: epoch, Start: start}
+	for _, offset := range offsets {
+		c.Records = append(c.Records, ExpiredRecord{Offset: offset, TTL: time.Second, Start: offset})
+	}
+	return c
+}
+
+func TestAStreamGroupDeadLettersAnExpiredRecordOnceHoweverOftenItIsRead(t *testing.T) {
+	w := newWorld(t)
+	w.expect(join(1, "x", topic("t", 1)), "1: assigned t/0@0=e1.1")
+	w.expect(skip(e(1, 1), 0, 1), "intent 1, sequence 0: dead-letter t/0@1 after 0: expired after its time to live of 1s")
+	w.expect(Finish{Group: "g", Intent: 1, Count: 1})
+	w.expect(Fail{Session: 1, Epoch: e(1, 1), Error: "busy"}, "1: assigned t/0@0=e1.2(1 failed, in 1s)")
+	w.expect(skip(e(1, 1), 0, 2), "STALE_EPOCH")
+	w.failOver()
+	w.expect(join(1, "x"), "1: assigned t/0@0=e2.1(1 failed, in 1s)")
+	w.expect(skip(e(2, 1), 0, 0, 1), "intent 2, sequence 1: dead-letter t/0@0 after 1: expired after its time to live of 1s; last error: busy")
+	w.expect(Finish{Group: "g", Intent: 2, Offset: 1, Count: 1})
+	w.expect(Commit{1, e(2, 1), 2})
+	if left := w.m.groups["g"].topics["t"][0].Expired; len(left) > 0 {
+		t.Fatalf("the group still remembers %v", left)
+	}
+}
+
+func TestAStreamGroupRemembersOnlySoManyExpiredRecordsThatAreNotCommitted(t *testing.T) {
+	w := newWorld(t)
+	w.expect(join(1, "x", topic("t", 1)), "1: assigned t/0@0=e1.1")
+	var odd []int64
+	for i := range int64(maxExpiredRanges) {
+		odd = append(odd, 2*i+1)
+	}
+	const end = 2 * maxExpiredRanges
+	w.expect(skip(first, 0, odd...), "intent 1, sequence 0: dead-letter t/0@1 after 0: expired after its time to live of 1s")
+	w.expect(skip(first, end, end+1), "UNAVAILABLE")
+	w.expect(Commit{1, first, 3})
+	w.expect(skip(first, end, end+1))
+	w.expect(skip(first, 3, 3, 4)) // The next epoch must be able to begin.
+}

@@ -96,7 +96,11 @@ func (g *group) view() View {
 			if matchesAll(f) {
 				f = nil
 			}
-			v.Group.Bindings = append(v.Group.Bindings, &arusv1.Binding{Topic: b.Topic, Filter: f, TopicMissing: topicMissing(b)})
+			shown := &arusv1.Binding{Topic: b.Topic, Filter: f, TopicMissing: topicMissing(b)}
+			if b.Priority != 0 {
+				shown.Priority = new(b.Priority)
+			}
+			v.Group.Bindings = append(v.Group.Bindings, shown)
 		}
 	}
 	for _, m := range inOrder(g.members) {

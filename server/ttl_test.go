@@ -88,3 +88,37 @@ func TestAQueuesTimeToLiveOutlastsItsCoordinator(t *testing.T) {
 	}
 	equal(t, "the dead letters, and how many differ", []int{len(letters), len(sources)}, []int{2 * records, 2 * records})
 }
+
+func TestAStreamGroupSkipsExpiredRecordsWithNoWaitForItsCommits(t *testing.T) {
+	t.Parallel()
+	const backlog = 5_000
+	_, others := byCoordination(startCluster(t, 3, Config{}))
+	b := others[0]
+	b.topic("t", 1)
+	mixed := batchOf("first", "stale", "lasting")
+	expiring("1", &arusv1.Batch{Records: mixed.Records[1:2]})
+	expiring("3600000", &arusv1.Batch{Records: mixed.Records[2:]})
+	must(b.publish("t", 0, mixed))(t)
+	must(b.publish("t", 0, expiring("1", batchOf(make([]string, backlog)...))))(t)
+	b.put("t", 0, "last")
+	// The witness expires later than the others, so they are well past their time by then on every broker.
+	b.topic("witness", 1)
+	b.bound("witness", queueMode, whole("witness"))
+	must(b.publish("witness", 0, expiring("500", batchOf("seen"))))(t)
+	b.awaitDeadLetters("witness", 1)
+
+	b.bound("g", streamMode, whole("t"))
+	s := b.join(member("g", "x"))
+	epoch := s.assigned()[0].GetEpoch()
+	equal(t, "the records", s.take(3), []string{"first", "lasting", "last"})
+	s.must(&arusv1.Command{Kind: &arusv1.Command_Fail{Fail: &arusv1.Fail{Epoch: epoch, Error: "busy"}}})
+	epoch = s.assigned()[0].GetEpoch()
+	equal(t, "the records of the retry", s.take(3), []string{"first", "lasting", "last"})
+	s.must(reject(epoch, backlog+3)) // Its dead letter is stored after all others.
+	b.awaitLag("g", 0)
+	letters := b.awaitDeadLetters("g", backlog+2)
+	equal(t, "the dead letters", []any{len(letters), letters[0], letters[backlog+1]}, []any{backlog + 2, "stale@1*0", "last@5003*1"})
+
+	equal(t, "what another group gets of them", b.join(member("audit", "x", "_dlq.g")).take(1)[0], "stale")
+	equal(t, "what a reader gets", b.open(reading(&arusv1.Source{Topic: "t"})).take(3)[:3], []string{"first", "stale", "lasting"})
+}

@@ -1,6 +1,7 @@
 package coordinator
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -38,6 +39,11 @@ func (r bindingResolver) resolve(ctx context.Context, lead *leadership, group st
 			if w.GetStart() != nil && !proto.Equal(w.GetStart(), starts[w.GetTopic()]) {
 				return nil, errs.InvalidRequest.New("the bindings to topic %q have different starts, but a group has one place in a topic", w.GetTopic())
 			}
+			if other := bindings[i].Priority; other != nil && w.Priority != nil && *other != w.GetPriority() {
+				return nil, errs.InvalidRequest.New("the bindings to topic %q have different priorities, but a group has one for a topic; "+
+					"send the urgent records to a topic of their own", w.GetTopic())
+			}
+			bindings[i].Priority = cmp.Or(bindings[i].Priority, w.Priority)
 			bindings[i].Filters = append(bindings[i].Filters, w.GetFilter())
 			continue
 		}
@@ -54,7 +60,7 @@ func (r bindingResolver) resolveOne(ctx context.Context, lead *leadership, group
 	lead.mu.Lock()
 	boundID := lead.machine.BoundTopicID(group, w.GetTopic())
 	lead.mu.Unlock()
-	b := consumergroup.Binding{Topic: w.GetTopic(), TopicID: boundID, Filters: []*arusv1.Filter{w.GetFilter()}}
+	b := consumergroup.Binding{Topic: w.GetTopic(), TopicID: boundID, Filters: []*arusv1.Filter{w.GetFilter()}, Priority: w.Priority}
 	if boundID != "" {
 		return r.resolveBound(ctx, b)
 	}

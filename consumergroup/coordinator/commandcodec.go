@@ -24,6 +24,8 @@ func encodeCommand(command consumergroup.MemberCommand) *peerpb.MemberCommand {
 		m.Kind = &peerpb.MemberCommand_Fails{Fails: &peerpb.Fails{Fails: fails}}
 	case consumergroup.Prepare:
 		m.Kind = &peerpb.MemberCommand_Prepare{Prepare: &arusv1.CommitTransactionRequest{Transaction: c.Transaction, Commits: c.Commits, Acks: c.Acks}}
+	case consumergroup.SkipExpired:
+		m.Kind = &peerpb.MemberCommand_SkipExpired{SkipExpired: encodeSkipExpired(c)}
 	case consumergroup.Release:
 		m.Kind = &peerpb.MemberCommand_Release{Release: uint64(c.Epoch)}
 	case consumergroup.Seek: // A member seeks in one partition at a time.
@@ -59,6 +61,14 @@ func encodeFail(f consumergroup.Fail) *peerpb.Settle {
 	return &peerpb.Settle{Epoch: uint64(f.Epoch), Offset: f.Offset, Error: f.Error, Reject: f.Reject, DelayNs: (*int64)(f.Delay), Attempt: f.Attempt}
 }
 
+func encodeSkipExpired(c consumergroup.SkipExpired) *peerpb.SkipExpired {
+	m := &peerpb.SkipExpired{Epoch: uint64(c.Epoch), Start: c.Start}
+	for _, r := range c.Records {
+		m.Records = append(m.Records, &peerpb.ExpiredRecord{Offset: r.Offset, TtlMs: r.TTL.Milliseconds(), Start: r.Start})
+	}
+	return m
+}
+
 func encodeRecords(r consumergroup.Records) *arusv1.Offsets {
 	return &arusv1.Offsets{Epoch: uint64(r.Epoch), Offsets: r.Offsets}
 }
@@ -79,6 +89,8 @@ func decodeCommand(group string, m *peerpb.MemberCommand) consumergroup.MemberCo
 		return consumergroup.FailEach{Fails: fails}
 	case *peerpb.MemberCommand_Prepare:
 		return consumergroup.Prepare{Transaction: kind.Prepare.GetTransaction(), Commits: kind.Prepare.GetCommits(), Acks: kind.Prepare.GetAcks()}
+	case *peerpb.MemberCommand_SkipExpired:
+		return decodeSkipExpired(kind.SkipExpired)
 	case *peerpb.MemberCommand_Release:
 		return consumergroup.Release{Epoch: consumergroup.Epoch(kind.Release)}
 	case *peerpb.MemberCommand_Seek:
@@ -113,6 +125,14 @@ func decodeFail(f *peerpb.Settle) consumergroup.Fail {
 		Epoch: consumergroup.Epoch(f.GetEpoch()), Offset: f.GetOffset(),
 		Error: f.GetError(), Reject: f.GetReject(), Delay: (*time.Duration)(f.DelayNs), Attempt: f.GetAttempt(),
 	}
+}
+
+func decodeSkipExpired(m *peerpb.SkipExpired) consumergroup.SkipExpired {
+	c := consumergroup.SkipExpired{Epoch: consumergroup.Epoch(m.GetEpoch()), Start: m.GetStart()}
+	for _, r := range m.GetRecords() {
+		c.Records = append(c.Records, consumergroup.ExpiredRecord{Offset: r.GetOffset(), TTL: time.Duration(r.GetTtlMs()) * time.Millisecond, Start: r.GetStart()})
+	}
+	return c
 }
 
 func decodeRecords(named *arusv1.Offsets) consumergroup.Records {

@@ -15,6 +15,7 @@ func TestCommandsCrossBetweenBrokersUnchanged(t *testing.T) {
 		consumergroup.Commit{Epoch: 1, Offset: 2},
 		fail,
 		consumergroup.FailEach{Fails: []consumergroup.Fail{fail, {Offset: 4}}},
+		consumergroup.SkipExpired{Epoch: 1, Start: 2, Records: []consumergroup.ExpiredRecord{{Offset: 4, TTL: time.Second, Start: 3}}},
 		consumergroup.Release{Epoch: 1},
 		consumergroup.Seek{Group: "g", Targets: []consumergroup.Target{{TopicID: "id", Partition: 1, Offset: 2}}, Exact: true},
 		consumergroup.Leave{},

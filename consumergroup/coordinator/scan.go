@@ -153,7 +153,9 @@ func (s *scan) read(ctx context.Context, p *cluster.Partition) (consumergroup.Sc
 	source := batchcache.Source{Term: sc.lead.term.Number, TopicID: s.TopicID, Partition: s.Partition}
 	end, _ := sc.node.EndHere(s.TopicID, s.Partition)
 	for size := 0; size < scanBytes; {
-		if found := len(report.Items); found > 0 && (found == s.Limit || size >= reportBytes || s.Wait && report.Next >= end) {
+		found := len(report.Items)
+		report.Full = found > 0 && (found == s.Limit || size >= reportBytes)
+		if report.Full || found > 0 && s.Wait && report.Next >= end {
 			break
 		}
 		records, err := sc.cache.Read(ctx, p, source, report.Next)

@@ -180,7 +180,7 @@ func (f *fetch) next(ctx context.Context) (Fetched, error) {
 		fetched.Records, fetched.Next, err = f.singleRecords(run, from)
 	case f.filter != nil || f.holes:
 		var t turn
-		fetched.Batches, err = f.buffers.excerptMatching(&t, run, from, f.filter, f.maxBytes, noRecordLimit)
+		fetched.Batches, err = f.buffers.excerptMatching(&t, run, from, f.filter, nil, f.maxBytes, noRecordLimit)
 		fetched.Next = t.next
 	default:
 		fetched.Batches, fetched.Next, err = f.buffers.excerpt(run, from, f.req.Form != PlainBatches)

@@ -60,11 +60,16 @@ func filterRecords(run []byte, from int64, matcher filter.Any, take func(batch.I
 	return next, nil
 }
 
-// excerptMatching is excerpt for a reader that has a filter or a limit on records, and for sparse frames. It
-// sets t.count, t.shown and t.next.
-func (b *buffers) excerptMatching(t *turn, run []byte, from int64, matcher filter.Any, maxBytes, maxRecords int) (frames []byte, err error) {
+// excerptMatching is excerpt for a reader that has a filter, an expiry check or a limit on records, and for sparse frames.
+// It sets t.count, t.shown, t.next and t.expired.
+func (b *buffers) excerptMatching(
+	t *turn, run []byte, from int64, matcher filter.Any, expiry *expiryCheck, maxBytes, maxRecords int,
+) (frames []byte, err error) {
 	b.cutter.Reset(b.plain)
 	t.next, err = filterRecords(run, from, matcher, func(item batch.Item) bool {
+		if ttl := expiry.expiredAfter(item); ttl != 0 {
+			return t.skipExpired(from, item.Offset, ttl)
+		}
 		fits := t.count < maxRecords && b.cutter.Fits(item, maxBytes)
 		if fits {
 			b.cutter.Add(item)

@@ -32,7 +32,8 @@ type turn struct {
 	first   int64 // the offset of the first record
 	count   int   // how many records; set only if the turn had a filter or a limit
 	bytes   int64
-	atEnd   bool // nothing more was committed when it was read
+	atEnd   bool                          // nothing more was committed when it was read
+	expired []consumergroup.ExpiredRecord // left out of the events
 }
 
 // serve gives a cursor its turn, and returns how many events it sent.
@@ -56,6 +57,9 @@ func (s *Session) serve(c *cursor, send func(*arusv1.Event) error) (int, error) 
 		return 0, nil
 	}
 	c.stalled = false
+	if len(t.expired) > 0 && !s.deadLetterExpired(c, from, t.expired) {
+		return 0, nil
+	}
 	if !s.advance(c, t, limit) {
 		return 0, nil
 	}
@@ -176,12 +180,16 @@ func (s *Session) readTurn(c *cursor, from int64, limit consumergroup.Limit, max
 	if len(run) == 0 {
 		return turn{next: from, atEnd: true}, nil
 	}
+	expiry, err := s.newExpiryCheck(c, run)
+	if err != nil {
+		return t, err
+	}
 	var frames []byte
-	if c.filter == nil && maxRecords == noRecordLimit && !batch.HasHoles(run) {
+	if c.filter == nil && expiry == nil && maxRecords == noRecordLimit && !batch.HasHoles(run) {
 		frames, t.next, err = b.excerpt(run, from, s.raw)
 		t.shown = t.next
 	} else {
-		frames, err = b.excerptMatching(&t, run, from, c.filter, max(maxBytes, minMatchingBytes), maxRecords)
+		frames, err = b.excerptMatching(&t, run, from, c.filter, expiry, max(maxBytes, minMatchingBytes), maxRecords)
 	}
 	t.records, t.atEnd = len(frames) > 0, t.next >= bounds.End
 	if err != nil || !t.records {

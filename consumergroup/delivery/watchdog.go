@@ -53,8 +53,8 @@ func (m *member) watchdog() {
 	}
 }
 
-// commitSkipped commits past holes and the records that a member's filters left out, in each chosen partition where it has committed
-// all that it was sent. It does not commit past a gap. The member must do that itself, to prove that it has seen the gap.
+// commitSkipped commits past holes, expired records and the records that a member's filters left out, in each chosen partition where it
+// has committed all that it was sent. It does not commit past a gap. The member must do that itself, to prove that it has seen the gap.
 func (m *member) commitSkipped(chosen func(*cursor) bool) {
 	s := m.session
 	skipped := map[*cursor]int64{}

@@ -3709,7 +3709,9 @@ type Binding struct {
 	Filters []*v1.Filter `protobuf:"bytes,4,rep,name=filters,proto3" json:"filters,omitempty"`
 	// Kafka's clients bound the topic, and no native member has read it since. Its partitions begin with no
 	// committed offset.
-	ByKafka       bool `protobuf:"varint,5,opt,name=by_kafka,json=byKafka,proto3" json:"by_kafka,omitempty"`
+	ByKafka bool `protobuf:"varint,5,opt,name=by_kafka,json=byKafka,proto3" json:"by_kafka,omitempty"`
+	// In a queue, the priority of the topic's records. It needs feature level 2.
+	Priority      int32 `protobuf:"varint,6,opt,name=priority,proto3" json:"priority,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3777,6 +3779,13 @@ func (x *Binding) GetByKafka() bool {
 		return x.ByKafka
 	}
 	return false
+}
+
+func (x *Binding) GetPriority() int32 {
+	if x != nil {
+		return x.Priority
+	}
+	return 0
 }
 
 // A Member is the stored part of a group's member, which lets it keep its partitions when the coordinator
@@ -3872,7 +3881,10 @@ type Progress struct {
 	// where the group's hold on the records begins.
 	Unset bool `protobuf:"varint,7,opt,name=unset,proto3" json:"unset,omitempty"`
 	// Set if a Kafka client made the last commit.
-	KafkaCommit   *KafkaCommit `protobuf:"bytes,8,opt,name=kafka_commit,json=kafkaCommit,proto3" json:"kafka_commit,omitempty"`
+	KafkaCommit *KafkaCommit `protobuf:"bytes,8,opt,name=kafka_commit,json=kafkaCommit,proto3" json:"kafka_commit,omitempty"`
+	// In a stream group, the offsets from committed on that were skipped because their records had expired, in order.
+	// Their dead letters have intents, or are stored. It needs feature level 2.
+	Expired       []*Range `protobuf:"bytes,9,rep,name=expired,proto3" json:"expired,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3959,6 +3971,13 @@ func (x *Progress) GetUnset() bool {
 func (x *Progress) GetKafkaCommit() *KafkaCommit {
 	if x != nil {
 		return x.KafkaCommit
+	}
+	return nil
+}
+
+func (x *Progress) GetExpired() []*Range {
+	if x != nil {
+		return x.Expired
 	}
 	return nil
 }
@@ -4878,7 +4897,7 @@ const file_stored_proto_rawDesc = "" +
 	"\vKafkaCommit\x12\x16\n" +
 	"\x06offset\x18\x01 \x01(\x03R\x06offset\x12!\n" +
 	"\fleader_epoch\x18\x02 \x01(\x05R\vleaderEpoch\x12\x1a\n" +
-	"\bmetadata\x18\x03 \x01(\fR\bmetadata\"\xa0\x01\n" +
+	"\bmetadata\x18\x03 \x01(\fR\bmetadata\"\xbc\x01\n" +
 	"\aBinding\x12\x19\n" +
 	"\btopic_id\x18\x01 \x01(\tR\atopicId\x12\x14\n" +
 	"\x05topic\x18\x02 \x01(\tR\x05topic\x12\x1e\n" +
@@ -4886,12 +4905,13 @@ const file_stored_proto_rawDesc = "" +
 	"partitions\x18\x03 \x01(\x05R\n" +
 	"partitions\x12)\n" +
 	"\afilters\x18\x04 \x03(\v2\x0f.arus.v1.FilterR\afilters\x12\x19\n" +
-	"\bby_kafka\x18\x05 \x01(\bR\abyKafka\"\xa4\x01\n" +
+	"\bby_kafka\x18\x05 \x01(\bR\abyKafka\x12\x1a\n" +
+	"\bpriority\x18\x06 \x01(\x05R\bpriority\"\xa4\x01\n" +
 	"\x06Member\x12\x16\n" +
 	"\x06topics\x18\x01 \x03(\tR\x06topics\x12,\n" +
 	"\x12session_timeout_ms\x18\x02 \x01(\x03R\x10sessionTimeoutMs\x12,\n" +
 	"\x12release_timeout_ms\x18\x03 \x01(\x03R\x10releaseTimeoutMs\x12&\n" +
-	"\x0fattempt_time_us\x18\x04 \x01(\x03R\rattemptTimeUs\"\xa1\x02\n" +
+	"\x0fattempt_time_us\x18\x04 \x01(\x03R\rattemptTimeUs\"\xcf\x02\n" +
 	"\bProgress\x12\x1c\n" +
 	"\tcommitted\x18\x01 \x01(\x03R\tcommitted\x123\n" +
 	"\afailure\x18\x02 \x01(\v2\x19.arus.stored.FailureStateR\afailure\x12\x14\n" +
@@ -4900,7 +4920,8 @@ const file_stored_proto_rawDesc = "" +
 	"\x06cursor\x18\x05 \x01(\x03R\x06cursor\x12+\n" +
 	"\x06losses\x18\x06 \x01(\v2\x13.arus.stored.LossesR\x06losses\x12\x14\n" +
 	"\x05unset\x18\a \x01(\bR\x05unset\x12;\n" +
-	"\fkafka_commit\x18\b \x01(\v2\x18.arus.stored.KafkaCommitR\vkafkaCommit\"d\n" +
+	"\fkafka_commit\x18\b \x01(\v2\x18.arus.stored.KafkaCommitR\vkafkaCommit\x12,\n" +
+	"\aexpired\x18\t \x03(\v2\x12.arus.stored.RangeR\aexpired\"d\n" +
 	"\x06Losses\x12\x14\n" +
 	"\x05count\x18\x01 \x01(\x05R\x05count\x12\x1c\n" +
 	"\tcommitted\x18\x02 \x01(\x03R\tcommitted\x12\x14\n" +
@@ -5077,16 +5098,17 @@ var file_stored_proto_depIdxs = []int32{
 	51, // 52: arus.stored.Progress.failure:type_name -> arus.stored.FailureState
 	49, // 53: arus.stored.Progress.losses:type_name -> arus.stored.Losses
 	45, // 54: arus.stored.Progress.kafka_commit:type_name -> arus.stored.KafkaCommit
-	54, // 55: arus.stored.Intent.dead_letter:type_name -> arus.stored.DeadLetter
-	56, // 56: arus.stored.Intent.redrive:type_name -> arus.stored.Redrive
-	55, // 57: arus.stored.Intent.dead_letters:type_name -> arus.stored.DeadLetters
-	54, // 58: arus.stored.DeadLetters.letters:type_name -> arus.stored.DeadLetter
-	39, // 59: arus.stored.Redrive.ranges:type_name -> arus.stored.Range
-	60, // [60:60] is the sub-list for method output_type
-	60, // [60:60] is the sub-list for method input_type
-	60, // [60:60] is the sub-list for extension type_name
-	60, // [60:60] is the sub-list for extension extendee
-	0,  // [0:60] is the sub-list for field type_name
+	39, // 55: arus.stored.Progress.expired:type_name -> arus.stored.Range
+	54, // 56: arus.stored.Intent.dead_letter:type_name -> arus.stored.DeadLetter
+	56, // 57: arus.stored.Intent.redrive:type_name -> arus.stored.Redrive
+	55, // 58: arus.stored.Intent.dead_letters:type_name -> arus.stored.DeadLetters
+	54, // 59: arus.stored.DeadLetters.letters:type_name -> arus.stored.DeadLetter
+	39, // 60: arus.stored.Redrive.ranges:type_name -> arus.stored.Range
+	61, // [61:61] is the sub-list for method output_type
+	61, // [61:61] is the sub-list for method input_type
+	61, // [61:61] is the sub-list for extension type_name
+	61, // [61:61] is the sub-list for extension extendee
+	0,  // [0:61] is the sub-list for field type_name
 }
 
 func init() { file_stored_proto_init() }

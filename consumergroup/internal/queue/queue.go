@@ -27,8 +27,9 @@ type Queue struct {
 	changed       []*Window
 	counts        stateCounts
 
-	ready, suspects roundRobin // the windows that have records in those states
-	waiting         recordHeap // by due time
+	ready, suspects roundRobin            // the windows that have records in those states
+	awaited         map[*Window]time.Time // the windows that lower priorities wait for, and until when
+	waiting         recordHeap            // by due time
 	expiry          expiryIndex
 	idle            idleHeap  // the workers that have room
 	turn            uint64    // counts grants, so that equally loaded workers take turns
@@ -41,7 +42,7 @@ func New(ordered bool, budget *Budget, now time.Time) *Queue {
 	return &Queue{
 		ordered: ordered, origin: now, budget: budget,
 		windows: map[uint64]*Window{}, closedWindows: map[string]int{}, workers: map[*Worker]struct{}{},
-		ready: roundRobin{state: ready}, suspects: roundRobin{state: suspected},
+		ready: roundRobin{state: ready}, suspects: roundRobin{state: suspected}, awaited: map[*Window]time.Time{},
 	}
 }
 
@@ -81,32 +82,33 @@ type Grant struct {
 	Failures int32   // how many times each of these records has failed
 }
 
-// Dispatch grants every record that it can. It takes the partitions in round robin and each partition's oldest records
-// first, and gives them to the workers that hold least.
+// Dispatch grants every record that it can. It takes the partitions by priority and then in round robin, and each partition's
+// oldest records first, and gives them to the workers that hold least.
 //
 // A suspect is a record that may have crashed a member. It goes only to a worker that holds nothing, which then gets
 // nothing else. So for each suspect that is waiting, Dispatch stops granting to one worker until that worker has
 // finished all of its records.
 func (q *Queue) Dispatch(now time.Time) (grants []Grant) {
 	q.endBackoffs(now.UnixMilli())
+	q.endOverdueAwaits(now)
 	var aside []*Worker
 	for suspectsLeft := q.counts[suspected]; len(q.idle) > 0 && suspectsLeft+q.counts[ready] > 0; {
 		share := 1 + (q.counts[ready]-1)/len(q.idle)
 		worker := heap.Pop(&q.idle).(*Worker)
-		var w *Window
+		var t turn
 		if suspectsLeft > 0 {
-			w = q.suspects.next(worker, now)
+			t = q.suspects.next(worker, now)
 		}
-		switch waited := worker.awaitEmpty(w != nil, now); {
-		case w == nil || waited >= maxEmptying:
-			w = q.ready.next(worker, now)
-			if w != nil {
-				grants = q.grant(grants, worker, w, ready, share, now)
+		switch waited := worker.awaitEmpty(t.window != nil, now); {
+		case t.window == nil || waited >= maxEmptying:
+			t = q.ready.next(worker, now)
+			if t.window != nil {
+				grants = q.grant(grants, worker, &q.ready, t, share, now)
 				worker.updateIdle()
 				continue
 			}
 		case worker.held == 0:
-			grants = q.grant(grants, worker, w, suspected, 1, now)
+			grants = q.grant(grants, worker, &q.suspects, t, 1, now)
 			suspectsLeft--
 		case waited < usualEmptying:
 			suspectsLeft--
@@ -140,14 +142,17 @@ func (w *Worker) awaitEmpty(wanted bool, now time.Time) time.Duration {
 	return now.Sub(w.emptying)
 }
 
-// grant leases to a worker up to most of the window's oldest records whose state is from. It appends them to grants.
-func (q *Queue) grant(grants []Grant, worker *Worker, w *Window, from state, most int, now time.Time) []Grant {
+// grant leases to a worker up to most of the oldest records that a turn allows. It appends them to grants.
+func (q *Queue) grant(grants []Grant, worker *Worker, turns *roundRobin, t turn, most int, now time.Time) []Grant {
+	w, from := t.window, turns.state
+	most = min(most, t.most)
 	q.turn++
 	worker.turn = q.turn
 	first, leaseEnd := len(grants), worker.leaseEnd(now)
 	for ; most > 0 && w.counts[from] > 0 && worker.hasRoom(); most-- {
 		r := w.takeOldest(from)
 		worker.hold(r, leaseEnd)
+		turns.owed += t.owes
 		if len(grants) == first || grants[len(grants)-1].Failures != r.Failures() {
 			grants = append(grants, Grant{Worker: worker, Window: w, Failures: r.Failures()})
 		}
@@ -168,33 +173,4 @@ func (q *Queue) endBackoffs(nowMs int64) {
 			s.record.makeAvailable()
 		}
 	}
-}
-
-// A roundRobin lists the windows that have records in one state, in the order of their turns.
-type roundRobin struct {
-	state   state
-	windows []*Window
-}
-
-func (r *roundRobin) add(w *Window) {
-	if !w.listed[r.state] {
-		w.listed[r.state], r.windows = true, append(r.windows, w)
-	}
-}
-
-// next returns the first window that can serve a worker, and sends it to the back.
-func (r *roundRobin) next(worker *Worker, now time.Time) *Window {
-	for range len(r.windows) {
-		w := r.windows[0]
-		r.windows[0], r.windows = nil, r.windows[1:]
-		if w.counts[r.state] == 0 {
-			w.listed[r.state] = false
-			continue
-		}
-		r.windows = append(r.windows, w)
-		if w.serving(now) && worker.Subscribes(w.topic) {
-			return w
-		}
-	}
-	return nil
 }

@@ -31,6 +31,8 @@ type Window struct {
 	topic string
 	log   string // names the partition
 
+	priority int32
+
 	cursor      int64
 	offsetIndex // the records before the cursor that are not settled
 	// readUpTo is where the unread records begin. It is the cursor, unless keys are being read again.

@@ -2,6 +2,7 @@
 package ranges
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/arusmq/arus/internal/stored"
@@ -37,6 +38,27 @@ func (s Set) Append(start, end int64) Set {
 		start, s = s[n-1].Start, s[:n-1]
 	}
 	return append(slices.Clip(s), &stored.Range{Start: start, End: end})
+}
+
+// Contains reports whether s has an offset.
+func (s Set) Contains(offset int64) bool {
+	i, _ := slices.BinarySearchFunc(s, offset+1, func(r *stored.Range, end int64) int { return cmp.Compare(r.End, end) })
+	return i < len(s) && s[i].Start <= offset
+}
+
+// With returns s with the offsets of more, whose ranges may touch and overlap.
+func (s Set) With(more []*stored.Range) Set {
+	all := slices.Concat(s, more)
+	slices.SortFunc(all, func(a, b *stored.Range) int { return cmp.Compare(a.Start, b.Start) })
+	var union Set
+	for _, r := range all {
+		if n := len(union); n > 0 && r.Start <= union[n-1].End {
+			union[n-1].End = max(union[n-1].End, r.End)
+		} else {
+			union = append(union, &stored.Range{Start: r.Start, End: r.End})
+		}
+	}
+	return union
 }
 
 // Without returns the offsets of s that are not in other.

@@ -1654,7 +1654,12 @@ type Binding struct {
 	Filter *Filter `protobuf:"bytes,3,opt,name=filter,proto3" json:"filter,omitempty"`
 	// Set in a response if the topic was deleted. If a topic of that name is created again, the group
 	// reads it from its start. It is ignored in a request.
-	TopicMissing  bool `protobuf:"varint,4,opt,name=topic_missing,json=topicMissing,proto3" json:"topic_missing,omitempty"`
+	TopicMissing bool `protobuf:"varint,4,opt,name=topic_missing,json=topicMissing,proto3" json:"topic_missing,omitempty"`
+	// In a queue group, the priority of the topic's records, from 0 to 255. Ready records of a higher
+	// priority go first, and the lower priorities share one delivery in ten. All of a group's bindings
+	// to one topic have the same priority. Unset, it is 0 for a new topic and otherwise stays as it
+	// is. A response leaves 0 unset. It needs the feature "priority".
+	Priority      *int32 `protobuf:"varint,5,opt,name=priority,proto3,oneof" json:"priority,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1715,6 +1720,13 @@ func (x *Binding) GetTopicMissing() bool {
 		return x.TopicMissing
 	}
 	return false
+}
+
+func (x *Binding) GetPriority() int32 {
+	if x != nil && x.Priority != nil {
+		return *x.Priority
+	}
+	return 0
 }
 
 // A CreateGroupRequest describes a new group.
@@ -4609,12 +4621,14 @@ const file_arus_v1_admin_proto_rawDesc = "" +
 	"\x06config\x18\x03 \x01(\v2\x14.arus.v1.GroupConfigR\x06config\x12,\n" +
 	"\bbindings\x18\x04 \x03(\v2\x10.arus.v1.BindingR\bbindings\x12*\n" +
 	"\x11created_by_member\x18\x05 \x01(\bR\x0fcreatedByMember\x12%\n" +
-	"\x0ekafka_protocol\x18\x06 \x01(\tR\rkafkaProtocol\"\x96\x01\n" +
+	"\x0ekafka_protocol\x18\x06 \x01(\tR\rkafkaProtocol\"\xc4\x01\n" +
 	"\aBinding\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12'\n" +
 	"\x05start\x18\x02 \x01(\v2\x11.arus.v1.PositionR\x05start\x12'\n" +
 	"\x06filter\x18\x03 \x01(\v2\x0f.arus.v1.FilterR\x06filter\x12#\n" +
-	"\rtopic_missing\x18\x04 \x01(\bR\ftopicMissing\"\xac\x01\n" +
+	"\rtopic_missing\x18\x04 \x01(\bR\ftopicMissing\x12\x1f\n" +
+	"\bpriority\x18\x05 \x01(\x05H\x00R\bpriority\x88\x01\x01B\v\n" +
+	"\t_priority\"\xac\x01\n" +
 	"\x12CreateGroupRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12&\n" +
 	"\x04mode\x18\x02 \x01(\x0e2\x12.arus.v1.GroupModeR\x04mode\x12,\n" +
@@ -5116,6 +5130,7 @@ func file_arus_v1_admin_proto_init() {
 		(*EraseKeyRequest_Key)(nil),
 		(*EraseKeyRequest_KeyBase64)(nil),
 	}
+	file_arus_v1_admin_proto_msgTypes[23].OneofWrappers = []any{}
 	file_arus_v1_admin_proto_msgTypes[30].OneofWrappers = []any{}
 	file_arus_v1_admin_proto_msgTypes[33].OneofWrappers = []any{}
 	file_arus_v1_admin_proto_msgTypes[35].OneofWrappers = []any{}

@@ -317,7 +317,7 @@ type MetadataResponse struct {
 	// "strict-requests" means that it refuses a request with a field that it does not know.
 	// Once its cluster is at feature level 2, it also lists "close-producers", "topic-id-checks",
 	// "dead-letter-search", "seek-preview", "reject-record", "trim-topic", "compaction", "expiry",
-	// "request-reply", "scheduling" and "transactions".
+	// "priority", "request-reply", "scheduling" and "transactions".
 	// "cuts" means that groups keep each key's order when a topic gains partitions.
 	Features []string `protobuf:"bytes,5,rep,name=features,proto3" json:"features,omitempty"`
 	// The most bytes of encoded records in a batch that has more than one record.

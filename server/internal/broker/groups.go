@@ -18,7 +18,7 @@ func (b *Broker) CreateGroup(ctx context.Context, req *arusv1.CreateGroupRequest
 	if err := mayBind(auth.CallerOf(ctx), req.GetName(), req.GetBindings()); err != nil {
 		return nil, err
 	}
-	if err := b.requireQueueFeatures(req.GetConfig()); err != nil {
+	if err := b.requireQueueFeatures(req.GetConfig(), req.GetBindings()); err != nil {
 		return nil, err
 	}
 	return cluster.Mutate(ctx, b.groups.Admin(), coordinator.Admin.CreateGroup, req)
@@ -29,16 +29,19 @@ func (b *Broker) UpdateGroup(ctx context.Context, req *arusv1.UpdateGroupRequest
 	if err := mayBind(auth.CallerOf(ctx), req.GetName(), req.GetBind()); err != nil {
 		return nil, err
 	}
-	if err := b.requireQueueFeatures(req.GetConfig()); err != nil {
+	if err := b.requireQueueFeatures(req.GetConfig(), req.GetBind()); err != nil {
 		return nil, err
 	}
 	return cluster.Mutate(ctx, b.groups.Admin(), coordinator.Admin.UpdateGroup, req)
 }
 
 // requireQueueFeatures fails if a request has a setting that a coordinator of release 1 would ignore.
-func (b *Broker) requireQueueFeatures(config *arusv1.GroupConfig) error {
+func (b *Broker) requireQueueFeatures(config *arusv1.GroupConfig, bindings []*arusv1.Binding) error {
 	if config.GetTtl() != nil {
 		return b.node.Require(feature.Release2, "a queue's time to live")
+	}
+	if slices.ContainsFunc(bindings, func(b *arusv1.Binding) bool { return b.Priority != nil }) {
+		return b.node.Require(feature.Release2, "a binding's priority")
 	}
 	return nil
 }

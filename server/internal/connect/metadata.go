@@ -23,6 +23,7 @@ var release2Features = []string{
 	"expiry",
 	"request-reply",
 	"scheduling",
+	"priority",
 	"transactions",
 	"cuts",
 }

@@ -78,6 +78,7 @@ var (
 	expired      = define(counter, "arus.group.expired", "{message}", "Those of them that outlived their time to live.")
 	losses       = define(counter, "arus.group.losses", "{member}", "Members of a stream group that were lost with uncommitted records.")
 	deadLetters  = define(gauge, "arus.group.dead_letters", "{message}", "Dead letters that a group holds.")
+	priority     = define(worst, "arus.queue.priority", "{priority}", "The priority of a queue's topic, unless that is 0.")
 	queueDepth   = define(gauge, "arus.queue.records", "{message}", "A queue's unsettled records.")
 
 	producerNames     = define(gauge, "arus.transaction.producers", "{producer}", "Producers' names that the coordinator remembers.")

@@ -191,6 +191,9 @@ func (f *figures) addGroup(g coordinator.Progress) {
 		if b.GetTopicMissing() {
 			f.add(missingTopic, subject{group: group.group, topic: b.GetTopic()}, "", 1)
 		}
+		if b.GetPriority() != 0 {
+			f.add(priority, subject{group: group.group, topic: b.GetTopic()}, "", float64(b.GetPriority()))
+		}
 	}
 	for _, p := range g.Partitions {
 		pair := subject{group: group.group, topic: p.Topic}
