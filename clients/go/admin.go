@@ -60,6 +60,9 @@ func (a *Admin) DeleteTopic(ctx context.Context, name string) error {
 
 // CreateGroup creates a group ahead of time. Otherwise a group is created when its first member joins.
 func (a *Admin) CreateGroup(ctx context.Context, req *arusv1.CreateGroupRequest) (*arusv1.CreateGroupResponse, error) {
+	if err := a.requireQueueSettings(ctx, req.GetConfig(), req.GetBindings()); err != nil {
+		return nil, err
+	}
 	return call(ctx, a.client, mutation, req, (*server).CreateGroup)
 }
 
@@ -78,6 +81,9 @@ func (a *Admin) DescribeGroup(ctx context.Context, name string) (*arusv1.Describ
 
 // UpdateGroup changes a group's settings and bindings.
 func (a *Admin) UpdateGroup(ctx context.Context, req *arusv1.UpdateGroupRequest) (*arusv1.UpdateGroupResponse, error) {
+	if err := a.requireQueueSettings(ctx, req.GetConfig(), req.GetBind()); err != nil {
+		return nil, err
+	}
 	return call(ctx, a.client, mutation, req, (*server).UpdateGroup)
 }
 

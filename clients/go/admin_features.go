@@ -27,3 +27,16 @@ func (a *Admin) require(ctx context.Context, feature, what string) error {
 	}
 	return nil
 }
+
+// requireQueueSettings returns an error if a group's settings or bindings have a field that the broker does not know.
+func (a *Admin) requireQueueSettings(ctx context.Context, config *arusv1.GroupConfig, bindings []*arusv1.Binding) error {
+	if config.GetTtl() != nil {
+		if err := a.require(ctx, expiryFeature, "a queue's time to live"); err != nil {
+			return err
+		}
+	}
+	if slices.ContainsFunc(bindings, func(b *arusv1.Binding) bool { return b != nil && b.Priority != nil }) {
+		return a.require(ctx, "priority", "a binding's priority")
+	}
+	return nil
+}

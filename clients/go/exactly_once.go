@@ -108,6 +108,7 @@ func (o *Output) SendTo(ctx context.Context, partition int32, r *Record) error {
 
 func (o *Output) send(ctx context.Context, partition int32, r *Record) error {
 	r = withScheduleHeaders(r)
+	r = withTTLHeader(r)
 	if err := o.producer.checkRecord(ctx, partition, r); err != nil {
 		return o.fail(err)
 	}

@@ -181,6 +181,7 @@ func (p *Producer) SendSync(ctx context.Context, r *Record) (Receipt, error) {
 // send buffers a record. tx is the transaction that it belongs to, or nil.
 func (p *Producer) send(ctx context.Context, tx *Transaction, partition int32, r *Record, done Callback) error {
 	r = withScheduleHeaders(r)
+	r = withTTLHeader(r)
 	if p.client.tracer != nil {
 		return p.sendTraced(ctx, tx, partition, r, done)
 	}
@@ -238,8 +239,8 @@ func (p *Producer) checkAndLock(ctx context.Context, partition int32, r *Record)
 				return nil, ErrUpgradeRequired.errorf("scheduling a record needs the feature %q; upgrade every broker of the cluster", scheduleFeature)
 			}
 			rechecked = true
-		case size > t.maxRecordBytes || int(partition) >= len(t.queues) || t.compacted && r.Key == nil:
-			refusal := t.refuse(partition, size)
+		case size > t.maxRecordBytes || int(partition) >= len(t.queues) || t.compacted && r.Key == nil || !t.canExpire && hasTTL(r):
+			refusal := t.refuse(partition, size, r)
 			p.mu.Unlock()
 			if rechecked || !p.recheck(ctx, name) {
 				return nil, refusal
@@ -268,6 +269,9 @@ func measure(r *Record) (int, error) {
 	for _, h := range r.Headers {
 		if !utf8.ValidString(h.Name) {
 			return 0, ErrInvalidRequest.errorf("the header name %.32q is not UTF-8; put bytes in its value", h.Name)
+		}
+		if err := checkTTLHeader(h); err != nil {
+			return 0, err
 		}
 		size += len(h.Name) + len(h.Value)
 	}

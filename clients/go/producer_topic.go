@@ -37,6 +37,7 @@ type topic struct {
 	compacted      bool              // it refuses records with no key
 	queues         []*partitionQueue // by partition; there can be more than count
 	keyless        int32             // the partition that takes records with no key
+	canExpire      bool              // its cluster lets records expire
 	canClose       bool              // its cluster has CloseProducers
 	canSchedule    bool              // its cluster has scheduled records
 	// hasCuts means that its cluster has cutsFeature. It never changes, since all attempts of a batch must agree on it.
@@ -75,6 +76,7 @@ func (p *Producer) lookUp(ctx context.Context, kind callKind, name string) error
 		p.topics[t.name], p.latest = t, nil
 	}
 	t.update(m)
+	t.canExpire = slices.Contains(res.GetFeatures(), expiryFeature)
 	t.canClose = slices.Contains(res.GetFeatures(), closeFeature)
 	t.canSchedule = slices.Contains(res.GetFeatures(), scheduleFeature)
 	for i, leader := range res.GetLeaders() {
@@ -113,7 +115,10 @@ func (t *topic) update(m *arusv1.Topic) {
 }
 
 // refuse returns the error for a record that the topic's settings rule out.
-func (t *topic) refuse(partition int32, size int) *Error {
+func (t *topic) refuse(partition int32, size int, r *Record) *Error {
+	if !t.canExpire && hasTTL(r) {
+		return ErrUpgradeRequired.errorf("a time to live needs the feature %q; upgrade every broker of the cluster", expiryFeature)
+	}
 	if size > t.maxRecordBytes {
 		return ErrRecordTooLarge.errorf("the record has %d bytes, over the limit of %d of the topic %q; send less or raise its max-record-bytes",
 			size, t.maxRecordBytes, t.name)

@@ -23,6 +23,9 @@ type Record struct {
 	Value []byte
 	// Headers keep their order and may repeat. There are at most 1,024.
 	Headers []Header
+	// TTL is the record's time to live, up to ten years, or 0 for none. Once that has passed since its append, groups
+	// dead-letter the record instead of delivering it. It is sent as the header arus-ttl-ms, and is 0 on delivery.
+	TTL time.Duration
 	// Route is dot-separated words that classify the record: at most 255 bytes of UTF-8.
 	Route string
 	// ProducerTime is the time of the event according to the producer, kept to the millisecond. The zero time means

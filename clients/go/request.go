@@ -82,6 +82,7 @@ func (c *Client) requireReplies(ctx context.Context) error {
 // recordToProto checks the fields that a send uses, and returns them as a message that shares their bytes.
 func recordToProto(r *Record) (*arusv1.Record, error) {
 	r = withScheduleHeaders(r)
+	r = withTTLHeader(r)
 	size, err := measure(r)
 	if err != nil {
 		return nil, err

@@ -195,3 +195,44 @@ scene("a group that waits at a cut shows what it has yet to finish", {}, async (
   run(["group", "seek", "billing", "--to", "latest", "--yes"]);
   await card.waitFor({ state: "detached" });
 });
+
+scene("a queue is given a time to live and priorities, and a record is published with one", {}, async ({ page, client, open }) => {
+  await fill(client, "jobs", [{ value: "a" }]);
+  await open("/groups");
+  await press(page, "New group");
+  const dialog = page.getByRole("dialog");
+  await type(dialog, "Name", "workers");
+  await type(dialog, "Topic", "jobs");
+  await dialog.getByLabel("Mode").selectOption("queue");
+  await type(dialog, "Priority", "7");
+  await dialog.getByText("More settings").click();
+  await type(dialog, "Time to live", "2 h");
+  await press(dialog, "Create");
+  await seeStat(page, "Lag", "1");
+  const stored = async () => {
+    const { config, bindings } = await groupNamed(client, "workers");
+    return [config.ttl?.seconds, bindings.map(({ priority }) => priority)];
+  };
+  assert.deepEqual(await stored(), [7200n, [7]]);
+
+  await page.getByRole("link", { name: "Settings" }).click();
+  await see(page, "2 h");
+  await press(rowWith(page, "All records"), "Edit");
+  await type(dialog, "Priority", "200");
+  await press(dialog, "Save");
+  await rowWith(page, "200").waitFor();
+  await press(page, "Change settings");
+  await type(dialog, "Time to live", "1 h");
+  await press(dialog, "Save");
+  await page.getByText("Those older than 1 h become dead letters at once").waitFor();
+  await press(page, "Change group");
+  await see(page, "Changed workers");
+  assert.deepEqual(await stored(), [3600n, [200]]);
+
+  await open("/topics/jobs");
+  await press(page, "Publish");
+  await type(dialog, "Time to live", "1 ms");
+  await press(dialog, "Publish");
+  await open("/groups/workers/dead-letters");
+  await page.getByText("expired after its time to live of 1ms").first().waitFor();
+});

@@ -4,14 +4,18 @@ import type { Connection } from "./connection.js";
 import { ArusError, invalid } from "./errors.js";
 import {
   AdminService,
+  type Binding,
+  type CreateGroupRequest,
   type CreateTopicRequest,
   type DeleteTopicRequest,
   type ListDeadLettersRequest,
   type PurgeDeadLettersRequest,
   type RedriveDeadLettersRequest,
   type SeekGroupRequest,
+  type UpdateGroupRequest,
   type UpdateTopicRequest,
 } from "./gen/arus/v1/admin_pb.js";
+import type { GroupConfig } from "./gen/arus/v1/group_pb.js";
 import type { TopicConfig } from "./gen/arus/v1/topic_pb.js";
 import { checkRange } from "./options.js";
 
@@ -26,6 +30,11 @@ const LONG_TIMEOUT_MS = 2 ** 31 - 1;
 
 const setsCompaction = (config: TopicConfig | undefined) => config?.compact === true || config?.tombstoneRetention !== undefined;
 
+/** Every broker that has "priority" also has "expiry". */
+function queueFeature(config: GroupConfig | undefined, bindings: Binding[]): string | false {
+  return bindings.some(({ priority }) => priority !== undefined) ? "priority" : config?.ttl !== undefined && "expiry";
+}
+
 /** Maps a call to the feature that its request needs, if any. It lists the calls with fields that an older broker would ignore. */
 const NEEDS: Record<string, (request: never) => string | false> = {
   CreateTopic: ({ config }: CreateTopicRequest) => setsCompaction(config) && "compaction",
@@ -35,6 +44,8 @@ const NEEDS: Record<string, (request: never) => string | false> = {
   TrimTopic: () => "trim-topic",
   CompactTopic: () => "compaction",
   EraseKey: () => "compaction",
+  CreateGroup: ({ config, bindings }: CreateGroupRequest) => queueFeature(config, bindings),
+  UpdateGroup: ({ config, bind }: UpdateGroupRequest) => queueFeature(config, bind),
   SeekGroup: ({ moves, count }: SeekGroupRequest) => (moves.length > 0 || count) && "seek-preview",
   RejectRecord: () => "reject-record",
   ListDeadLetters: ({ filter, pageSize, newestFirst, startOffset, keysOnly }: ListDeadLettersRequest) =>

@@ -6,6 +6,7 @@ import { hasKey, PartitionQueue, type Pending } from "./partition-queue.js";
 import { type Abortable, checkRange } from "./options.js";
 import { partitionOf } from "./partitioner.js";
 import { type OutgoingRecord, toWire } from "./record.js";
+import { requireExpiry } from "./ttl.js";
 
 export interface ProducerOptions extends Abortable {
   topic: string;
@@ -57,6 +58,7 @@ export class Producer {
   readonly #topic: Topic;
   readonly #bufferBytes: number;
   readonly #deliveryTimeoutMs: number;
+  readonly #features: readonly string[];
   readonly #mandatory: boolean;
   readonly #canCloseIds: boolean;
   /** A refusal of the partition count covers every copy of the batch. */
@@ -88,6 +90,7 @@ export class Producer {
     this.#topic = topic;
     this.#bufferBytes = checkRange("bufferBytes", options.bufferBytes ?? 32 << 20);
     this.#deliveryTimeoutMs = checkRange("deliveryTimeoutMs", options.deliveryTimeoutMs ?? 120_000, 1, MAX_DELIVERY_TIMEOUT_MS);
+    this.#features = features;
     this.#mandatory = Boolean(options.mandatory);
     this.#canCloseIds = features.includes("close-producers");
     this.#hasCuts = features.includes("cuts");
@@ -117,6 +120,7 @@ export class Producer {
         throw new ArusError("BUFFER_FULL", message, { retryable: true });
       }
       const { wire, size } = toWire(record);
+      requireExpiry(wire, this.#features);
       const pending: Pending = {
         wire,
         size,

@@ -2,6 +2,7 @@ import { create } from "@bufbuild/protobuf";
 import { ArusError, invalid } from "./errors.js";
 import type { Delivery } from "./gen/arus/v1/consume_pb.js";
 import { type Batch, type Header as WireHeader, RecordSchema, type Record as WireRecord } from "./gen/arus/v1/record_pb.js";
+import { checkTtl, TTL_HEADER, ttlHeaders } from "./ttl.js";
 
 /** Bytes, or text to be sent as UTF-8. */
 export type Data = Uint8Array | string;
@@ -14,6 +15,8 @@ export interface OutgoingRecord {
   value?: Data | null;
   /** In order, with repeats allowed. At most 1,024. A value is null if it is given as null, or is empty and has isNull. */
   headers?: readonly { name: string; value: Data | null; isNull?: boolean }[];
+  /** Its time to live, up to ten years. Once that has passed since its append, groups dead-letter it instead of delivering it. */
+  ttlMs?: number | null;
   /** Dot-separated words that classify the record, such as "orders.eu.paid". At most 255 bytes. */
   route?: string;
   /** When it happened. The broker only stores it. */
@@ -117,7 +120,8 @@ export function toWire(record: OutgoingRecord): { wire: WireRecord; size: number
   if (typeof record !== "object" || record === null || ArrayBuffer.isView(record)) {
     throw invalid('send takes a record, such as { key: "k", value: "v" }');
   }
-  const { key, value, headers = [], route = "", producerTime } = record;
+  const { key, value, headers: given = [], route = "", producerTime } = record;
+  const headers: NonNullable<OutgoingRecord["headers"]> = isHeaderList(given) ? [...given, ...ttlHeaders(record.ttlMs)] : given;
   if (!isHeaderList(headers)) {
     throw invalid(`the record's headers are not valid; use an array of at most ${MAX_HEADERS} { name, value }`);
   }
@@ -132,6 +136,7 @@ export function toWire(record: OutgoingRecord): { wire: WireRecord; size: number
     value: value == null ? undefined : toBytes("the record's value", value),
     headers: headers.map(({ name, value, isNull }) => {
       const bytes = toBytes("the record's header value", value === null ? "" : value);
+      if (name === TTL_HEADER) checkTtl(toText(bytes));
       return { name, value: bytes, nullValue: value === null || (isNull === true && bytes.length === 0) };
     }),
     route,

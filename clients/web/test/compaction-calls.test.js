@@ -72,3 +72,10 @@ test("compacting and erasing outlast the default timeout, but not the caller's",
   for (const answer of answers) answer();
   deepEqual((await results).map(({ reason }) => reason?.reason ?? "ok"), ["ok", "ok", "UNAVAILABLE", "UNAVAILABLE"]);
 });
+
+test("expiry and priority are not asked of a broker that lacks them", async (t) => {
+  t.mock.method(globalThis, "fetch", async (url) => replyTo(url, ["compaction"]));
+  const { admin } = new Client({ url: "http://127.0.0.1:1" });
+  await rejects(admin.createGroup({ name: "q", config: { ttl: { seconds: 1n } } }), { reason: "UPGRADE_REQUIRED", message: /"expiry"/ });
+  await rejects(admin.updateGroup({ name: "q", bind: [{ topic: "t", priority: 0 }] }), { reason: "UPGRADE_REQUIRED", message: /"priority"/ });
+});

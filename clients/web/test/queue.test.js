@@ -238,3 +238,23 @@ for (const mode of ["queue", "stream"]) {
     checkAllSettled(broker);
   });
 }
+
+test("a record expires, and an urgent one goes first", async ({ broker, page }) => {
+  for (const topic of ["bulk", "urgent"]) broker.run(`topic create ${topic}`);
+  const found = await page.evaluate(async () => {
+    const bindings = [{ topic: "bulk" }, { topic: "urgent", priority: 1 }];
+    await client.admin.createGroup({ name: "q", mode: 2, config: { ttl: { seconds: 3600n } }, bindings });
+    const [bulk, urgent] = await Promise.all(["bulk", "urgent"].map((topic) => client.producer({ topic })));
+    const bad = [{ ttlMs: 0 }, { ttlMs: NaN }, { ttlMs: "5" }, { ttlMs: 1e21 }, { headers: [{ name: "arus-ttl-ms", value: "1h" }] }];
+    const fates = await Promise.all([{ value: "stale", ttlMs: 0.5 }, ...bad, { value: "plain" }].map((record) => fate(bulk.send(record))));
+    await urgent.send({ value: "urgent", ttlMs: 60_000 });
+    let letters = [];
+    while (letters.length === 0) letters = (await client.admin.listDeadLetters({ group: "q" })).deadLetters;
+    const story = [];
+    const consumer = await client.consumer({ group: "q", prefetch: 1 }, (record) => void story.push(record.text()));
+    await until(() => story.length === 2);
+    await consumer.close();
+    return { fates, error: letters[0].error, story };
+  });
+  deepEqual(found, { fates: ["ok", ...Array(5).fill("INVALID_REQUEST"), "ok"], error: "expired after its time to live of 1ms", story: ["urgent", "plain"] });
+});

@@ -7,7 +7,8 @@ import { field, parsePosition, positionFields, submitButton } from "../ui/forms.
 import { applyChange, riskList } from "../ui/settings.js";
 import { type Filter, FilterFields, filterText } from "./binding-filter.js";
 import { describeAgain, type OnChanged, topicInput, topicSuggestions, updateGroup } from "./group-changes.js";
-import { type GroupState, lagIn, lagInWords, topicsOf } from "./group-state.js";
+import { type GroupState, isQueue, lagIn, lagInWords, topicsOf } from "./group-state.js";
+import { prioritySetting } from "./queue-fields.js";
 
 /** The filters of a group's bindings to one topic, where undefined chooses all records. */
 type Filters = (Filter | undefined)[];
@@ -20,6 +21,7 @@ export function askToBind(visit: Visit, group: wire.Group, onChanged: OnChanged)
   const { name } = group;
   const topic = topicInput();
   const filter = new FilterFields();
+  const priority = prioritySetting();
   const from = positionFields("Start at", "earliest");
   const start = h("fieldset", { class: "row" }, from.fields);
   const note = h("p", { hidden: true }, "The group reads this topic already. The binding applies from where the group is, and the group gets each record that any of its bindings chooses.");
@@ -30,11 +32,11 @@ export function askToBind(visit: Visit, group: wire.Group, onChanged: OnChanged)
   };
   ask(visit, {
     title: `Add a binding to ${name}`,
-    body: [field("Topic", topic), filter.element, start, note, topicSuggestions(visit)],
+    body: [field("Topic", topic), filter.element, isQueue(group) && priority.element, start, note, topicSuggestions(visit)],
     submit: submitButton("Add"),
     async act(signal) {
       const binding = { topic: topic.value.trim(), filter: filter.value(), start: start.disabled ? undefined : toPosition(parsePosition(from.text())) };
-      await updateGroup(visit, { name, bind: [binding] }, signal, onChanged);
+      await updateGroup(visit, { name, bind: [{ ...binding, priority: priority.change() }] }, signal, onChanged);
       return `Bound ${name} to ${binding.topic}`;
     },
   });
@@ -42,20 +44,28 @@ export function askToBind(visit: Visit, group: wire.Group, onChanged: OnChanged)
 
 export function askToEditBinding(visit: Visit, name: string, state: GroupState, binding: wire.Binding, onChanged: OnChanged): void {
   const fields = new FilterFields(binding.filter);
+  const priorityField = prioritySetting(binding.priority ?? 0);
   ask(visit, {
     title: `Binding of ${name} to ${binding.topic}`,
-    body: [h("p", {}, "The group keeps its offsets, and the new filter applies from there."), fields.element],
+    body: [h("p", {}, "The group keeps its offsets, and the new filter applies from there."), fields.element, isQueue(state.summary.group) && priorityField.element],
     submit: submitButton("Save"),
     async act(signal) {
       const filter = fields.value();
-      if (filterText(filter) === filterText(binding.filter)) return "Nothing was changed";
+      const priority = priorityField.change();
+      const keepsFilter = filterText(filter) === filterText(binding.filter);
+      if (keepsFilter && priority === undefined) return "Nothing was changed";
       const replacement = new Replacement(name, state, binding, [filter]);
+      if (keepsFilter) {
+        await replacement.checkCurrent(visit, signal);
+        await updateGroup(visit, { name, bind: [{ topic: binding.topic, filter, priority }] }, signal, onChanged);
+        return `Changed the priority of ${binding.topic}`;
+      }
       return applyChange(visit, signal, {
         title: `Change what ${name} reads?`,
         label: "Change binding",
         risks: replacement.risks(),
         async act(signal) {
-          await replacement.apply(visit, signal, onChanged);
+          await replacement.apply(visit, signal, onChanged, priority);
           return `Changed the binding to ${binding.topic}`;
         },
       });
@@ -107,16 +117,23 @@ class Replacement {
     return [`The group will pass over ${lost} in ${topic}, stored already or not, unless they match: ${left.map(filterText).join("; or ")}.`];
   }
 
-  async apply(visit: Visit, signal: AbortSignal, onChanged: OnChanged): Promise<void> {
+  /** Fails if the topic's bindings are no longer those that the user saw. */
+  async checkCurrent(visit: Visit, signal: AbortSignal): Promise<void> {
     const { name } = this;
-    const { topic, filter } = this.old;
+    const { topic } = this.old;
     const describe = (state: GroupState) => filtersOf(state, topic).map(filterText).sort().join("\n");
     const current = await describeAgain(visit, name, signal);
     if (describe(current) !== describe(this.state)) {
       throw new Error(`the group's bindings to ${topic} were changed after this dialog opened; close it and look at them again`);
     }
+  }
+
+  async apply(visit: Visit, signal: AbortSignal, onChanged: OnChanged, priority?: number): Promise<void> {
+    const { name } = this;
+    const { topic, filter } = this.old;
+    await this.checkCurrent(visit, signal);
     // Unbinding with no filter removes all of the topic's bindings, so the others are bound again.
     const bound = filter ? this.added : [...this.#others, ...this.added];
-    await updateGroup(visit, { name, unbind: [{ topic, filter }], bind: bound.map((filter) => ({ topic, filter })) }, signal, onChanged);
+    await updateGroup(visit, { name, unbind: [{ topic, filter }], bind: bound.map((filter) => ({ topic, filter, priority })) }, signal, onChanged);
   }
 }

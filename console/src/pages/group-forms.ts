@@ -10,6 +10,7 @@ import { applyChange, changesNothing, checkSetting, moreSettings, riskList, sett
 import { type Filter, FilterFields } from "./binding-filter.js";
 import { describeAgain, type OnChanged, showWarnings, topicInput, topicSuggestions, updateGroup } from "./group-changes.js";
 import { type GroupState, isCaughtUp, isQueue, lagIn, lagInWords, topicsOf } from "./group-state.js";
+import { prioritySetting, ttlSetting } from "./queue-fields.js";
 
 const MAX_INT32 = 2 ** 31 - 1;
 
@@ -27,6 +28,7 @@ function configFields(config?: wire.GroupConfig) {
     (text) => toDuration(parseDuration(text)),
     "The wait after a first failure, at most 1 h. It then doubles.",
   );
+  const ttl = ttlSetting(millis(config?.ttl), "A record that is not delivered within this time becomes a dead letter.");
   const keyOrder = checkSetting("Keep each key in order", config?.keyOrder ?? true, "A record waits until the earlier ones of its key are settled.");
   const retains = checkSetting(
     "Retain unsettled records",
@@ -34,40 +36,66 @@ function configFields(config?: wire.GroupConfig) {
     "Until-acked topics keep what the group has yet to settle. For a queue, so do topics that keep records for a time.",
   );
   return {
-    body: [h("div", { class: "row top-aligned" }, attempts.element, backoff.element), keyOrder.element, retains.element],
-    /** Only a queue can turn key order off. */
-    showKeyOrder: (queue: boolean) => void (keyOrder.element.hidden = !queue),
-    change: () => ({
-      maxAttempts: attempts.change(),
-      backoff: backoff.change(),
-      keyOrder: keyOrder.element.hidden ? undefined : keyOrder.change(),
-      retains: retains.change(),
-    }),
+    body: [h("div", { class: "row top-aligned" }, attempts.element, backoff.element), ttl.element, keyOrder.element, retains.element],
+    /** Only a queue can turn key order off, or have a time to live. */
+    showQueueFields(queue: boolean) {
+      keyOrder.element.hidden = !queue;
+      ttl.element.hidden = !queue;
+    },
+    change() {
+      const ttlMs = ttl.element.hidden ? undefined : ttl.change();
+      return {
+        maxAttempts: attempts.change(),
+        backoff: backoff.change(),
+        ttl: ttlMs === undefined ? undefined : toDuration(ttlMs),
+        keyOrder: keyOrder.element.hidden ? undefined : keyOrder.change(),
+        retains: retains.change(),
+      };
+    },
   };
 }
 
-/** A list of bindings that the user can add to and remove from. It begins with one. */
-function bindingList(): { body: Child; values: () => { topic: string; filter?: Filter }[] } {
+interface NewBinding {
+  topic: string;
+  filter?: Filter;
+  priority?: number;
+}
+
+/** A list of bindings that the user can add to and remove from. It begins with one. Only a queue's have a priority. */
+function bindingList(): { body: Child; values: () => NewBinding[]; showPriorities: (queue: boolean) => void } {
   const list = h("div", { class: "stack" });
-  const readers = new Set<() => { topic: string; filter?: Filter }>();
+  const readers = new Set<() => NewBinding>();
+  const priorities: HTMLFieldSetElement[] = [];
+  let isForQueue = false;
+  const showPriorities = (queue: boolean) => {
+    isForQueue = queue;
+    for (const fieldset of priorities) {
+      fieldset.hidden = !queue;
+      fieldset.disabled = !queue;
+    }
+  };
   const addButton = button("Add a binding", () => add().focus(), "small");
   const add = () => {
     const topic = topicInput();
     const filter = new FilterFields();
-    const read = () => ({ topic: topic.value.trim(), filter: filter.value() });
+    const priority = prioritySetting();
+    const priorityRow = h("fieldset", { class: "row" }, priority.element);
+    priorities.push(priorityRow);
+    showPriorities(isForQueue);
+    const read = () => ({ topic: topic.value.trim(), filter: filter.value(), priority: isForQueue ? priority.change() : undefined });
     const remove = () => {
       readers.delete(read);
       element.remove();
       addButton.focus();
     };
     const top = h("div", { class: "row" }, field("Topic", topic), button("Remove binding", remove, "quiet"));
-    const element = h("fieldset", { class: "binding stack", "aria-label": "Binding" }, top, filter.element);
+    const element = h("fieldset", { class: "binding stack", "aria-label": "Binding" }, top, filter.element, priorityRow);
     readers.add(read);
     list.append(element);
     return topic;
   };
   add();
-  return { body: [list, h("div", {}, addButton)], values: () => [...readers].map((read) => read()) };
+  return { body: [list, h("div", {}, addButton)], values: () => [...readers].map((read) => read()), showPriorities };
 }
 
 export function askToCreateGroup(visit: Visit): void {
@@ -76,8 +104,11 @@ export function askToCreateGroup(visit: Visit): void {
   const bindings = bindingList();
   const from = positionFields("Start at", "earliest");
   const fields = configFields();
-  mode.onchange = () => fields.showKeyOrder(mode.value === "queue");
-  fields.showKeyOrder(false);
+  mode.onchange = () => {
+    fields.showQueueFields(mode.value === "queue");
+    bindings.showPriorities(mode.value === "queue");
+  };
+  fields.showQueueFields(false);
   ask(visit, {
     title: "New group",
     body: [
@@ -109,7 +140,7 @@ export function askToCreateGroup(visit: Visit): void {
 export function askToChangeGroup(visit: Visit, group: wire.Group, onChanged: OnChanged): void {
   const { name } = group;
   const fields = configFields(group.config);
-  fields.showKeyOrder(isQueue(group));
+  fields.showQueueFields(isQueue(group));
   const release = checkSetting(
     "Let until-acked topics remove what it has settled",
     false,
@@ -127,7 +158,7 @@ export function askToChangeGroup(visit: Visit, group: wire.Group, onChanged: OnC
       return applyChange(visit, signal, {
         title: `Change ${name}?`,
         label: "Change group",
-        risks: risksOfRetains(current, config.retains),
+        risks: [...risksOfRetains(current, config.retains), ...risksOfTtl(current, config.ttl)],
         async act(signal) {
           await updateGroup(visit, { name, config }, signal, onChanged);
           return `Changed ${name}`;
@@ -146,6 +177,13 @@ function risksOfRetains(state: GroupState, retains: boolean | undefined): string
   if (retains !== false || !group?.config?.retains) return [];
   const behind = topicsOf(group).filter((topic) => !isCaughtUp(lagIn(state, topic)));
   return behind.map((topic) => `Topic ${topic} may no longer keep records for the group, which has ${lagInWords(lagIn(state, topic))} left to process there.`);
+}
+
+/** Says that a new or shorter time to live applies to the records that wait already. */
+function risksOfTtl({ summary }: GroupState, ttl: { seconds: bigint; nanos: number } | undefined): string[] {
+  const [before, after] = [millis(summary.group?.config?.ttl), millis(ttl)];
+  if (after === 0 || (before !== 0 && before <= after) || isCaughtUp(summary)) return [];
+  return [`The queue has ${lagInWords(summary)} left to process. Those older than ${duration(after)} become dead letters at once.`];
 }
 
 export function askToDeleteGroup(visit: Visit, name: string): void {

@@ -32,7 +32,7 @@ export function groupSettingsPage(visit: Visit, name: string): Child {
       action("Remove", () => askToUnbind(visit, name, binding, onChanged)),
     ];
     patch(bindAction, action("Add binding", () => askToBind(visit, group, onChanged)));
-    bindings.show(group.bindings, [...BINDING_COLUMNS, ["", rowActions, "num"]], empty("topics", "No bindings", "The group reads no topic."));
+    bindings.show(group.bindings, [...BINDING_COLUMNS, ...(isQueue(group) ? [PRIORITY_COLUMN] : []), ["", rowActions, "num"]], empty("topics", "No bindings", "The group reads no topic."));
     fillOnce(body, top, bindings.element);
   };
   return [groupFrame(visit, name, href("groups", name, "settings"), draw, body), body];
@@ -43,8 +43,10 @@ const BINDING_COLUMNS: Column<wire.Binding>[] = [
   ["Filter", ({ filter }) => h("span", { class: filter ? "mono full-text" : "dim" }, filterText(filter)), "fill wrap detail"],
 ];
 
+const PRIORITY_COLUMN: Column<wire.Binding> = ["Priority", ({ priority = 0 }) => count(priority), "num"];
+
 function settings(group: wire.Group): Child {
-  const { maxAttempts = 0, backoff, keyOrder, retains } = group.config ?? {};
+  const { maxAttempts = 0, backoff, keyOrder, retains, ttl } = group.config ?? {};
   const createdByMember = group.createdByMember && dim(". Its first member created it, so until-acked topics remove nothing for it alone.");
   const notForKafka = () => group.kafkaProtocol !== "" && dim(". It does not apply to Kafka's clients.");
   return facts(
@@ -52,6 +54,7 @@ function settings(group: wire.Group): Child {
     ["Attempts", [maxAttempts > 0 ? count(maxAttempts) : "No limit", notForKafka()]],
     ["Backoff", [duration(millis(backoff)), notForKafka()]],
     isQueue(group) && ["Key order", keyOrder ? "Yes" : "No"],
+    isQueue(group) && ["Time to live", ttl ? duration(millis(ttl)) : "None"],
     ["Retains", [retains ? "Yes" : "No", createdByMember]],
   );
 }

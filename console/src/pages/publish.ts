@@ -7,6 +7,7 @@ import { h } from "../ui/dom.js";
 import { explain } from "../ui/errors.js";
 import { field, input, submitButton } from "../ui/forms.js";
 import { button, icon } from "../ui/parts.js";
+import { ttlSetting } from "./queue-fields.js";
 
 /** The user is waiting, so this is much shorter than the client's default of two minutes. */
 const PUBLISH_TIMEOUT_MS = 10_000;
@@ -16,12 +17,13 @@ export function askForRecord(visit: Visit, topic: string): void {
   const route = input({ placeholder: "None" });
   const value = bytesField("Value", undefined, h("textarea", { rows: 8, spellcheck: "false", placeholder: "Text is sent as UTF-8, exactly as typed" }));
   const headers = new HeaderFields();
+  const ttl = ttlSetting(0, "Groups dead-letter the record if they have not delivered it within this time.");
   ask(visit, {
     title: `Publish to ${topic}`,
-    body: [h("div", { class: "row" }, key.element, field("Route", route)), value.element, headers.element],
+    body: [h("div", { class: "row" }, key.element, field("Route", route)), value.element, headers.element, ttl.element],
     submit: submitButton("Publish"),
     cancelled: `The record had already been sent to ${topic}, and may yet be stored. It will not be sent again. Look for it before you publish it again.`,
-    act: (signal) => publish(visit, topic, { key: key.read(), route: route.value, value: value.read() ?? "", headers: headers.read() }, signal),
+    act: (signal) => publish(visit, topic, { key: key.read(), route: route.value, value: value.read() ?? "", headers: headers.read(), ttlMs: ttl.change() }, signal),
   });
 }
 

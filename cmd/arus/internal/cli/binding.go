@@ -87,8 +87,9 @@ type bindingObject struct {
 	Topic string  `json:"topic"`
 	Route *string `json:"route"`
 	keyField
-	Headers []headerMatchObject `json:"headers"`
-	Match   string              `json:"match"`
+	Headers  []headerMatchObject `json:"headers"`
+	Match    string              `json:"match"`
+	Priority int32               `json:"priority,omitempty"`
 }
 
 type keyField struct {
@@ -104,7 +105,7 @@ type headerMatchObject struct {
 
 func bindingObjectOf(b *arusv1.Binding) bindingObject {
 	filter := b.GetFilter()
-	o := bindingObject{Topic: b.GetTopic(), Headers: mapped(filter.GetHeaders(), headerMatchObjectOf), Match: "all"}
+	o := bindingObject{Topic: b.GetTopic(), Headers: mapped(filter.GetHeaders(), headerMatchObjectOf), Match: "all", Priority: b.GetPriority()}
 	if filter == nil {
 		return o
 	}

@@ -30,7 +30,8 @@ any record, and only the records of one key wait for each other.
 A PATTERN matches routes word by word: * stands for one word and # for any number.`,
 		Example: `  arus group create billing --bind orders
   arus group create alerts --bind orders --from latest --max-attempts 5 --backoff 10s
-  arus group create shipping --mode queue --bind 'orders:*.paid' --header express`,
+  arus group create shipping --mode queue --bind 'orders:*.paid' --header express
+  arus group create alarms --mode queue --bind pages --priority 9 --ttl 10m`,
 		Args: arguments("NAME"),
 	}
 	f, mode := a.newGroupFlags(cmd), modeFlag(cmd, "stream", "whether members share partitions or single records")

@@ -49,6 +49,9 @@ func settingRows(table *ui.Table, group *arusv1.Group) {
 	if isQueue(group) {
 		table.Row("Key order", config.GetKeyOrder())
 	}
+	if ttl := config.GetTtl(); ttl != nil {
+		table.Row("Time to live", flagval.FormatDuration(ttl.AsDuration()))
+	}
 	table.Row("Retains", config.GetRetains())
 	if group.GetCreatedByMember() {
 		table.Row("Created by", "its first member, so until-acked topics do not delete a record just because this group has processed it")

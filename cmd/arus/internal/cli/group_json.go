@@ -18,6 +18,7 @@ type groupObject struct {
 	CreatedByMember bool            `json:"created_by_member"`
 	MissingTopics   []string        `json:"missing_topics"`
 	KafkaProtocol   string          `json:"kafka_protocol,omitempty"`
+	TTLSeconds      float64         `json:"ttl_seconds,omitempty"`
 }
 
 func groupObjectOf(g *arusv1.Group) groupObject {
@@ -25,7 +26,7 @@ func groupObjectOf(g *arusv1.Group) groupObject {
 	return groupObject{
 		g.GetName(), modeName(g), topicsOf(g.GetBindings()), mapped(g.GetBindings(), bindingObjectOf),
 		config.GetMaxAttempts(), seconds(config.GetBackoff()), config.GetKeyOrder(), config.GetRetains(),
-		g.GetCreatedByMember(), missingTopics(g), g.GetKafkaProtocol(),
+		g.GetCreatedByMember(), missingTopics(g), g.GetKafkaProtocol(), seconds(config.GetTtl()),
 	}
 }
 

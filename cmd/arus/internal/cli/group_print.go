@@ -56,10 +56,14 @@ func lagTimeCell(s *arusv1.GroupSummary) string {
 }
 
 func bindingCell(b *arusv1.Binding) string {
-	if b.GetTopicMissing() {
-		return bindingText(b) + " (topic missing)"
+	text := bindingText(b)
+	if priority := b.GetPriority(); priority != 0 {
+		text += fmt.Sprintf(" --priority %d", priority)
 	}
-	return bindingText(b)
+	if b.GetTopicMissing() {
+		return text + " (topic missing)"
+	}
+	return text
 }
 
 // missingTopics names the deleted topics that a group is still bound to.

@@ -21,12 +21,12 @@ func modeFlag(cmd *cobra.Command, fallback, usage string) *flagval.Value[string]
 
 // groupFlags are the settings that create and update share.
 type groupFlags struct {
-	bind, unbind      []string
-	filter            *filterFlags
-	from              *flagval.Value[arus.Position]
-	maxAttempts       *flagval.Value[int32]
-	backoff           *flagval.Value[time.Duration]
-	keyOrder, retains *flagval.Value[bool]
+	bind, unbind          []string
+	filter                *filterFlags
+	from                  *flagval.Value[arus.Position]
+	priority, maxAttempts *flagval.Value[int32]
+	backoff, ttl          *flagval.Value[time.Duration]
+	keyOrder, retains     *flagval.Value[bool]
 }
 
 func (a *app) newGroupFlags(cmd *cobra.Command) *groupFlags {
@@ -35,12 +35,16 @@ func (a *app) newGroupFlags(cmd *cobra.Command) *groupFlags {
 		from:        positionFlag(cmd, "from", "earliest", "where the group starts in each --bind"),
 		maxAttempts: flagval.New("N", "", flagval.AtLeast[int32](0)),
 		backoff:     flagval.New("DURATION", "", flagval.Duration),
+		ttl:         flagval.New("DURATION", "", parseTTL),
+		priority:    flagval.New("N", "", flagval.AtLeast[int32](0)),
 		keyOrder:    switchFlag(cmd, "key-order", "a queue hands out one record of a key at a time, in order (true at first)"),
 		retains:     switchFlag(cmd, "retains", "until-acked topics, and for a queue those that expire too, keep what the group has yet to settle (true at first)"),
 	}
 	cmd.Flags().StringArrayVar(&f.bind, "bind", nil, "a topic to read, or the routes of it that match, as `TOPIC[:PATTERN]`; may be repeated")
 	cmd.Flags().Var(f.maxAttempts, "max-attempts", "failures before a record is dead-lettered, or 0 to try forever (3 at first)")
 	cmd.Flags().Var(f.backoff, "backoff", "the wait after a record's first failure, which then doubles (1s at first)")
+	cmd.Flags().Var(f.ttl, "ttl", "a queue dead-letters a record that it has not delivered within this time, or 0 for no limit (0 at first)")
+	cmd.Flags().Var(f.priority, "priority", "a queue's priority for the topic of each --bind, from 0 to 255; higher goes first (0 at first)")
 	must(cmd.RegisterFlagCompletionFunc("bind", a.topicNames()))
 	return f
 }
@@ -50,6 +54,9 @@ func (f *groupFlags) config() *arusv1.GroupConfig {
 	if backoff := f.backoff.Given(); backoff != nil {
 		config.Backoff = durationpb.New(*backoff)
 	}
+	if ttl := f.ttl.Given(); ttl != nil {
+		config.Ttl = durationpb.New(*ttl)
+	}
 	return config
 }
 
@@ -57,6 +64,8 @@ func (f *groupFlags) bindings() (bind, unbind []*arusv1.Binding, err error) {
 	switch {
 	case len(f.bind) == 0 && f.from.Given() != nil:
 		return nil, nil, usagef("--from says where a --bind starts; to move a group, use `arus group seek`")
+	case len(f.bind) == 0 && f.priority.Given() != nil:
+		return nil, nil, usagef("--priority is part of a binding; give the binding with --bind, as `arus group describe` shows it")
 	case len(f.bind)+len(f.unbind) == 0 && f.filter.given():
 		return nil, nil, usagef("--key, --header and --match are part of a binding; give its topic with --bind")
 	}
@@ -65,6 +74,7 @@ func (f *groupFlags) bindings() (bind, unbind []*arusv1.Binding, err error) {
 	}
 	for _, b := range bind {
 		b.Start = f.from.Get().Proto()
+		b.Priority = f.priority.Given()
 	}
 	unbind, err = parseBindings(f.unbind, f.filter)
 	return bind, unbind, err

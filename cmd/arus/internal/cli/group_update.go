@@ -23,6 +23,7 @@ A new binding to a topic that the group reads applies from where the group is.
 It asks before the group loses offsets, or records that it would have been given.`,
 		Example: `  arus group update billing --max-attempts 10
   arus group update billing --bind refunds --from latest --unbind quotes
+  arus group update workers --bind urgent-jobs --priority 9
   arus group update shipping --unbind 'orders:eu.*.paid' --bind 'orders:#.paid'`,
 		Args:              arguments("NAME"),
 		ValidArgsFunction: a.oneGroup(),

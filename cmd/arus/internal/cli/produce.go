@@ -85,6 +85,7 @@ func (a *app) produceCommand() *cobra.Command {
 		f.input.KeySeparator, err = flagval.Separator(s)
 		return err
 	})
+	f.declareTTLFlag(flags)
 	flags.Var(f.partition, "partition", "store in this partition, whatever the key")
 	flags.BoolVar(&f.mandatory, "mandatory", false, "fail at a record that matches no group's binding")
 	f.declareScheduleFlags(flags)

@@ -30,6 +30,9 @@ func checkFile(in *os.File, name string, options recordio.Options, needsKeys boo
 		if err == nil {
 			err = checkLimits(&record, options.MaxRecordBytes)
 		}
+		if err == nil {
+			err = checkTTL(&record)
+		}
 		if err == nil && needsKeys && record.Key == nil {
 			err = errors.New("the record has no key, which a compacted topic needs")
 		}

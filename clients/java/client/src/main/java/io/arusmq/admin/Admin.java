@@ -5,6 +5,7 @@ import io.arusmq.Reason;
 import io.arusmq.internal.Brokers;
 import io.arusmq.internal.KafkaProperties;
 import io.arusmq.v1.AdminServiceGrpc;
+import io.arusmq.v1.Binding;
 import io.arusmq.v1.BrokerServiceGrpc;
 import io.arusmq.v1.CompactTopicRequest;
 import io.arusmq.v1.CompactTopicResponse;
@@ -25,6 +26,7 @@ import io.arusmq.v1.EraseKeyRequest;
 import io.arusmq.v1.EraseKeyResponse;
 import io.arusmq.v1.ForceAbortTransactionRequest;
 import io.arusmq.v1.Group;
+import io.arusmq.v1.GroupConfig;
 import io.arusmq.v1.GroupSummary;
 import io.arusmq.v1.ListDeadLettersRequest;
 import io.arusmq.v1.ListDeadLettersResponse;
@@ -251,6 +253,7 @@ public final class Admin implements AutoCloseable {
 
   /** Makes a group before its first member does, and logs the broker's warnings about it. */
   public Group createGroup(CreateGroupRequest request) {
+    requireQueueSettings(request.getConfig(), request.getBindingsList());
     var response = brokers.mutate(AdminServiceGrpc.getCreateGroupMethod(), request);
     return warnOf(response.getGroup(), response.getWarningsList());
   }
@@ -274,8 +277,19 @@ public final class Admin implements AutoCloseable {
 
   /** Changes a group's settings and bindings, and logs the broker's warnings about it. */
   public Group updateGroup(UpdateGroupRequest request) {
+    requireQueueSettings(request.getConfig(), request.getBindList());
     var response = brokers.mutate(AdminServiceGrpc.getUpdateGroupMethod(), request);
     return warnOf(response.getGroup(), response.getWarningsList());
+  }
+
+  /** Fails if a group's settings or bindings have a field that the broker does not know. */
+  private void requireQueueSettings(GroupConfig config, List<Binding> bindings) {
+    if (config.hasTtl()) {
+      brokers.require("expiry", "a queue's time to live");
+    }
+    if (bindings.stream().anyMatch(Binding::hasPriority)) {
+      brokers.require("priority", "a binding's priority");
+    }
   }
 
   private static Group warnOf(Group group, List<String> warnings) {

@@ -3,6 +3,7 @@ package io.arusmq.producer;
 import static java.util.Objects.requireNonNull;
 
 import io.arusmq.Header;
+import java.time.Duration;
 import java.time.Instant;
 import java.util.ArrayList;
 import java.util.List;
@@ -68,6 +69,18 @@ public final class ProducerRecord<K, V> {
   public ProducerRecord<K, V> withHeaders(List<Header> headers) {
     return new ProducerRecord<>(
         topic, partition, key, value, List.copyOf(headers), route, producerTime);
+  }
+
+  /**
+   * Returns a copy with a time to live, of up to 3650 days. Once that has passed since its append,
+   * groups dead-letter the record instead of delivering it. It is the header arus-ttl-ms, so a
+   * later {@link #withHeaders} removes it.
+   */
+  public ProducerRecord<K, V> withTtl(Duration ttl) {
+    List<Header> changed = new ArrayList<>(headers);
+    changed.removeIf(header -> header.name().equals(TimeToLive.HEADER));
+    changed.add(TimeToLive.header(ttl));
+    return withHeaders(changed);
   }
 
   /** Returns a copy with a route: dot-separated words such as "orders.eu", of up to 255 bytes. */

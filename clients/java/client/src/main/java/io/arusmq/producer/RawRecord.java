@@ -43,6 +43,8 @@ final class RawRecord {
   /** What the topic's record limit applies to. */
   final long size;
 
+  final boolean hasTtl;
+
   private final long messageSize;
 
   /** Throws if a broker would refuse any batch that had these fields. */
@@ -55,6 +57,7 @@ final class RawRecord {
     this.key = key;
     this.value = value;
     this.headers = headers.isEmpty() ? NO_HEADERS : flatten(headers);
+    this.hasTtl = !headers.isEmpty() && TimeToLive.check(headers);
     this.producerTime = producerTime == null ? null : millis(producerTime);
     this.route = route.isEmpty() ? null : utf8(route, "route");
     if (length(this.route) > MAX_ROUTE_BYTES) {

@@ -27,6 +27,7 @@ final class TopicState {
   final List<PartitionQueue> queues = new ArrayList<>(); // at least count
   int count; // the partition count that keys are hashed with
   int maxRecordBytes;
+  boolean canExpire; // its cluster lets records expire
   boolean compacted; // it refuses records with no key
   int keyless; // the partition that takes records with no key
   boolean canClose; // its cluster has CloseProducers
@@ -68,6 +69,9 @@ final class TopicState {
 
   /** Returns why the topic's settings rule a record out, if they do. */
   @Nullable ArusException refusal(RawRecord record, @Nullable Integer partition) {
+    if (record.hasTtl && !canExpire) {
+      return TimeToLive.unsupported();
+    }
     if (record.size > maxRecordBytes) {
       return new ArusException(
           Reason.RECORD_TOO_LARGE,

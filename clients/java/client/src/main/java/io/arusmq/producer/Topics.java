@@ -94,6 +94,7 @@ final class Topics implements Dispatcher.TopicEvents {
       byName.put(name, state);
     }
     state.update(topic.getConfig());
+    state.canExpire = reply.getFeaturesList().contains(TimeToLive.FEATURE);
     state.hint(reply.getLeadersList());
     state.canClose = reply.getFeaturesList().contains(ClosedIds.FEATURE);
   }
