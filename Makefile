@@ -126,6 +126,7 @@ bench-own: bin/java-program
 	go test -run '^$$' -bench QueueWorkers -benchtime 1000x -count 3 ./tests/load
 	go test -run '^$$' -bench QueueAcks -benchtime 2000000x -count 3 ./tests/load
 	go test -run '^$$' -bench StuckKey -benchtime 2000000x -count 3 ./tests/load
+	go test -run '^$$' -bench Expiry -benchtime 1000000x -count 3 ./tests/load
 	go test -run '^$$' -bench DeadLetters -benchtime 500000x -count 3 ./tests/load
 	go test -run '^$$' -bench QueueMemory -benchtime 1x -timeout 30m ./tests/load
 	go test -run '^$$' -bench CompactionMemory -benchtime 1x -timeout 30m ./tests/load

@@ -251,7 +251,7 @@ test("a record expires, and an urgent one goes first", async ({ broker, page }) 
     let letters = [];
     while (letters.length === 0) letters = (await client.admin.listDeadLetters({ group: "q" })).deadLetters;
     const story = [];
-    const consumer = await client.consumer({ group: "q", prefetch: 1 }, (record) => void story.push(record.text()));
+    const consumer = await client.consumer({ group: "q", topics: ["bulk", "urgent"], prefetch: 1 }, (record) => void story.push(record.text()));
     await until(() => story.length === 2);
     await consumer.close();
     return { fates, error: letters[0].error, story };

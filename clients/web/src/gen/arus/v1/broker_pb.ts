@@ -242,7 +242,7 @@ export type MetadataResponse = Message<"arus.v1.MetadataResponse"> & {
    * "strict-requests" means that it refuses a request with a field that it does not know.
    * Once its cluster is at feature level 2, it also lists "close-producers", "topic-id-checks",
    * "dead-letter-search", "seek-preview", "reject-record", "trim-topic", "compaction", "expiry",
-   * "request-reply", "scheduling" and "transactions".
+   * "priority", "request-reply", "scheduling" and "transactions".
    * "cuts" means that groups keep each key's order when a topic gains partitions.
    *
    * @generated from field: repeated string features = 5;
