@@ -50,6 +50,10 @@ func TestAnOpenTransactionIsShownAndCanBeAborted(t *testing.T) {
 		contains(t, reader.Stderr.String(), "offsets 1 to 2 of t partition 0 are held back by an open transaction of producer slow")
 	}
 
+	describe := b.start(nil, "group", "describe", "q")
+	describe.Succeeds()
+	contains(t, describe.Stderr.String(), "Not counted: offsets 1 to 2 of t partition 0 are held back by an open transaction of producer slow")
+
 	unanswered := b.start(nil, "transaction", "abort", "slow")
 	unanswered.Fails("--yes")
 	contains(t, unanswered.Stderr.String(), "No reader will get its records")

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"time"
 
@@ -74,13 +75,28 @@ func stillHeld(held []heldRange, group *arusv1.DescribeGroupResponse) (left []he
 	return left
 }
 
+func (h heldRange) String() string {
+	offsets := fmt.Sprintf("offsets %d to %d of %s partition %d are", h.start, h.end-1, h.Topic, h.Partition)
+	if h.end-h.start == 1 {
+		offsets = fmt.Sprintf("offset %d of %s partition %d is", h.start, h.Topic, h.Partition)
+	}
+	if h.producer == "" {
+		return offsets + " held back by an open transaction"
+	}
+	return offsets + " held back by an open transaction of producer " + h.producer
+}
+
+// sayLagLacks says which records a group's lag leaves out, because open transactions hold them back.
+func (a *app) sayLagLacks(ctx context.Context, admin *arus.Admin, group *arusv1.Group) {
+	topics := topicsOf(group.GetBindings())
+	for _, h := range heldRanges(ctx, admin, topics...) {
+		a.console.Say("Not counted: %s.", h)
+	}
+}
+
 func (a *app) sayHeldBack(held []heldRange) {
 	for _, h := range held {
-		by := "an open transaction"
-		if h.producer != "" {
-			by += " of producer " + h.producer
-		}
-		a.console.Say("Not read: offsets %d to %d of %s partition %d are held back by %s.", h.start, h.end-1, h.Topic, h.Partition, by)
+		a.console.Say("Not read: %s.", h)
 	}
 	if len(held) > 0 {
 		a.console.Say("Wait for them with --follow, or see `arus transaction list`.")

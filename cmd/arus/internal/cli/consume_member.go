@@ -47,6 +47,9 @@ func (a *app) runMember(ctx context.Context, client *arus.Client, f *consumeFlag
 	if err := m.checkGroup(described.GetSummary().GetGroup(), err); err != nil {
 		return err
 	}
+	if err := m.checkNoLoop(described.GetSummary().GetGroup()); err != nil {
+		return err
+	}
 	if !f.follow {
 		m.held = heldRanges(ctx, m.admin, m.topicsIn(described.GetSummary().GetGroup())...)
 	}

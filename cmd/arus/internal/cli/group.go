@@ -77,6 +77,7 @@ func (a *app) groupDescribe() *cobra.Command {
 			if err != nil {
 				return err
 			}
+			defer a.sayLagLacks(ctx, admin, group.GetSummary().GetGroup()) // It comes after the table.
 			return a.printGroup(group)
 		}),
 	}

@@ -31,7 +31,8 @@ func (a *app) transactionList() *cobra.Command {
 		Short: "List the transactions that are under way",
 		Long: `List the transactions that are under way, by their producers' names. The readers
 of a transaction's partitions wait for it. A name that begins with @ was picked
-by the broker.`,
+by the broker. Under access rules, only the names that you have a grant on are
+listed.`,
 		Example: `  arus transaction list
   arus transaction list --all --output json`,
 		Args: arguments(),
@@ -40,7 +41,7 @@ by the broker.`,
 	cmd.RunE = a.withAdmin(func(ctx context.Context, admin *arus.Admin, _ string) error {
 		list := transactionListing
 		if *all {
-			list.empty = "No producer has a name."
+			list.empty = "No producer that you may see has a name."
 		}
 		return list.print(a, admin.ListTransactions(ctx, &arusv1.ListTransactionsRequest{WithIdle: *all}))
 	})
@@ -198,7 +199,7 @@ var transactionListing = listing[*arusv1.TransactionStatus]{
 		return []any{s.GetTransaction().GetProducer(), transactionState(s), opened, timeout, checkpoint, topics}
 	},
 	object: transactionObjectOf,
-	empty:  "No transaction is under way.",
+	empty:  "No transaction that you may see is under way.",
 }
 
 func timeText(t *timestamppb.Timestamp) string { return t.AsTime().Format(recordio.TimeLayout) }
