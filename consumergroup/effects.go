@@ -65,6 +65,7 @@ type Joined struct {
 	Term   uint64            // the coordinator's term
 	Held   []*arusv1.Offsets // the records of Join.Holding that the member keeps
 	Topics []string          // the group's current topics that the member subscribes to
+	Lease  time.Duration     // the member's, on each record; 0 from a coordinator of release 1
 }
 
 // Granted leases records to a queue's member. Its session reads them from the log.

@@ -163,7 +163,7 @@ func (c Delete) run(s *step) error {
 	if err != nil {
 		return err
 	}
-	if err := g.checkNoKafkaMembers("which would create it again"); err != nil {
+	if err := cmp.Or(g.checkNoKafkaMembers("which would create it again"), g.checkNoShareConsumers()); err != nil {
 		return err
 	}
 	members := inOrder(g.members)

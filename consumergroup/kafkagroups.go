@@ -76,7 +76,7 @@ func (s *step) groupForKafka(name string, use KafkaUse) (*group, error) {
 func (g *group) checkOpenToKafka() error {
 	switch {
 	case g.queue != nil:
-		return errs.ModeMismatch.New("group %q is a queue, which Kafka's clients cannot share; give them another group.id", g.name)
+		return errs.ModeMismatch.New("group %q is a queue; use a share consumer, or another group.id", g.name)
 	case slices.ContainsFunc(g.Bindings, filtered):
 		return errs.ModeMismatch.New("group %q has filters, which Kafka's clients would ignore; give them another group.id", g.name)
 	}
@@ -185,8 +185,9 @@ func (g *group) closeKafka() {
 }
 
 // flushKafka adds what a group's membership has done to the step's result.
-func (s *step) flushKafka(g *group) {
-	output := g.kafka.TakeOutput()
+func (s *step) flushKafka(g *group) { s.addOutput(g, g.kafka.TakeOutput()) }
+
+func (s *step) addOutput(g *group, output kafkagroup.Output) {
 	if output.HeaderChanged {
 		g.untidySince = s.now
 		s.save(g)

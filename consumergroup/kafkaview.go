@@ -11,7 +11,8 @@ import (
 	"github.com/arusmq/arus/internal/names"
 )
 
-// Kafka's tools see a native group as a classic group of consumers, whose assignment protocol is nativeProtocolName.
+// Kafka's tools see a native stream group as a classic group of consumers, and any queue as a share group. The assignment
+// protocol of both is nativeProtocolName.
 const nativeProtocolName = "arus"
 
 // addKafkaMembers adds the members that use Kafka's protocol to a view, and names them as the partitions' owners.
@@ -28,7 +29,18 @@ func (g *group) addKafkaMembers(v *View) {
 	}
 }
 
+// kafkaType returns the type of group that Kafka's tools list it as.
+func (g *group) kafkaType() string {
+	if g.queue != nil {
+		return kafkagroup.ShareProtocol
+	}
+	return cmp.Or(g.Kafka.GetProtocol(), kafkagroup.ClassicProtocol)
+}
+
 func (g *group) kafkaProtocolType() string {
+	if g.queue != nil {
+		return kafkagroup.ShareProtocol
+	}
 	if g.Kafka.GetProtocol() == kafkagroup.ClassicProtocol {
 		return g.Kafka.ProtocolType
 	}
@@ -39,7 +51,7 @@ func (g *group) kafkaState() string {
 	switch {
 	case g.kafka != nil:
 		return g.kafka.State()
-	case len(g.members) > 0:
+	case len(g.members) > 0, g.hasShareConsumers():
 		return kafkagroup.StateStable
 	}
 	return kafkagroup.StateEmpty
@@ -50,19 +62,21 @@ func (m *Machine) ListForKafka() (groups []kmsg.ListGroupsResponseGroup) {
 	for _, g := range inOrder(m.groups) {
 		if !g.deleting() {
 			groups = append(groups, kmsg.ListGroupsResponseGroup{
-				Group: g.name, ProtocolType: g.kafkaProtocolType(), GroupState: g.kafkaState(),
-				GroupType: cmp.Or(g.Kafka.GetProtocol(), kafkagroup.ClassicProtocol),
+				Group: g.name, ProtocolType: g.kafkaProtocolType(), GroupState: g.kafkaState(), GroupType: g.kafkaType(),
 			})
 		}
 	}
 	return groups
 }
 
-// DescribeClassic serves DescribeGroups for one group. Like Kafka, it does not find one that uses KIP-848.
+// DescribeClassic serves DescribeGroups for one group. Like Kafka, it does not find one that uses KIP-848, or a queue.
 func (m *Machine) DescribeClassic(name string) (described kmsg.DescribeGroupsResponseGroup, err error) {
 	g, err := m.group(name)
 	if err != nil {
 		return described, err
+	}
+	if g.queue != nil {
+		return described, kerr.GroupIDNotFound
 	}
 	switch membership := g.kafka.(type) {
 	case *kafkagroup.Classic:

@@ -46,6 +46,12 @@ func (c ClientLost) From(s Session) Command { c.Session = s; return c }
 // From implements MemberCommand.
 func (c Prepare) From(s Session) Command { c.Session = s; return c }
 
+// From implements MemberCommand.
+func (c Subscribe) From(s Session) Command { c.Session = s; return c }
+
+// From implements MemberCommand.
+func (c Redirect) From(s Session) Command { c.Session = s; return c }
+
 // From implements MemberCommand. It sets the session of each Fail in place.
 func (c FailEach) From(s Session) Command {
 	for i := range c.Fails {

@@ -43,6 +43,8 @@ type Join struct {
 	Prefetch, Concurrency int
 	WindowBytes           int64
 	Holding               *arusv1.Holding
+	// ShareMember makes the member a share session of the share consumer with this id. See sharesessions.go.
+	ShareMember string
 }
 
 func (c Join) run(s *step) error {
@@ -69,8 +71,12 @@ func (c Join) run(s *step) error {
 	delete(s.absent, m)
 	m.session, s.sessions[c.Session] = c.Session, m
 
+	if c.ShareMember != "" {
+		c.ReleaseTimeout = g.shareConfigs().LockDuration()
+	}
 	m.Member = &stored.Member{
 		SessionTimeoutMs: c.SessionTimeout.Milliseconds(), ReleaseTimeoutMs: c.ReleaseTimeout.Milliseconds(), AttemptTimeUs: c.AttemptTime,
+		ShareMember: c.ShareMember,
 	}
 	m.Topics = slices.Clone(c.KeptTopics)
 	for _, b := range c.Topics {
@@ -259,6 +265,10 @@ func (Tick) run(s *step) error {
 		}
 		if g.kafka != nil {
 			s.tickKafka(g)
+		}
+		if g.share != nil {
+			g.share.Tick(s.now)
+			s.addOutput(g, g.share.TakeOutput())
 		}
 	}
 	return nil

@@ -33,14 +33,17 @@ func (c Join) checkQueueLimits() error {
 // still has, and its other records go back to the queue.
 func (s *step) joinQueue(m *member, c Join) {
 	m.worker.SetLimits(queue.Limits{
-		Subscribes: m.mayReceive,
+		Subscribes: m.mayTakeFrom,
 		Prefetch:   cmp.Or(c.Prefetch, c.Concurrency, defaultPrefetch),
 		Adaptive:   c.Prefetch == 0 && c.Concurrency > 0,
 		Bytes:      cmp.Or(c.WindowBytes, defaultWindowBytes),
 		Lease:      c.ReleaseTimeout,
 	})
+	if m.isShareSession() {
+		m.worker.SetPrefetch(0)
+	}
 	kept := map[*queue.Record]bool{}
-	event := Joined{Term: uint64(s.lastEpoch >> epochCounterBits)}
+	event := Joined{Term: uint64(s.lastEpoch >> epochCounterBits), Lease: c.ReleaseTimeout}
 	for _, b := range m.group.Bindings {
 		if m.subscribes(b.Topic) {
 			event.Topics = append(event.Topics, b.Topic)

@@ -36,6 +36,8 @@ type group struct {
 	inherited map[*member]bool
 
 	kafka kafkagroup.Membership // nil unless Kafka's clients were the last to join or to create the group
+	// share has the share consumers of a queue. It is nil until the first has joined.
+	share *kafkagroup.Share
 	// untidySince is when it last changed in a way that may leave something for tidy, or zero if tidy has run since.
 	untidySince time.Time
 	// metadataBytes is the size of the metadata in its Kafka commits.
@@ -60,6 +62,8 @@ type member struct {
 	worker        *queue.Worker // nil in a stream group
 	clientAtFault bool          // its session ended because of its client, and not because of a broker
 	retiring      bool          // it is sent Retired once it holds nothing
+
+	fetches map[string]map[int32]bool // the partitions of a share session, by topic id
 }
 
 type partition struct {
@@ -160,7 +164,7 @@ func (m *member) subscribes(topic string) bool {
 
 // subscribesToAll reports whether the member subscribes to every topic that a redriven record could be from.
 func (m *member) subscribesToAll() bool {
-	return !slices.ContainsFunc(m.group.Bindings, func(b *stored.Binding) bool {
+	return !m.isShareSession() && !slices.ContainsFunc(m.group.Bindings, func(b *stored.Binding) bool {
 		return !m.subscribes(b.Topic) && !names.IsRetryTopic(b.Topic)
 	})
 }
@@ -168,6 +172,9 @@ func (m *member) subscribesToAll() bool {
 // mayReceive reports whether the member may be given a topic's records. Redriven records go to a member that
 // subscribes to every topic, or to any member if no such member is connected.
 func (m *member) mayReceive(topic string) bool {
+	if m.isShareSession() {
+		return m.fetchesTopic(topic)
+	}
 	if !names.IsRetryTopic(topic) {
 		return m.subscribes(topic)
 	}

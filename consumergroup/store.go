@@ -12,6 +12,7 @@ import (
 	"github.com/cockroachdb/pebble/v2"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/arusmq/arus/consumergroup/internal/kafkagroup"
 	"github.com/arusmq/arus/consumergroup/internal/queue"
 	"github.com/arusmq/arus/internal/stored"
 )
@@ -111,6 +112,9 @@ func Load(db pebble.Reader, term uint64, queueBytes int64, now time.Time) (*Mach
 			g.kafka.Resume(now)
 			g.untidySince = now
 		}
+		if g.share != nil {
+			g.share.Resume(now)
+		}
 		s.trimDeadLetters(g)
 		for p := range g.partitions {
 			s.trimRetries(p)
@@ -192,6 +196,9 @@ func (s *step) loadGroup(name string, value []byte) error {
 	err := proto.Unmarshal(value, g.Group)
 	s.setUp(g)
 	g.kafka = s.openMembership(g, g.Kafka)
+	if g.Kafka.GetProtocol() == kafkagroup.ShareProtocol {
+		g.share = kafkagroup.NewShare(g.Kafka, &s.kafkaBudget)
+	}
 	for _, b := range g.Bindings {
 		g.addPartitions(b)
 	}
@@ -200,14 +207,18 @@ func (s *step) loadGroup(name string, value []byte) error {
 
 func (g *group) loadKafkaMember(escapedID string, value []byte) error {
 	id, err := url.PathUnescape(escapedID)
-	if err != nil || g.kafka == nil {
+	if err != nil || g.kafka == nil && g.share == nil {
 		return fmt.Errorf("group %q has no place for it", g.name)
 	}
 	state := new(stored.KafkaMember)
 	if err := proto.Unmarshal(value, state); err != nil {
 		return err
 	}
-	g.kafka.Load(id, state)
+	if g.share != nil {
+		g.share.Load(id, state)
+	} else {
+		g.kafka.Load(id, state)
+	}
 	return nil
 }
 

@@ -104,12 +104,16 @@ func (g *group) view() View {
 		}
 	}
 	for _, m := range inOrder(g.members) {
+		if m.isShareSession() {
+			continue
+		}
 		status := &arusv1.MemberStatus{Id: m.id, Topics: m.Topics, Connected: m.session != 0}
 		if m.worker != nil {
 			status.InFlight, status.Prefetch = int32(m.worker.Held()), int32(m.worker.Limit())
 		}
 		v.Members = append(v.Members, status)
 	}
+	v.Members = append(v.Members, g.shareConsumers()...)
 	limit := g.unsettledLimit()
 	for p := range g.partitions {
 		v.Partitions = append(v.Partitions, p.view(limit))

@@ -33,8 +33,8 @@ type Config struct {
 	// KafkaAdvertise is where Kafka's clients are told to reach this broker. The default is Advertise, or else the
 	// address that each client connected to. Set it behind a mapped port or a load balancer.
 	KafkaAdvertise string
-	// KafkaSessionTimeout is how long a Kafka client with group.protocol=consumer may be silent before it loses its
-	// partitions. It is from a second to an hour, and 45 s by default. A classic member sets its own.
+	// KafkaSessionTimeout is how long a share consumer, or a Kafka client with group.protocol=consumer, may be silent
+	// before it loses its place. It is from a second to an hour, and 45 s by default. A classic member sets its own.
 	KafkaSessionTimeout time.Duration
 	// AutoCreateTopics makes a topic, with the default settings, when it is first produced to.
 	AutoCreateTopics bool

@@ -45,6 +45,14 @@ func encodeCommand(command consumergroup.MemberCommand) *peerpb.MemberCommand {
 		}
 	case consumergroup.Prefetch:
 		m.Kind = &peerpb.MemberCommand_Prefetch{Prefetch: int32(c.Count)}
+	case consumergroup.Subscribe:
+		topics := map[string]*peerpb.PartitionIndexes{}
+		for id, indexes := range c.Partitions {
+			topics[id] = &peerpb.PartitionIndexes{Indexes: indexes}
+		}
+		m.Kind = &peerpb.MemberCommand_Subscribe{Subscribe: &peerpb.Subscribe{Topics: topics}}
+	case consumergroup.Redirect:
+		m.Kind = &peerpb.MemberCommand_Redirect{Redirect: &peerpb.Redirect{Records: encodeRecords(c.Records), TopicId: c.TopicID, Partition: c.Partition}}
 	case consumergroup.Retire:
 		m.Kind = &peerpb.MemberCommand_Retire{Retire: new(peerpb.Empty)}
 	case consumergroup.ClientLost:
@@ -108,6 +116,15 @@ func decodeCommand(group string, m *peerpb.MemberCommand) consumergroup.MemberCo
 		return consumergroup.Return{Records: decodeRecords(kind.Unreadable), Unreadable: true}
 	case *peerpb.MemberCommand_Prefetch:
 		return consumergroup.Prefetch{Count: int(kind.Prefetch)}
+	case *peerpb.MemberCommand_Subscribe:
+		subscribe := consumergroup.Subscribe{Partitions: map[string][]int32{}}
+		for id, partitions := range kind.Subscribe.GetTopics() {
+			subscribe.Partitions[id] = partitions.GetIndexes()
+		}
+		return subscribe
+	case *peerpb.MemberCommand_Redirect:
+		r := kind.Redirect
+		return consumergroup.Redirect{Records: decodeRecords(r.GetRecords()), TopicID: r.GetTopicId(), Partition: r.GetPartition()}
 	case *peerpb.MemberCommand_Retire:
 		return consumergroup.Retire{}
 	case *peerpb.MemberCommand_ClientLost:

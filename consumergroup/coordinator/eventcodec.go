@@ -33,7 +33,7 @@ func encodeEvent(event consumergroup.Event) *peerpb.MemberEvent {
 	case consumergroup.Limited:
 		message.Kind = &peerpb.MemberEvent_Limited{Limited: &peerpb.Limited{Epoch: uint64(event.Epoch), Limit: encodeLimit(event.Limit)}}
 	case consumergroup.Joined:
-		message.Kind = &peerpb.MemberEvent_Joined{Joined: &peerpb.Joined{Term: event.Term, Held: event.Held, Topics: event.Topics}}
+		message.Kind = &peerpb.MemberEvent_Joined{Joined: &peerpb.Joined{Term: event.Term, Held: event.Held, Topics: event.Topics, LeaseNs: int64(event.Lease)}}
 	case consumergroup.Granted:
 		message.Kind = &peerpb.MemberEvent_Granted{Granted: &peerpb.Granted{
 			Epoch: uint64(event.Epoch), Topic: event.Topic, TopicId: event.TopicID, Partition: event.Partition, Offsets: event.Offsets, Failures: event.Failures,
@@ -75,7 +75,8 @@ func decodeEvent(message *peerpb.MemberEvent) consumergroup.Event {
 	case *peerpb.MemberEvent_Limited:
 		return consumergroup.Limited{Epoch: consumergroup.Epoch(kind.Limited.GetEpoch()), Limit: decodeLimit(kind.Limited.GetLimit())}
 	case *peerpb.MemberEvent_Joined:
-		return consumergroup.Joined{Term: kind.Joined.GetTerm(), Held: kind.Joined.GetHeld(), Topics: kind.Joined.GetTopics()}
+		j := kind.Joined
+		return consumergroup.Joined{Term: j.GetTerm(), Held: j.GetHeld(), Topics: j.GetTopics(), Lease: time.Duration(j.GetLeaseNs())}
 	case *peerpb.MemberEvent_Granted:
 		g := kind.Granted
 		return consumergroup.Granted{

@@ -23,7 +23,7 @@ type KafkaCall struct {
 	Request kmsg.Request
 	// Transaction, with an OffsetCommit, is the one that is to commit its offsets.
 	Transaction *arusv1.Transaction
-	// The rest is needed only for JoinGroup and ConsumerGroupHeartbeat.
+	// The rest is needed only for JoinGroup, ConsumerGroupHeartbeat and ShareGroupHeartbeat.
 	Client KafkaClient
 	Reader Reader
 }
@@ -38,7 +38,8 @@ type kafkaAPI interface {
 func (c *Coordinator) ServeKafka(ctx context.Context, call KafkaCall) (kmsg.Response, error) {
 	send := cluster.Query[kafkaAPI, KafkaCall, kmsg.Response]
 	switch kmsg.Key(call.Request.Key()) {
-	case kmsg.JoinGroup, kmsg.LeaveGroup, kmsg.ConsumerGroupHeartbeat, kmsg.OffsetCommit, kmsg.OffsetDelete:
+	case kmsg.JoinGroup, kmsg.LeaveGroup, kmsg.ConsumerGroupHeartbeat, kmsg.OffsetCommit, kmsg.OffsetDelete,
+		kmsg.ShareGroupHeartbeat, kmsg.IncrementalAlterConfigs:
 		send = cluster.Mutate
 	}
 	res, err := send(ctx, c.kafka, kafkaAPI.serve, call)

@@ -46,6 +46,10 @@ func (k *kafkaServer) serve(ctx context.Context, call KafkaCall, res kmsg.Respon
 		return k.leave(ctx, req, res.(*kmsg.LeaveGroupResponse))
 	case *kmsg.ConsumerGroupHeartbeatRequest:
 		return k.consumerHeartbeat(ctx, call, req, res.(*kmsg.ConsumerGroupHeartbeatResponse))
+	case *kmsg.ShareGroupHeartbeatRequest:
+		return k.shareHeartbeat(ctx, call, req, res.(*kmsg.ShareGroupHeartbeatResponse))
+	case *kmsg.IncrementalAlterConfigsRequest:
+		return k.configureShare(ctx, req)
 	case *kmsg.OffsetCommitRequest:
 		return k.commit(ctx, call.Transaction, req, res.(*kmsg.OffsetCommitResponse))
 	case *kmsg.OffsetDeleteRequest:
@@ -69,6 +73,13 @@ func describeForKafka(m *consumergroup.Machine, req kmsg.Request, res kmsg.Respo
 		group, err := m.DescribeConsumer(first(req.(*kmsg.ConsumerGroupDescribeRequest).Groups))
 		res.Groups = append(res.Groups, group)
 		return err
+	case *kmsg.ShareGroupDescribeResponse:
+		group, err := m.DescribeShare(first(req.(*kmsg.ShareGroupDescribeRequest).GroupIDs))
+		res.Groups = append(res.Groups, group)
+		return err
+	case *kmsg.DescribeConfigsResponse:
+		res.Resources = append(res.Resources, describeShareConfigs(m, first(req.(*kmsg.DescribeConfigsRequest).Resources).ResourceName))
+		return nil
 	}
 	return errs.InvalidRequest.New("the groups' coordinator does not serve %s", kmsg.NameForKey(req.Key()))
 }

@@ -36,6 +36,10 @@ func (c *Coordinator) joinLocal(ctx context.Context, req *peerpb.Join, onEvent f
 		SessionTimeout: time.Duration(req.GetSessionTimeoutNs()), ReleaseTimeout: time.Duration(req.GetReleaseTimeoutNs()),
 		Prefetch: int(req.GetPrefetch()), Concurrency: int(req.GetConcurrency()), WindowBytes: req.GetWindowBytes(), Holding: req.GetHolding(),
 		AttemptTime: req.GetAttemptTimeUs(), Rejoin: req.GetRejoin() || len(req.GetResume()) > 0 || req.GetHolding() != nil,
+		ShareMember: req.GetShareMember(),
+	}
+	if join.ShareMember != "" { // A share session must not be waited for longer than its consumer.
+		join.SessionTimeout = min(join.SessionTimeout, c.KafkaSessionTimeout)
 	}
 	for epoch, offset := range req.GetResume() {
 		join.Resume[consumergroup.Epoch(epoch)] = offset

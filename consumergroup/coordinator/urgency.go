@@ -23,6 +23,10 @@ func urgencyOf(command consumergroup.Command) partitions.Urgency {
 		if c.Request.MemberEpoch != 0 {
 			return partitions.Reclaiming
 		}
+	case consumergroup.ShareHeartbeat: // Likewise.
+		if c.Request.MemberEpoch != 0 {
+			return partitions.Reclaiming
+		}
 	case consumergroup.TakeDeadLetters:
 		// A redrive that has begun keeps the dead-letter topic from being trimmed until its batch is stored. So a
 		// redrive begins only while there is ample room for that batch.

@@ -9,6 +9,8 @@ type Caller struct {
 	Principal string
 	Access    Access
 	Memory    Memory
+
+	shareMember string // set for the sessions of a Puller
 }
 
 // Access says which records a caller may read.

@@ -75,6 +75,7 @@ func (s *Session) join(join *arusv1.Join) error {
 		SessionTimeoutNs: int64(m.sessionTimeout), ReleaseTimeoutNs: int64(m.progressTimeout), Resume: map[uint64]int64{},
 		Prefetch: join.GetPrefetch(), Concurrency: join.GetConcurrency(), WindowBytes: s.cursors.window.size, Holding: join.GetHolding(),
 		AttemptTimeUs: join.GetAttemptTimeUs(), Rejoin: join.GetRejoin() || generatedID.MatchString(join.GetMemberId()),
+		ShareMember: s.caller.shareMember,
 	}
 	for _, c := range join.GetResume() {
 		command.Resume[c.GetEpoch()] = c.GetOffset()

@@ -3,6 +3,8 @@ package delivery
 import (
 	"errors"
 
+	"google.golang.org/protobuf/types/known/durationpb"
+
 	"github.com/arusmq/arus/cluster"
 	"github.com/arusmq/arus/consumergroup"
 	"github.com/arusmq/arus/consumergroup/batchcache"
@@ -71,6 +73,9 @@ func (s *Session) becomeQueueMember(event consumergroup.Joined) {
 		}
 	}
 	s.member.opened.Mode = arusv1.GroupMode_GROUP_MODE_QUEUE
+	if event.Lease > 0 {
+		s.member.opened.ProgressTimeout = durationpb.New(event.Lease)
+	}
 	s.outbox.put(&arusv1.Event{Kind: &arusv1.Event_Assigned{Assigned: &arusv1.Assigned{Held: event.Held}}})
 }
 

@@ -3109,8 +3109,10 @@ type Group struct {
 	// Kafka's clients created the group, and no native member or update has touched it. It is dropped once it has
 	// neither members nor offsets.
 	CreatedByKafka bool `protobuf:"varint,14,opt,name=created_by_kafka,json=createdByKafka,proto3" json:"created_by_kafka,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// The configs that Kafka's clients have set for a queue, such as share.auto.offset.reset. It needs feature level 2.
+	ShareConfigs  map[string]string `protobuf:"bytes,15,rep,name=share_configs,json=shareConfigs,proto3" json:"share_configs,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Group) Reset() {
@@ -3241,10 +3243,17 @@ func (x *Group) GetCreatedByKafka() bool {
 	return false
 }
 
+func (x *Group) GetShareConfigs() map[string]string {
+	if x != nil {
+		return x.ShareConfigs
+	}
+	return nil
+}
+
 // A KafkaGroup is a group's state in one of Kafka's membership protocols.
 type KafkaGroup struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// "classic" or "consumer"; empty if native members have used the group since.
+	// "classic", "consumer", or "share" in a queue; empty if native members have used the group since.
 	Protocol string `protobuf:"bytes,1,opt,name=protocol,proto3" json:"protocol,omitempty"`
 	// The classic generation, or the group epoch. It goes on rising when the protocol changes.
 	Epoch int32 `protobuf:"varint,2,opt,name=epoch,proto3" json:"epoch,omitempty"`
@@ -3351,7 +3360,7 @@ type KafkaMember struct {
 	Protocols []*KafkaProtocol `protobuf:"bytes,7,rep,name=protocols,proto3" json:"protocols,omitempty"`
 	// In the classic protocol, what the leader last assigned to it.
 	Assignment []byte `protobuf:"bytes,8,opt,name=assignment,proto3" json:"assignment,omitempty"`
-	// The rest is for the consumer protocol. This is the member epoch, or -2 while a static member is away.
+	// The rest is for the consumer and share protocols. This is the member epoch, or -2 while a static member is away.
 	Epoch int32 `protobuf:"varint,9,opt,name=epoch,proto3" json:"epoch,omitempty"`
 	// The epoch before that one.
 	PreviousEpoch int32 `protobuf:"varint,10,opt,name=previous_epoch,json=previousEpoch,proto3" json:"previous_epoch,omitempty"`
@@ -3800,6 +3809,8 @@ type Member struct {
 	ReleaseTimeoutMs int64 `protobuf:"varint,3,opt,name=release_timeout_ms,json=releaseTimeoutMs,proto3" json:"release_timeout_ms,omitempty"`
 	// The time of its latest attempt to join, by its own clock; or 0.
 	AttemptTimeUs int64 `protobuf:"varint,4,opt,name=attempt_time_us,json=attemptTimeUs,proto3" json:"attempt_time_us,omitempty"`
+	// For a share session, the id of the share consumer that opened it. It needs feature level 2.
+	ShareMember   string `protobuf:"bytes,5,opt,name=share_member,json=shareMember,proto3" json:"share_member,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3860,6 +3871,13 @@ func (x *Member) GetAttemptTimeUs() int64 {
 		return x.AttemptTimeUs
 	}
 	return 0
+}
+
+func (x *Member) GetShareMember() string {
+	if x != nil {
+		return x.ShareMember
+	}
+	return ""
 }
 
 // Progress is a group's state in one partition.
@@ -4828,7 +4846,7 @@ const file_stored_proto_rawDesc = "" +
 	"\x05Range\x12\x14\n" +
 	"\x05start\x18\x01 \x01(\x03R\x05start\x12\x10\n" +
 	"\x03end\x18\x02 \x01(\x03R\x03end\x12\x1b\n" +
-	"\theld_back\x18\x03 \x01(\x03R\bheldBack\"\xeb\x04\n" +
+	"\theld_back\x18\x03 \x01(\x03R\bheldBack\"\xf7\x05\n" +
 	"\x05Group\x12&\n" +
 	"\x04mode\x18\x01 \x01(\x0e2\x12.arus.v1.GroupModeR\x04mode\x12,\n" +
 	"\x06config\x18\x02 \x01(\v2\x14.arus.v1.GroupConfigR\x06config\x120\n" +
@@ -4846,7 +4864,11 @@ const file_stored_proto_rawDesc = "" +
 	"\x11created_by_member\x18\v \x01(\bR\x0fcreatedByMember\x12*\n" +
 	"\x11retry_producer_id\x18\f \x01(\x06R\x0fretryProducerId\x12-\n" +
 	"\x05kafka\x18\r \x01(\v2\x17.arus.stored.KafkaGroupR\x05kafka\x12(\n" +
-	"\x10created_by_kafka\x18\x0e \x01(\bR\x0ecreatedByKafka\"\xa7\x02\n" +
+	"\x10created_by_kafka\x18\x0e \x01(\bR\x0ecreatedByKafka\x12I\n" +
+	"\rshare_configs\x18\x0f \x03(\v2$.arus.stored.Group.ShareConfigsEntryR\fshareConfigs\x1a?\n" +
+	"\x11ShareConfigsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xa7\x02\n" +
 	"\n" +
 	"KafkaGroup\x12\x1a\n" +
 	"\bprotocol\x18\x01 \x01(\tR\bprotocol\x12\x14\n" +
@@ -4906,12 +4928,13 @@ const file_stored_proto_rawDesc = "" +
 	"partitions\x12)\n" +
 	"\afilters\x18\x04 \x03(\v2\x0f.arus.v1.FilterR\afilters\x12\x19\n" +
 	"\bby_kafka\x18\x05 \x01(\bR\abyKafka\x12\x1a\n" +
-	"\bpriority\x18\x06 \x01(\x05R\bpriority\"\xa4\x01\n" +
+	"\bpriority\x18\x06 \x01(\x05R\bpriority\"\xc7\x01\n" +
 	"\x06Member\x12\x16\n" +
 	"\x06topics\x18\x01 \x03(\tR\x06topics\x12,\n" +
 	"\x12session_timeout_ms\x18\x02 \x01(\x03R\x10sessionTimeoutMs\x12,\n" +
 	"\x12release_timeout_ms\x18\x03 \x01(\x03R\x10releaseTimeoutMs\x12&\n" +
-	"\x0fattempt_time_us\x18\x04 \x01(\x03R\rattemptTimeUs\"\xcf\x02\n" +
+	"\x0fattempt_time_us\x18\x04 \x01(\x03R\rattemptTimeUs\x12!\n" +
+	"\fshare_member\x18\x05 \x01(\tR\vshareMember\"\xcf\x02\n" +
 	"\bProgress\x12\x1c\n" +
 	"\tcommitted\x18\x01 \x01(\x03R\tcommitted\x123\n" +
 	"\afailure\x18\x02 \x01(\v2\x19.arus.stored.FailureStateR\afailure\x12\x14\n" +
@@ -4976,7 +4999,7 @@ func file_stored_proto_rawDescGZIP() []byte {
 }
 
 var file_stored_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_stored_proto_msgTypes = make([]protoimpl.MessageInfo, 56)
+var file_stored_proto_msgTypes = make([]protoimpl.MessageInfo, 57)
 var file_stored_proto_goTypes = []any{
 	(KafkaGroup_Phase)(0),      // 0: arus.stored.KafkaGroup.Phase
 	(*Changes)(nil),            // 1: arus.stored.Changes
@@ -5035,12 +5058,13 @@ var file_stored_proto_goTypes = []any{
 	(*DeadLetter)(nil),         // 54: arus.stored.DeadLetter
 	(*DeadLetters)(nil),        // 55: arus.stored.DeadLetters
 	(*Redrive)(nil),            // 56: arus.stored.Redrive
-	(*v1.Transaction)(nil),     // 57: arus.v1.Transaction
-	(*v1.Offsets)(nil),         // 58: arus.v1.Offsets
-	(*v1.Topic)(nil),           // 59: arus.v1.Topic
-	(v1.GroupMode)(0),          // 60: arus.v1.GroupMode
-	(*v1.GroupConfig)(nil),     // 61: arus.v1.GroupConfig
-	(*v1.Filter)(nil),          // 62: arus.v1.Filter
+	nil,                        // 57: arus.stored.Group.ShareConfigsEntry
+	(*v1.Transaction)(nil),     // 58: arus.v1.Transaction
+	(*v1.Offsets)(nil),         // 59: arus.v1.Offsets
+	(*v1.Topic)(nil),           // 60: arus.v1.Topic
+	(v1.GroupMode)(0),          // 61: arus.v1.GroupMode
+	(*v1.GroupConfig)(nil),     // 62: arus.v1.GroupConfig
+	(*v1.Filter)(nil),          // 63: arus.v1.Filter
 }
 var file_stored_proto_depIdxs = []int32{
 	2,  // 0: arus.stored.Changes.changes:type_name -> arus.stored.Change
@@ -5050,19 +5074,19 @@ var file_stored_proto_depIdxs = []int32{
 	19, // 4: arus.stored.Control.erasure:type_name -> arus.stored.Erasure
 	8,  // 5: arus.stored.Control.begin:type_name -> arus.stored.OpenTransaction
 	9,  // 6: arus.stored.Control.marker:type_name -> arus.stored.Marker
-	57, // 7: arus.stored.OpenTransaction.transaction:type_name -> arus.v1.Transaction
-	57, // 8: arus.stored.Marker.transaction:type_name -> arus.v1.Transaction
+	58, // 7: arus.stored.OpenTransaction.transaction:type_name -> arus.v1.Transaction
+	58, // 8: arus.stored.Marker.transaction:type_name -> arus.v1.Transaction
 	12, // 9: arus.stored.Marker.kafka_producer:type_name -> arus.stored.KafkaProducerID
-	57, // 10: arus.stored.NamedProducer.current:type_name -> arus.v1.Transaction
+	58, // 10: arus.stored.NamedProducer.current:type_name -> arus.v1.Transaction
 	9,  // 11: arus.stored.NamedProducer.ending:type_name -> arus.stored.Marker
-	57, // 12: arus.stored.NamedProducer.committed:type_name -> arus.v1.Transaction
+	58, // 12: arus.stored.NamedProducer.committed:type_name -> arus.v1.Transaction
 	13, // 13: arus.stored.NamedProducer.kafka:type_name -> arus.stored.KafkaHolder
 	12, // 14: arus.stored.KafkaHolder.current:type_name -> arus.stored.KafkaProducerID
 	12, // 15: arus.stored.KafkaHolder.previous:type_name -> arus.stored.KafkaProducerID
 	14, // 16: arus.stored.KafkaHolder.last_addition:type_name -> arus.stored.KafkaSender
-	57, // 17: arus.stored.PendingCommit.transaction:type_name -> arus.v1.Transaction
+	58, // 17: arus.stored.PendingCommit.transaction:type_name -> arus.v1.Transaction
 	17, // 18: arus.stored.PendingCommit.offsets:type_name -> arus.stored.PendingOffset
-	58, // 19: arus.stored.PendingCommit.acks:type_name -> arus.v1.Offsets
+	59, // 19: arus.stored.PendingCommit.acks:type_name -> arus.v1.Offsets
 	45, // 20: arus.stored.PendingOffset.kafka:type_name -> arus.stored.KafkaCommit
 	30, // 21: arus.stored.Erasure.at:type_name -> arus.stored.Point
 	25, // 22: arus.stored.Identity.founders:type_name -> arus.stored.Broker
@@ -5074,7 +5098,7 @@ var file_stored_proto_depIdxs = []int32{
 	2,  // 28: arus.stored.Snapshot.state:type_name -> arus.stored.Change
 	2,  // 29: arus.stored.StatePage.state:type_name -> arus.stored.Change
 	30, // 30: arus.stored.StatePage.segment_start:type_name -> arus.stored.Point
-	59, // 31: arus.stored.Topic.topic:type_name -> arus.v1.Topic
+	60, // 31: arus.stored.Topic.topic:type_name -> arus.v1.Topic
 	30, // 32: arus.stored.Topic.erased:type_name -> arus.stored.Point
 	34, // 33: arus.stored.Topic.growth:type_name -> arus.stored.Growth
 	35, // 34: arus.stored.Growth.cuts:type_name -> arus.stored.Cut
@@ -5085,30 +5109,31 @@ var file_stored_proto_depIdxs = []int32{
 	8,  // 39: arus.stored.Checkpoint.open_transactions:type_name -> arus.stored.OpenTransaction
 	36, // 40: arus.stored.Checkpoint.cut:type_name -> arus.stored.LogCut
 	39, // 41: arus.stored.Producer.recent:type_name -> arus.stored.Range
-	60, // 42: arus.stored.Group.mode:type_name -> arus.v1.GroupMode
-	61, // 43: arus.stored.Group.config:type_name -> arus.v1.GroupConfig
+	61, // 42: arus.stored.Group.mode:type_name -> arus.v1.GroupMode
+	62, // 43: arus.stored.Group.config:type_name -> arus.v1.GroupConfig
 	46, // 44: arus.stored.Group.bindings:type_name -> arus.stored.Binding
 	39, // 45: arus.stored.Group.dead_letters:type_name -> arus.stored.Range
 	41, // 46: arus.stored.Group.kafka:type_name -> arus.stored.KafkaGroup
-	0,  // 47: arus.stored.KafkaGroup.phase:type_name -> arus.stored.KafkaGroup.Phase
-	43, // 48: arus.stored.KafkaMember.protocols:type_name -> arus.stored.KafkaProtocol
-	44, // 49: arus.stored.KafkaMember.assigned:type_name -> arus.stored.KafkaPartitions
-	44, // 50: arus.stored.KafkaMember.revoking:type_name -> arus.stored.KafkaPartitions
-	62, // 51: arus.stored.Binding.filters:type_name -> arus.v1.Filter
-	51, // 52: arus.stored.Progress.failure:type_name -> arus.stored.FailureState
-	49, // 53: arus.stored.Progress.losses:type_name -> arus.stored.Losses
-	45, // 54: arus.stored.Progress.kafka_commit:type_name -> arus.stored.KafkaCommit
-	39, // 55: arus.stored.Progress.expired:type_name -> arus.stored.Range
-	54, // 56: arus.stored.Intent.dead_letter:type_name -> arus.stored.DeadLetter
-	56, // 57: arus.stored.Intent.redrive:type_name -> arus.stored.Redrive
-	55, // 58: arus.stored.Intent.dead_letters:type_name -> arus.stored.DeadLetters
-	54, // 59: arus.stored.DeadLetters.letters:type_name -> arus.stored.DeadLetter
-	39, // 60: arus.stored.Redrive.ranges:type_name -> arus.stored.Range
-	61, // [61:61] is the sub-list for method output_type
-	61, // [61:61] is the sub-list for method input_type
-	61, // [61:61] is the sub-list for extension type_name
-	61, // [61:61] is the sub-list for extension extendee
-	0,  // [0:61] is the sub-list for field type_name
+	57, // 47: arus.stored.Group.share_configs:type_name -> arus.stored.Group.ShareConfigsEntry
+	0,  // 48: arus.stored.KafkaGroup.phase:type_name -> arus.stored.KafkaGroup.Phase
+	43, // 49: arus.stored.KafkaMember.protocols:type_name -> arus.stored.KafkaProtocol
+	44, // 50: arus.stored.KafkaMember.assigned:type_name -> arus.stored.KafkaPartitions
+	44, // 51: arus.stored.KafkaMember.revoking:type_name -> arus.stored.KafkaPartitions
+	63, // 52: arus.stored.Binding.filters:type_name -> arus.v1.Filter
+	51, // 53: arus.stored.Progress.failure:type_name -> arus.stored.FailureState
+	49, // 54: arus.stored.Progress.losses:type_name -> arus.stored.Losses
+	45, // 55: arus.stored.Progress.kafka_commit:type_name -> arus.stored.KafkaCommit
+	39, // 56: arus.stored.Progress.expired:type_name -> arus.stored.Range
+	54, // 57: arus.stored.Intent.dead_letter:type_name -> arus.stored.DeadLetter
+	56, // 58: arus.stored.Intent.redrive:type_name -> arus.stored.Redrive
+	55, // 59: arus.stored.Intent.dead_letters:type_name -> arus.stored.DeadLetters
+	54, // 60: arus.stored.DeadLetters.letters:type_name -> arus.stored.DeadLetter
+	39, // 61: arus.stored.Redrive.ranges:type_name -> arus.stored.Range
+	62, // [62:62] is the sub-list for method output_type
+	62, // [62:62] is the sub-list for method input_type
+	62, // [62:62] is the sub-list for extension type_name
+	62, // [62:62] is the sub-list for extension extendee
+	0,  // [0:62] is the sub-list for field type_name
 }
 
 func init() { file_stored_proto_init() }
@@ -5129,7 +5154,7 @@ func file_stored_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_stored_proto_rawDesc), len(file_stored_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   56,
+			NumMessages:   57,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

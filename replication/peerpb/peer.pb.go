@@ -3482,6 +3482,8 @@ type MemberCommand struct {
 	//	*MemberCommand_Fails
 	//	*MemberCommand_Prepare
 	//	*MemberCommand_SkipExpired
+	//	*MemberCommand_Subscribe
+	//	*MemberCommand_Redirect
 	Kind isMemberCommand_Kind `protobuf_oneof:"kind"`
 	// With client_lost: what a stream group's member had been sent and had not committed.
 	Uncommitted []*Uncommitted `protobuf:"bytes,15,rep,name=uncommitted,proto3" json:"uncommitted,omitempty"`
@@ -3679,6 +3681,24 @@ func (x *MemberCommand) GetSkipExpired() *SkipExpired {
 	return nil
 }
 
+func (x *MemberCommand) GetSubscribe() *Subscribe {
+	if x != nil {
+		if x, ok := x.Kind.(*MemberCommand_Subscribe); ok {
+			return x.Subscribe
+		}
+	}
+	return nil
+}
+
+func (x *MemberCommand) GetRedirect() *Redirect {
+	if x != nil {
+		if x, ok := x.Kind.(*MemberCommand_Redirect); ok {
+			return x.Redirect
+		}
+	}
+	return nil
+}
+
 func (x *MemberCommand) GetUncommitted() []*Uncommitted {
 	if x != nil {
 		return x.Uncommitted
@@ -3778,6 +3798,16 @@ type MemberCommand_SkipExpired struct {
 	SkipExpired *SkipExpired `protobuf:"bytes,21,opt,name=skip_expired,json=skipExpired,proto3,oneof"`
 }
 
+type MemberCommand_Subscribe struct {
+	// Set the partitions that a share session fetches. It needs feature level 2.
+	Subscribe *Subscribe `protobuf:"bytes,19,opt,name=subscribe,proto3,oneof"`
+}
+
+type MemberCommand_Redirect struct {
+	// Pass on records that a share session cannot give to its client. It needs feature level 2.
+	Redirect *Redirect `protobuf:"bytes,20,opt,name=redirect,proto3,oneof"`
+}
+
 func (*MemberCommand_Join) isMemberCommand_Kind() {}
 
 func (*MemberCommand_Commit) isMemberCommand_Kind() {}
@@ -3809,6 +3839,10 @@ func (*MemberCommand_Fails) isMemberCommand_Kind() {}
 func (*MemberCommand_Prepare) isMemberCommand_Kind() {}
 
 func (*MemberCommand_SkipExpired) isMemberCommand_Kind() {}
+
+func (*MemberCommand_Subscribe) isMemberCommand_Kind() {}
+
+func (*MemberCommand_Redirect) isMemberCommand_Kind() {}
 
 // SkipExpired lists the expired records in one read of a partition.
 type SkipExpired struct {
@@ -3938,6 +3972,162 @@ func (x *ExpiredRecord) GetStart() int64 {
 	return 0
 }
 
+// Subscribe lists the partitions that a share session fetches.
+type Subscribe struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// By topic id.
+	Topics        map[string]*PartitionIndexes `protobuf:"bytes,1,rep,name=topics,proto3" json:"topics,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Subscribe) Reset() {
+	*x = Subscribe{}
+	mi := &file_peer_proto_msgTypes[47]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Subscribe) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Subscribe) ProtoMessage() {}
+
+func (x *Subscribe) ProtoReflect() protoreflect.Message {
+	mi := &file_peer_proto_msgTypes[47]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Subscribe.ProtoReflect.Descriptor instead.
+func (*Subscribe) Descriptor() ([]byte, []int) {
+	return file_peer_proto_rawDescGZIP(), []int{47}
+}
+
+func (x *Subscribe) GetTopics() map[string]*PartitionIndexes {
+	if x != nil {
+		return x.Topics
+	}
+	return nil
+}
+
+// PartitionIndexes lists partitions of one topic.
+type PartitionIndexes struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// In any order.
+	Indexes       []int32 `protobuf:"varint,1,rep,packed,name=indexes,proto3" json:"indexes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PartitionIndexes) Reset() {
+	*x = PartitionIndexes{}
+	mi := &file_peer_proto_msgTypes[48]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PartitionIndexes) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PartitionIndexes) ProtoMessage() {}
+
+func (x *PartitionIndexes) ProtoReflect() protoreflect.Message {
+	mi := &file_peer_proto_msgTypes[48]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PartitionIndexes.ProtoReflect.Descriptor instead.
+func (*PartitionIndexes) Descriptor() ([]byte, []int) {
+	return file_peer_proto_rawDescGZIP(), []int{48}
+}
+
+func (x *PartitionIndexes) GetIndexes() []int32 {
+	if x != nil {
+		return x.Indexes
+	}
+	return nil
+}
+
+// Redirect passes records to a share session that fetches a partition.
+type Redirect struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The records.
+	Records *v1.Offsets `protobuf:"bytes,1,opt,name=records,proto3" json:"records,omitempty"`
+	// The id of the partition's topic.
+	TopicId string `protobuf:"bytes,2,opt,name=topic_id,json=topicId,proto3" json:"topic_id,omitempty"`
+	// The partition.
+	Partition     int32 `protobuf:"varint,3,opt,name=partition,proto3" json:"partition,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Redirect) Reset() {
+	*x = Redirect{}
+	mi := &file_peer_proto_msgTypes[49]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Redirect) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Redirect) ProtoMessage() {}
+
+func (x *Redirect) ProtoReflect() protoreflect.Message {
+	mi := &file_peer_proto_msgTypes[49]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Redirect.ProtoReflect.Descriptor instead.
+func (*Redirect) Descriptor() ([]byte, []int) {
+	return file_peer_proto_rawDescGZIP(), []int{49}
+}
+
+func (x *Redirect) GetRecords() *v1.Offsets {
+	if x != nil {
+		return x.Records
+	}
+	return nil
+}
+
+func (x *Redirect) GetTopicId() string {
+	if x != nil {
+		return x.TopicId
+	}
+	return ""
+}
+
+func (x *Redirect) GetPartition() int32 {
+	if x != nil {
+		return x.Partition
+	}
+	return 0
+}
+
 // Fails is a list of failures.
 type Fails struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -3949,7 +4139,7 @@ type Fails struct {
 
 func (x *Fails) Reset() {
 	*x = Fails{}
-	mi := &file_peer_proto_msgTypes[47]
+	mi := &file_peer_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3961,7 +4151,7 @@ func (x *Fails) String() string {
 func (*Fails) ProtoMessage() {}
 
 func (x *Fails) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[47]
+	mi := &file_peer_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3974,7 +4164,7 @@ func (x *Fails) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Fails.ProtoReflect.Descriptor instead.
 func (*Fails) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{47}
+	return file_peer_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *Fails) GetFails() []*Settle {
@@ -3999,7 +4189,7 @@ type Uncommitted struct {
 
 func (x *Uncommitted) Reset() {
 	*x = Uncommitted{}
-	mi := &file_peer_proto_msgTypes[48]
+	mi := &file_peer_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4011,7 +4201,7 @@ func (x *Uncommitted) String() string {
 func (*Uncommitted) ProtoMessage() {}
 
 func (x *Uncommitted) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[48]
+	mi := &file_peer_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4024,7 +4214,7 @@ func (x *Uncommitted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Uncommitted.ProtoReflect.Descriptor instead.
 func (*Uncommitted) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{48}
+	return file_peer_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *Uncommitted) GetEpoch() uint64 {
@@ -4079,14 +4269,17 @@ type Join struct {
 	// arrives late.
 	AttemptTimeUs int64 `protobuf:"varint,13,opt,name=attempt_time_us,json=attemptTimeUs,proto3" json:"attempt_time_us,omitempty"`
 	// The member has joined before, so nothing is created or bound.
-	Rejoin        bool `protobuf:"varint,14,opt,name=rejoin,proto3" json:"rejoin,omitempty"`
+	Rejoin bool `protobuf:"varint,14,opt,name=rejoin,proto3" json:"rejoin,omitempty"`
+	// For a share session, the id of its share consumer. Such a member is given nothing until it has sent subscribe and
+	// prefetch, and its group sets its lease. It needs feature level 2.
+	ShareMember   string `protobuf:"bytes,15,opt,name=share_member,json=shareMember,proto3" json:"share_member,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Join) Reset() {
 	*x = Join{}
-	mi := &file_peer_proto_msgTypes[49]
+	mi := &file_peer_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4098,7 +4291,7 @@ func (x *Join) String() string {
 func (*Join) ProtoMessage() {}
 
 func (x *Join) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[49]
+	mi := &file_peer_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4111,7 +4304,7 @@ func (x *Join) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Join.ProtoReflect.Descriptor instead.
 func (*Join) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{49}
+	return file_peer_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *Join) GetGroup() string {
@@ -4212,6 +4405,13 @@ func (x *Join) GetRejoin() bool {
 	return false
 }
 
+func (x *Join) GetShareMember() string {
+	if x != nil {
+		return x.ShareMember
+	}
+	return ""
+}
+
 // Settle is the body of a commit or of a failure. A commit covers the records before the offset. A failure also
 // fails the record at the offset.
 type Settle struct {
@@ -4234,7 +4434,7 @@ type Settle struct {
 
 func (x *Settle) Reset() {
 	*x = Settle{}
-	mi := &file_peer_proto_msgTypes[50]
+	mi := &file_peer_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4246,7 +4446,7 @@ func (x *Settle) String() string {
 func (*Settle) ProtoMessage() {}
 
 func (x *Settle) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[50]
+	mi := &file_peer_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4259,7 +4459,7 @@ func (x *Settle) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Settle.ProtoReflect.Descriptor instead.
 func (*Settle) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{50}
+	return file_peer_proto_rawDescGZIP(), []int{53}
 }
 
 func (x *Settle) GetEpoch() uint64 {
@@ -4321,7 +4521,7 @@ type Seek struct {
 
 func (x *Seek) Reset() {
 	*x = Seek{}
-	mi := &file_peer_proto_msgTypes[51]
+	mi := &file_peer_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4333,7 +4533,7 @@ func (x *Seek) String() string {
 func (*Seek) ProtoMessage() {}
 
 func (x *Seek) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[51]
+	mi := &file_peer_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4346,7 +4546,7 @@ func (x *Seek) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Seek.ProtoReflect.Descriptor instead.
 func (*Seek) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{51}
+	return file_peer_proto_rawDescGZIP(), []int{54}
 }
 
 func (x *Seek) GetTopicId() string {
@@ -4410,7 +4610,7 @@ type MemberEvent struct {
 
 func (x *MemberEvent) Reset() {
 	*x = MemberEvent{}
-	mi := &file_peer_proto_msgTypes[52]
+	mi := &file_peer_proto_msgTypes[55]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4422,7 +4622,7 @@ func (x *MemberEvent) String() string {
 func (*MemberEvent) ProtoMessage() {}
 
 func (x *MemberEvent) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[52]
+	mi := &file_peer_proto_msgTypes[55]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4435,7 +4635,7 @@ func (x *MemberEvent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MemberEvent.ProtoReflect.Descriptor instead.
 func (*MemberEvent) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{52}
+	return file_peer_proto_rawDescGZIP(), []int{55}
 }
 
 func (x *MemberEvent) GetKind() isMemberEvent_Kind {
@@ -4692,7 +4892,7 @@ type Assigned struct {
 
 func (x *Assigned) Reset() {
 	*x = Assigned{}
-	mi := &file_peer_proto_msgTypes[53]
+	mi := &file_peer_proto_msgTypes[56]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4704,7 +4904,7 @@ func (x *Assigned) String() string {
 func (*Assigned) ProtoMessage() {}
 
 func (x *Assigned) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[53]
+	mi := &file_peer_proto_msgTypes[56]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4717,7 +4917,7 @@ func (x *Assigned) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Assigned.ProtoReflect.Descriptor instead.
 func (*Assigned) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{53}
+	return file_peer_proto_rawDescGZIP(), []int{56}
 }
 
 func (x *Assigned) GetAssignments() []*Assignment {
@@ -4742,14 +4942,16 @@ type Joined struct {
 	// The records that the member still holds.
 	Held []*v1.Offsets `protobuf:"bytes,2,rep,name=held,proto3" json:"held,omitempty"`
 	// The topics whose records it can currently be given.
-	Topics        []string `protobuf:"bytes,3,rep,name=topics,proto3" json:"topics,omitempty"`
+	Topics []string `protobuf:"bytes,3,rep,name=topics,proto3" json:"topics,omitempty"`
+	// The member's lease on each record.
+	LeaseNs       int64 `protobuf:"varint,4,opt,name=lease_ns,json=leaseNs,proto3" json:"lease_ns,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Joined) Reset() {
 	*x = Joined{}
-	mi := &file_peer_proto_msgTypes[54]
+	mi := &file_peer_proto_msgTypes[57]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4761,7 +4963,7 @@ func (x *Joined) String() string {
 func (*Joined) ProtoMessage() {}
 
 func (x *Joined) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[54]
+	mi := &file_peer_proto_msgTypes[57]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4774,7 +4976,7 @@ func (x *Joined) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Joined.ProtoReflect.Descriptor instead.
 func (*Joined) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{54}
+	return file_peer_proto_rawDescGZIP(), []int{57}
 }
 
 func (x *Joined) GetTerm() uint64 {
@@ -4798,6 +5000,13 @@ func (x *Joined) GetTopics() []string {
 	return nil
 }
 
+func (x *Joined) GetLeaseNs() int64 {
+	if x != nil {
+		return x.LeaseNs
+	}
+	return 0
+}
+
 // Granted names records that are now leased to a queue's member.
 type Granted struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -4819,7 +5028,7 @@ type Granted struct {
 
 func (x *Granted) Reset() {
 	*x = Granted{}
-	mi := &file_peer_proto_msgTypes[55]
+	mi := &file_peer_proto_msgTypes[58]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4831,7 +5040,7 @@ func (x *Granted) String() string {
 func (*Granted) ProtoMessage() {}
 
 func (x *Granted) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[55]
+	mi := &file_peer_proto_msgTypes[58]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4844,7 +5053,7 @@ func (x *Granted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Granted.ProtoReflect.Descriptor instead.
 func (*Granted) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{55}
+	return file_peer_proto_rawDescGZIP(), []int{58}
 }
 
 func (x *Granted) GetEpoch() uint64 {
@@ -4920,7 +5129,7 @@ type Assignment struct {
 
 func (x *Assignment) Reset() {
 	*x = Assignment{}
-	mi := &file_peer_proto_msgTypes[56]
+	mi := &file_peer_proto_msgTypes[59]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4932,7 +5141,7 @@ func (x *Assignment) String() string {
 func (*Assignment) ProtoMessage() {}
 
 func (x *Assignment) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[56]
+	mi := &file_peer_proto_msgTypes[59]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4945,7 +5154,7 @@ func (x *Assignment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Assignment.ProtoReflect.Descriptor instead.
 func (*Assignment) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{56}
+	return file_peer_proto_rawDescGZIP(), []int{59}
 }
 
 func (x *Assignment) GetEpoch() uint64 {
@@ -5038,7 +5247,7 @@ type Limit struct {
 
 func (x *Limit) Reset() {
 	*x = Limit{}
-	mi := &file_peer_proto_msgTypes[57]
+	mi := &file_peer_proto_msgTypes[60]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5050,7 +5259,7 @@ func (x *Limit) String() string {
 func (*Limit) ProtoMessage() {}
 
 func (x *Limit) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[57]
+	mi := &file_peer_proto_msgTypes[60]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5063,7 +5272,7 @@ func (x *Limit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Limit.ProtoReflect.Descriptor instead.
 func (*Limit) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{57}
+	return file_peer_proto_rawDescGZIP(), []int{60}
 }
 
 func (x *Limit) GetPartitions() int32 {
@@ -5093,7 +5302,7 @@ type Limited struct {
 
 func (x *Limited) Reset() {
 	*x = Limited{}
-	mi := &file_peer_proto_msgTypes[58]
+	mi := &file_peer_proto_msgTypes[61]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5105,7 +5314,7 @@ func (x *Limited) String() string {
 func (*Limited) ProtoMessage() {}
 
 func (x *Limited) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[58]
+	mi := &file_peer_proto_msgTypes[61]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5118,7 +5327,7 @@ func (x *Limited) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Limited.ProtoReflect.Descriptor instead.
 func (*Limited) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{58}
+	return file_peer_proto_rawDescGZIP(), []int{61}
 }
 
 func (x *Limited) GetEpoch() uint64 {
@@ -5146,7 +5355,7 @@ type ExpireRequest struct {
 
 func (x *ExpireRequest) Reset() {
 	*x = ExpireRequest{}
-	mi := &file_peer_proto_msgTypes[59]
+	mi := &file_peer_proto_msgTypes[62]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5158,7 +5367,7 @@ func (x *ExpireRequest) String() string {
 func (*ExpireRequest) ProtoMessage() {}
 
 func (x *ExpireRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[59]
+	mi := &file_peer_proto_msgTypes[62]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5171,7 +5380,7 @@ func (x *ExpireRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExpireRequest.ProtoReflect.Descriptor instead.
 func (*ExpireRequest) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{59}
+	return file_peer_proto_rawDescGZIP(), []int{62}
 }
 
 func (x *ExpireRequest) GetPartitions() []*Expired {
@@ -5196,7 +5405,7 @@ type Expired struct {
 
 func (x *Expired) Reset() {
 	*x = Expired{}
-	mi := &file_peer_proto_msgTypes[60]
+	mi := &file_peer_proto_msgTypes[63]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5208,7 +5417,7 @@ func (x *Expired) String() string {
 func (*Expired) ProtoMessage() {}
 
 func (x *Expired) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[60]
+	mi := &file_peer_proto_msgTypes[63]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5221,7 +5430,7 @@ func (x *Expired) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Expired.ProtoReflect.Descriptor instead.
 func (*Expired) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{60}
+	return file_peer_proto_rawDescGZIP(), []int{63}
 }
 
 func (x *Expired) GetLog() string {
@@ -5256,7 +5465,7 @@ type ExpireResponse struct {
 
 func (x *ExpireResponse) Reset() {
 	*x = ExpireResponse{}
-	mi := &file_peer_proto_msgTypes[61]
+	mi := &file_peer_proto_msgTypes[64]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5268,7 +5477,7 @@ func (x *ExpireResponse) String() string {
 func (*ExpireResponse) ProtoMessage() {}
 
 func (x *ExpireResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[61]
+	mi := &file_peer_proto_msgTypes[64]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5281,7 +5490,7 @@ func (x *ExpireResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExpireResponse.ProtoReflect.Descriptor instead.
 func (*ExpireResponse) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{61}
+	return file_peer_proto_rawDescGZIP(), []int{64}
 }
 
 func (x *ExpireResponse) GetOffsets() []int64 {
@@ -5302,7 +5511,7 @@ type LogOffsets struct {
 
 func (x *LogOffsets) Reset() {
 	*x = LogOffsets{}
-	mi := &file_peer_proto_msgTypes[62]
+	mi := &file_peer_proto_msgTypes[65]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5314,7 +5523,7 @@ func (x *LogOffsets) String() string {
 func (*LogOffsets) ProtoMessage() {}
 
 func (x *LogOffsets) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[62]
+	mi := &file_peer_proto_msgTypes[65]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5327,7 +5536,7 @@ func (x *LogOffsets) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogOffsets.ProtoReflect.Descriptor instead.
 func (*LogOffsets) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{62}
+	return file_peer_proto_rawDescGZIP(), []int{65}
 }
 
 func (x *LogOffsets) GetOffsets() map[string]int64 {
@@ -5350,7 +5559,7 @@ type HoldsRequest struct {
 
 func (x *HoldsRequest) Reset() {
 	*x = HoldsRequest{}
-	mi := &file_peer_proto_msgTypes[63]
+	mi := &file_peer_proto_msgTypes[66]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5362,7 +5571,7 @@ func (x *HoldsRequest) String() string {
 func (*HoldsRequest) ProtoMessage() {}
 
 func (x *HoldsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[63]
+	mi := &file_peer_proto_msgTypes[66]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5375,7 +5584,7 @@ func (x *HoldsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HoldsRequest.ProtoReflect.Descriptor instead.
 func (*HoldsRequest) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{63}
+	return file_peer_proto_rawDescGZIP(), []int{66}
 }
 
 func (x *HoldsRequest) GetTopicId() string {
@@ -5403,7 +5612,7 @@ type HoldsResponse struct {
 
 func (x *HoldsResponse) Reset() {
 	*x = HoldsResponse{}
-	mi := &file_peer_proto_msgTypes[64]
+	mi := &file_peer_proto_msgTypes[67]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5415,7 +5624,7 @@ func (x *HoldsResponse) String() string {
 func (*HoldsResponse) ProtoMessage() {}
 
 func (x *HoldsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[64]
+	mi := &file_peer_proto_msgTypes[67]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5428,7 +5637,7 @@ func (x *HoldsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HoldsResponse.ProtoReflect.Descriptor instead.
 func (*HoldsResponse) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{64}
+	return file_peer_proto_rawDescGZIP(), []int{67}
 }
 
 func (x *HoldsResponse) GetHolds() []*v1.TopicHold {
@@ -5453,7 +5662,7 @@ type OpenKafkaRequest struct {
 
 func (x *OpenKafkaRequest) Reset() {
 	*x = OpenKafkaRequest{}
-	mi := &file_peer_proto_msgTypes[65]
+	mi := &file_peer_proto_msgTypes[68]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5465,7 +5674,7 @@ func (x *OpenKafkaRequest) String() string {
 func (*OpenKafkaRequest) ProtoMessage() {}
 
 func (x *OpenKafkaRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[65]
+	mi := &file_peer_proto_msgTypes[68]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5478,7 +5687,7 @@ func (x *OpenKafkaRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OpenKafkaRequest.ProtoReflect.Descriptor instead.
 func (*OpenKafkaRequest) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{65}
+	return file_peer_proto_rawDescGZIP(), []int{68}
 }
 
 func (x *OpenKafkaRequest) GetName() string {
@@ -5523,7 +5732,7 @@ type AddKafkaRequest struct {
 
 func (x *AddKafkaRequest) Reset() {
 	*x = AddKafkaRequest{}
-	mi := &file_peer_proto_msgTypes[66]
+	mi := &file_peer_proto_msgTypes[69]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5535,7 +5744,7 @@ func (x *AddKafkaRequest) String() string {
 func (*AddKafkaRequest) ProtoMessage() {}
 
 func (x *AddKafkaRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[66]
+	mi := &file_peer_proto_msgTypes[69]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5548,7 +5757,7 @@ func (x *AddKafkaRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AddKafkaRequest.ProtoReflect.Descriptor instead.
 func (*AddKafkaRequest) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{66}
+	return file_peer_proto_rawDescGZIP(), []int{69}
 }
 
 func (x *AddKafkaRequest) GetName() string {
@@ -5612,7 +5821,7 @@ type EndKafkaRequest struct {
 
 func (x *EndKafkaRequest) Reset() {
 	*x = EndKafkaRequest{}
-	mi := &file_peer_proto_msgTypes[67]
+	mi := &file_peer_proto_msgTypes[70]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5624,7 +5833,7 @@ func (x *EndKafkaRequest) String() string {
 func (*EndKafkaRequest) ProtoMessage() {}
 
 func (x *EndKafkaRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[67]
+	mi := &file_peer_proto_msgTypes[70]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5637,7 +5846,7 @@ func (x *EndKafkaRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EndKafkaRequest.ProtoReflect.Descriptor instead.
 func (*EndKafkaRequest) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{67}
+	return file_peer_proto_rawDescGZIP(), []int{70}
 }
 
 func (x *EndKafkaRequest) GetName() string {
@@ -5688,7 +5897,7 @@ type KafkaStatuses struct {
 
 func (x *KafkaStatuses) Reset() {
 	*x = KafkaStatuses{}
-	mi := &file_peer_proto_msgTypes[68]
+	mi := &file_peer_proto_msgTypes[71]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5700,7 +5909,7 @@ func (x *KafkaStatuses) String() string {
 func (*KafkaStatuses) ProtoMessage() {}
 
 func (x *KafkaStatuses) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[68]
+	mi := &file_peer_proto_msgTypes[71]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5713,7 +5922,7 @@ func (x *KafkaStatuses) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KafkaStatuses.ProtoReflect.Descriptor instead.
 func (*KafkaStatuses) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{68}
+	return file_peer_proto_rawDescGZIP(), []int{71}
 }
 
 func (x *KafkaStatuses) GetStatuses() []*KafkaStatus {
@@ -5745,7 +5954,7 @@ type KafkaStatus struct {
 
 func (x *KafkaStatus) Reset() {
 	*x = KafkaStatus{}
-	mi := &file_peer_proto_msgTypes[69]
+	mi := &file_peer_proto_msgTypes[72]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5757,7 +5966,7 @@ func (x *KafkaStatus) String() string {
 func (*KafkaStatus) ProtoMessage() {}
 
 func (x *KafkaStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[69]
+	mi := &file_peer_proto_msgTypes[72]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5770,7 +5979,7 @@ func (x *KafkaStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KafkaStatus.ProtoReflect.Descriptor instead.
 func (*KafkaStatus) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{69}
+	return file_peer_proto_rawDescGZIP(), []int{72}
 }
 
 func (x *KafkaStatus) GetStatus() *v1.TransactionStatus {
@@ -5807,7 +6016,7 @@ type AddPartitionRequest struct {
 
 func (x *AddPartitionRequest) Reset() {
 	*x = AddPartitionRequest{}
-	mi := &file_peer_proto_msgTypes[70]
+	mi := &file_peer_proto_msgTypes[73]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5819,7 +6028,7 @@ func (x *AddPartitionRequest) String() string {
 func (*AddPartitionRequest) ProtoMessage() {}
 
 func (x *AddPartitionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[70]
+	mi := &file_peer_proto_msgTypes[73]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5832,7 +6041,7 @@ func (x *AddPartitionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AddPartitionRequest.ProtoReflect.Descriptor instead.
 func (*AddPartitionRequest) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{70}
+	return file_peer_proto_rawDescGZIP(), []int{73}
 }
 
 func (x *AddPartitionRequest) GetTransaction() *v1.Transaction {
@@ -5866,7 +6075,7 @@ type EndRequest struct {
 
 func (x *EndRequest) Reset() {
 	*x = EndRequest{}
-	mi := &file_peer_proto_msgTypes[71]
+	mi := &file_peer_proto_msgTypes[74]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5878,7 +6087,7 @@ func (x *EndRequest) String() string {
 func (*EndRequest) ProtoMessage() {}
 
 func (x *EndRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[71]
+	mi := &file_peer_proto_msgTypes[74]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5891,7 +6100,7 @@ func (x *EndRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EndRequest.ProtoReflect.Descriptor instead.
 func (*EndRequest) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{71}
+	return file_peer_proto_rawDescGZIP(), []int{74}
 }
 
 func (x *EndRequest) GetTransaction() *v1.Transaction {
@@ -5935,7 +6144,7 @@ type EndResponse struct {
 
 func (x *EndResponse) Reset() {
 	*x = EndResponse{}
-	mi := &file_peer_proto_msgTypes[72]
+	mi := &file_peer_proto_msgTypes[75]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5947,7 +6156,7 @@ func (x *EndResponse) String() string {
 func (*EndResponse) ProtoMessage() {}
 
 func (x *EndResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[72]
+	mi := &file_peer_proto_msgTypes[75]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5960,7 +6169,7 @@ func (x *EndResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EndResponse.ProtoReflect.Descriptor instead.
 func (*EndResponse) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{72}
+	return file_peer_proto_rawDescGZIP(), []int{75}
 }
 
 func (x *EndResponse) GetCommitted() bool {
@@ -5988,7 +6197,7 @@ type Transactions struct {
 
 func (x *Transactions) Reset() {
 	*x = Transactions{}
-	mi := &file_peer_proto_msgTypes[73]
+	mi := &file_peer_proto_msgTypes[76]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6000,7 +6209,7 @@ func (x *Transactions) String() string {
 func (*Transactions) ProtoMessage() {}
 
 func (x *Transactions) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[73]
+	mi := &file_peer_proto_msgTypes[76]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6013,7 +6222,7 @@ func (x *Transactions) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Transactions.ProtoReflect.Descriptor instead.
 func (*Transactions) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{73}
+	return file_peer_proto_rawDescGZIP(), []int{76}
 }
 
 func (x *Transactions) GetTransactions() []*v1.Transaction {
@@ -6034,7 +6243,7 @@ type Markers struct {
 
 func (x *Markers) Reset() {
 	*x = Markers{}
-	mi := &file_peer_proto_msgTypes[74]
+	mi := &file_peer_proto_msgTypes[77]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6046,7 +6255,7 @@ func (x *Markers) String() string {
 func (*Markers) ProtoMessage() {}
 
 func (x *Markers) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[74]
+	mi := &file_peer_proto_msgTypes[77]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6059,7 +6268,7 @@ func (x *Markers) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Markers.ProtoReflect.Descriptor instead.
 func (*Markers) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{74}
+	return file_peer_proto_rawDescGZIP(), []int{77}
 }
 
 func (x *Markers) GetMarkers() []*stored.Marker {
@@ -6340,7 +6549,7 @@ const file_peer_proto_rawDesc = "" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\"4\n" +
 	"\aFilters\x12)\n" +
-	"\afilters\x18\x01 \x03(\v2\x0f.arus.v1.FilterR\afilters\"\xc6\x06\n" +
+	"\afilters\x18\x01 \x03(\v2\x0f.arus.v1.FilterR\afilters\"\xaf\a\n" +
 	"\rMemberCommand\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12%\n" +
 	"\x04join\x18\x02 \x01(\v2\x0f.arus.peer.JoinH\x00R\x04join\x12+\n" +
@@ -6362,7 +6571,9 @@ const file_peer_proto_rawDesc = "" +
 	"clientLost\x12(\n" +
 	"\x05fails\x18\x11 \x01(\v2\x10.arus.peer.FailsH\x00R\x05fails\x12=\n" +
 	"\aprepare\x18\x12 \x01(\v2!.arus.v1.CommitTransactionRequestH\x00R\aprepare\x12;\n" +
-	"\fskip_expired\x18\x15 \x01(\v2\x16.arus.peer.SkipExpiredH\x00R\vskipExpired\x128\n" +
+	"\fskip_expired\x18\x15 \x01(\v2\x16.arus.peer.SkipExpiredH\x00R\vskipExpired\x124\n" +
+	"\tsubscribe\x18\x13 \x01(\v2\x14.arus.peer.SubscribeH\x00R\tsubscribe\x121\n" +
+	"\bredirect\x18\x14 \x01(\v2\x13.arus.peer.RedirectH\x00R\bredirect\x128\n" +
 	"\vuncommitted\x18\x0f \x03(\v2\x16.arus.peer.UncommittedR\vuncommitted\x12\"\n" +
 	"\finconclusive\x18\x10 \x01(\bR\finconclusiveB\x06\n" +
 	"\x04kind\"m\n" +
@@ -6373,13 +6584,24 @@ const file_peer_proto_rawDesc = "" +
 	"\rExpiredRecord\x12\x16\n" +
 	"\x06offset\x18\x01 \x01(\x03R\x06offset\x12\x15\n" +
 	"\x06ttl_ms\x18\x02 \x01(\x03R\x05ttlMs\x12\x14\n" +
-	"\x05start\x18\x03 \x01(\x03R\x05start\"0\n" +
+	"\x05start\x18\x03 \x01(\x03R\x05start\"\x9d\x01\n" +
+	"\tSubscribe\x128\n" +
+	"\x06topics\x18\x01 \x03(\v2 .arus.peer.Subscribe.TopicsEntryR\x06topics\x1aV\n" +
+	"\vTopicsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x121\n" +
+	"\x05value\x18\x02 \x01(\v2\x1b.arus.peer.PartitionIndexesR\x05value:\x028\x01\",\n" +
+	"\x10PartitionIndexes\x12\x18\n" +
+	"\aindexes\x18\x01 \x03(\x05R\aindexes\"o\n" +
+	"\bRedirect\x12*\n" +
+	"\arecords\x18\x01 \x01(\v2\x10.arus.v1.OffsetsR\arecords\x12\x19\n" +
+	"\btopic_id\x18\x02 \x01(\tR\atopicId\x12\x1c\n" +
+	"\tpartition\x18\x03 \x01(\x05R\tpartition\"0\n" +
 	"\x05Fails\x12'\n" +
 	"\x05fails\x18\x01 \x03(\v2\x11.arus.peer.SettleR\x05fails\"K\n" +
 	"\vUncommitted\x12\x14\n" +
 	"\x05epoch\x18\x01 \x01(\x04R\x05epoch\x12\x14\n" +
 	"\x05first\x18\x02 \x01(\x03R\x05first\x12\x10\n" +
-	"\x03end\x18\x03 \x01(\x03R\x03end\"\xb6\x04\n" +
+	"\x03end\x18\x03 \x01(\x03R\x03end\"\xd9\x04\n" +
 	"\x04Join\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x16\n" +
 	"\x06member\x18\x02 \x01(\tR\x06member\x12&\n" +
@@ -6395,7 +6617,8 @@ const file_peer_proto_rawDesc = "" +
 	"\fwindow_bytes\x18\v \x01(\x03R\vwindowBytes\x12*\n" +
 	"\aholding\x18\f \x01(\v2\x10.arus.v1.HoldingR\aholding\x12&\n" +
 	"\x0fattempt_time_us\x18\r \x01(\x03R\rattemptTimeUs\x12\x16\n" +
-	"\x06rejoin\x18\x0e \x01(\bR\x06rejoin\x1a9\n" +
+	"\x06rejoin\x18\x0e \x01(\bR\x06rejoin\x12!\n" +
+	"\fshare_member\x18\x0f \x01(\tR\vshareMember\x1a9\n" +
 	"\vResumeEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\x04R\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\"\xab\x01\n" +
@@ -6442,11 +6665,12 @@ const file_peer_proto_rawDesc = "" +
 	"\afilters\x18\x02 \x03(\v2 .arus.peer.Assigned.FiltersEntryR\afilters\x1aN\n" +
 	"\fFiltersEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12(\n" +
-	"\x05value\x18\x02 \x01(\v2\x12.arus.peer.FiltersR\x05value:\x028\x01\"Z\n" +
+	"\x05value\x18\x02 \x01(\v2\x12.arus.peer.FiltersR\x05value:\x028\x01\"u\n" +
 	"\x06Joined\x12\x12\n" +
 	"\x04term\x18\x01 \x01(\x04R\x04term\x12$\n" +
 	"\x04held\x18\x02 \x03(\v2\x10.arus.v1.OffsetsR\x04held\x12\x16\n" +
-	"\x06topics\x18\x03 \x03(\tR\x06topics\"\xa4\x01\n" +
+	"\x06topics\x18\x03 \x03(\tR\x06topics\x12\x19\n" +
+	"\blease_ns\x18\x04 \x01(\x03R\aleaseNs\"\xa4\x01\n" +
 	"\aGranted\x12\x14\n" +
 	"\x05epoch\x18\x01 \x01(\x04R\x05epoch\x12\x14\n" +
 	"\x05topic\x18\x02 \x01(\tR\x05topic\x12\x19\n" +
@@ -6616,7 +6840,7 @@ func file_peer_proto_rawDescGZIP() []byte {
 	return file_peer_proto_rawDescData
 }
 
-var file_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 85)
+var file_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 89)
 var file_peer_proto_goTypes = []any{
 	(*Empty)(nil),                            // 0: arus.peer.Empty
 	(*Packet)(nil),                           // 1: arus.peer.Packet
@@ -6665,118 +6889,122 @@ var file_peer_proto_goTypes = []any{
 	(*MemberCommand)(nil),                    // 44: arus.peer.MemberCommand
 	(*SkipExpired)(nil),                      // 45: arus.peer.SkipExpired
 	(*ExpiredRecord)(nil),                    // 46: arus.peer.ExpiredRecord
-	(*Fails)(nil),                            // 47: arus.peer.Fails
-	(*Uncommitted)(nil),                      // 48: arus.peer.Uncommitted
-	(*Join)(nil),                             // 49: arus.peer.Join
-	(*Settle)(nil),                           // 50: arus.peer.Settle
-	(*Seek)(nil),                             // 51: arus.peer.Seek
-	(*MemberEvent)(nil),                      // 52: arus.peer.MemberEvent
-	(*Assigned)(nil),                         // 53: arus.peer.Assigned
-	(*Joined)(nil),                           // 54: arus.peer.Joined
-	(*Granted)(nil),                          // 55: arus.peer.Granted
-	(*Assignment)(nil),                       // 56: arus.peer.Assignment
-	(*Limit)(nil),                            // 57: arus.peer.Limit
-	(*Limited)(nil),                          // 58: arus.peer.Limited
-	(*ExpireRequest)(nil),                    // 59: arus.peer.ExpireRequest
-	(*Expired)(nil),                          // 60: arus.peer.Expired
-	(*ExpireResponse)(nil),                   // 61: arus.peer.ExpireResponse
-	(*LogOffsets)(nil),                       // 62: arus.peer.LogOffsets
-	(*HoldsRequest)(nil),                     // 63: arus.peer.HoldsRequest
-	(*HoldsResponse)(nil),                    // 64: arus.peer.HoldsResponse
-	(*OpenKafkaRequest)(nil),                 // 65: arus.peer.OpenKafkaRequest
-	(*AddKafkaRequest)(nil),                  // 66: arus.peer.AddKafkaRequest
-	(*EndKafkaRequest)(nil),                  // 67: arus.peer.EndKafkaRequest
-	(*KafkaStatuses)(nil),                    // 68: arus.peer.KafkaStatuses
-	(*KafkaStatus)(nil),                      // 69: arus.peer.KafkaStatus
-	(*AddPartitionRequest)(nil),              // 70: arus.peer.AddPartitionRequest
-	(*EndRequest)(nil),                       // 71: arus.peer.EndRequest
-	(*EndResponse)(nil),                      // 72: arus.peer.EndResponse
-	(*Transactions)(nil),                     // 73: arus.peer.Transactions
-	(*Markers)(nil),                          // 74: arus.peer.Markers
-	nil,                                      // 75: arus.peer.Erased.PointsEntry
-	nil,                                      // 76: arus.peer.Report.MembersEntry
-	nil,                                      // 77: arus.peer.Report.DamagedEntry
-	nil,                                      // 78: arus.peer.WriteOff.EmptyEntry
-	nil,                                      // 79: arus.peer.FailedRequests.ErrorsEntry
-	nil,                                      // 80: arus.peer.RecoveredEnds.OffsetsEntry
-	nil,                                      // 81: arus.peer.Join.ResumeEntry
-	nil,                                      // 82: arus.peer.MemberEvent.RefusalsEntry
-	nil,                                      // 83: arus.peer.Assigned.FiltersEntry
-	nil,                                      // 84: arus.peer.LogOffsets.OffsetsEntry
-	(*stored.BootChain)(nil),                 // 85: arus.stored.BootChain
-	(*stored.Point)(nil),                     // 86: arus.stored.Point
-	(*stored.StatePage)(nil),                 // 87: arus.stored.StatePage
-	(*stored.Marker)(nil),                    // 88: arus.stored.Marker
-	(*stored.Erasure)(nil),                   // 89: arus.stored.Erasure
-	(*v1.Filter)(nil),                        // 90: arus.v1.Filter
-	(*stored.Range)(nil),                     // 91: arus.stored.Range
-	(*v1.Error)(nil),                         // 92: arus.v1.Error
-	(*v1.Transaction)(nil),                   // 93: arus.v1.Transaction
-	(*stored.ClosedProducer)(nil),            // 94: arus.stored.ClosedProducer
-	(*stored.Identity)(nil),                  // 95: arus.stored.Identity
-	(*v1.Topic)(nil),                         // 96: arus.v1.Topic
-	(*v1.AddBrokerRequest)(nil),              // 97: arus.v1.AddBrokerRequest
-	(*v1.RemoveBrokerRequest)(nil),           // 98: arus.v1.RemoveBrokerRequest
-	(*v1.ReplaceBrokerRequest)(nil),          // 99: arus.v1.ReplaceBrokerRequest
-	(*stored.Cut)(nil),                       // 100: arus.stored.Cut
-	(*stored.Broker)(nil),                    // 101: arus.stored.Broker
-	(*v1.Traffic)(nil),                       // 102: arus.v1.Traffic
-	(*stored.OpenTransaction)(nil),           // 103: arus.stored.OpenTransaction
-	(*stored.Purge)(nil),                     // 104: arus.stored.Purge
-	(*v1.CommitTransactionRequest)(nil),      // 105: arus.v1.CommitTransactionRequest
-	(*v1.ControlRequest)(nil),                // 106: arus.v1.ControlRequest
-	(*v1.Record)(nil),                        // 107: arus.v1.Record
-	(*v1.Offsets)(nil),                       // 108: arus.v1.Offsets
-	(v1.GroupMode)(0),                        // 109: arus.v1.GroupMode
-	(*v1.Position)(nil),                      // 110: arus.v1.Position
-	(*v1.Holding)(nil),                       // 111: arus.v1.Holding
-	(*v1.Gap)(nil),                           // 112: arus.v1.Gap
-	(*v1.Stalled)(nil),                       // 113: arus.v1.Stalled
-	(*v1.Commit)(nil),                        // 114: arus.v1.Commit
-	(*v1.TopicHold)(nil),                     // 115: arus.v1.TopicHold
-	(*stored.KafkaProducerID)(nil),           // 116: arus.stored.KafkaProducerID
-	(*stored.KafkaSender)(nil),               // 117: arus.stored.KafkaSender
-	(*v1.TransactionStatus)(nil),             // 118: arus.v1.TransactionStatus
-	(*stored.Membership)(nil),                // 119: arus.stored.Membership
-	(*v1.OpenProducerRequest)(nil),           // 120: arus.v1.OpenProducerRequest
-	(*v1.DeleteProducerRequest)(nil),         // 121: arus.v1.DeleteProducerRequest
-	(*v1.ForceAbortTransactionRequest)(nil),  // 122: arus.v1.ForceAbortTransactionRequest
-	(*v1.ListTransactionsRequest)(nil),       // 123: arus.v1.ListTransactionsRequest
-	(*stored.LogCut)(nil),                    // 124: arus.stored.LogCut
-	(*v1.ControlResponse)(nil),               // 125: arus.v1.ControlResponse
-	(*v1.OpenProducerResponse)(nil),          // 126: arus.v1.OpenProducerResponse
-	(*v1.DeleteProducerResponse)(nil),        // 127: arus.v1.DeleteProducerResponse
-	(*v1.ForceAbortTransactionResponse)(nil), // 128: arus.v1.ForceAbortTransactionResponse
-	(*v1.ListTransactionsResponse)(nil),      // 129: arus.v1.ListTransactionsResponse
+	(*Subscribe)(nil),                        // 47: arus.peer.Subscribe
+	(*PartitionIndexes)(nil),                 // 48: arus.peer.PartitionIndexes
+	(*Redirect)(nil),                         // 49: arus.peer.Redirect
+	(*Fails)(nil),                            // 50: arus.peer.Fails
+	(*Uncommitted)(nil),                      // 51: arus.peer.Uncommitted
+	(*Join)(nil),                             // 52: arus.peer.Join
+	(*Settle)(nil),                           // 53: arus.peer.Settle
+	(*Seek)(nil),                             // 54: arus.peer.Seek
+	(*MemberEvent)(nil),                      // 55: arus.peer.MemberEvent
+	(*Assigned)(nil),                         // 56: arus.peer.Assigned
+	(*Joined)(nil),                           // 57: arus.peer.Joined
+	(*Granted)(nil),                          // 58: arus.peer.Granted
+	(*Assignment)(nil),                       // 59: arus.peer.Assignment
+	(*Limit)(nil),                            // 60: arus.peer.Limit
+	(*Limited)(nil),                          // 61: arus.peer.Limited
+	(*ExpireRequest)(nil),                    // 62: arus.peer.ExpireRequest
+	(*Expired)(nil),                          // 63: arus.peer.Expired
+	(*ExpireResponse)(nil),                   // 64: arus.peer.ExpireResponse
+	(*LogOffsets)(nil),                       // 65: arus.peer.LogOffsets
+	(*HoldsRequest)(nil),                     // 66: arus.peer.HoldsRequest
+	(*HoldsResponse)(nil),                    // 67: arus.peer.HoldsResponse
+	(*OpenKafkaRequest)(nil),                 // 68: arus.peer.OpenKafkaRequest
+	(*AddKafkaRequest)(nil),                  // 69: arus.peer.AddKafkaRequest
+	(*EndKafkaRequest)(nil),                  // 70: arus.peer.EndKafkaRequest
+	(*KafkaStatuses)(nil),                    // 71: arus.peer.KafkaStatuses
+	(*KafkaStatus)(nil),                      // 72: arus.peer.KafkaStatus
+	(*AddPartitionRequest)(nil),              // 73: arus.peer.AddPartitionRequest
+	(*EndRequest)(nil),                       // 74: arus.peer.EndRequest
+	(*EndResponse)(nil),                      // 75: arus.peer.EndResponse
+	(*Transactions)(nil),                     // 76: arus.peer.Transactions
+	(*Markers)(nil),                          // 77: arus.peer.Markers
+	nil,                                      // 78: arus.peer.Erased.PointsEntry
+	nil,                                      // 79: arus.peer.Report.MembersEntry
+	nil,                                      // 80: arus.peer.Report.DamagedEntry
+	nil,                                      // 81: arus.peer.WriteOff.EmptyEntry
+	nil,                                      // 82: arus.peer.FailedRequests.ErrorsEntry
+	nil,                                      // 83: arus.peer.RecoveredEnds.OffsetsEntry
+	nil,                                      // 84: arus.peer.Subscribe.TopicsEntry
+	nil,                                      // 85: arus.peer.Join.ResumeEntry
+	nil,                                      // 86: arus.peer.MemberEvent.RefusalsEntry
+	nil,                                      // 87: arus.peer.Assigned.FiltersEntry
+	nil,                                      // 88: arus.peer.LogOffsets.OffsetsEntry
+	(*stored.BootChain)(nil),                 // 89: arus.stored.BootChain
+	(*stored.Point)(nil),                     // 90: arus.stored.Point
+	(*stored.StatePage)(nil),                 // 91: arus.stored.StatePage
+	(*stored.Marker)(nil),                    // 92: arus.stored.Marker
+	(*stored.Erasure)(nil),                   // 93: arus.stored.Erasure
+	(*v1.Filter)(nil),                        // 94: arus.v1.Filter
+	(*stored.Range)(nil),                     // 95: arus.stored.Range
+	(*v1.Error)(nil),                         // 96: arus.v1.Error
+	(*v1.Transaction)(nil),                   // 97: arus.v1.Transaction
+	(*stored.ClosedProducer)(nil),            // 98: arus.stored.ClosedProducer
+	(*stored.Identity)(nil),                  // 99: arus.stored.Identity
+	(*v1.Topic)(nil),                         // 100: arus.v1.Topic
+	(*v1.AddBrokerRequest)(nil),              // 101: arus.v1.AddBrokerRequest
+	(*v1.RemoveBrokerRequest)(nil),           // 102: arus.v1.RemoveBrokerRequest
+	(*v1.ReplaceBrokerRequest)(nil),          // 103: arus.v1.ReplaceBrokerRequest
+	(*stored.Cut)(nil),                       // 104: arus.stored.Cut
+	(*stored.Broker)(nil),                    // 105: arus.stored.Broker
+	(*v1.Traffic)(nil),                       // 106: arus.v1.Traffic
+	(*stored.OpenTransaction)(nil),           // 107: arus.stored.OpenTransaction
+	(*stored.Purge)(nil),                     // 108: arus.stored.Purge
+	(*v1.CommitTransactionRequest)(nil),      // 109: arus.v1.CommitTransactionRequest
+	(*v1.ControlRequest)(nil),                // 110: arus.v1.ControlRequest
+	(*v1.Record)(nil),                        // 111: arus.v1.Record
+	(*v1.Offsets)(nil),                       // 112: arus.v1.Offsets
+	(v1.GroupMode)(0),                        // 113: arus.v1.GroupMode
+	(*v1.Position)(nil),                      // 114: arus.v1.Position
+	(*v1.Holding)(nil),                       // 115: arus.v1.Holding
+	(*v1.Gap)(nil),                           // 116: arus.v1.Gap
+	(*v1.Stalled)(nil),                       // 117: arus.v1.Stalled
+	(*v1.Commit)(nil),                        // 118: arus.v1.Commit
+	(*v1.TopicHold)(nil),                     // 119: arus.v1.TopicHold
+	(*stored.KafkaProducerID)(nil),           // 120: arus.stored.KafkaProducerID
+	(*stored.KafkaSender)(nil),               // 121: arus.stored.KafkaSender
+	(*v1.TransactionStatus)(nil),             // 122: arus.v1.TransactionStatus
+	(*stored.Membership)(nil),                // 123: arus.stored.Membership
+	(*v1.OpenProducerRequest)(nil),           // 124: arus.v1.OpenProducerRequest
+	(*v1.DeleteProducerRequest)(nil),         // 125: arus.v1.DeleteProducerRequest
+	(*v1.ForceAbortTransactionRequest)(nil),  // 126: arus.v1.ForceAbortTransactionRequest
+	(*v1.ListTransactionsRequest)(nil),       // 127: arus.v1.ListTransactionsRequest
+	(*stored.LogCut)(nil),                    // 128: arus.stored.LogCut
+	(*v1.ControlResponse)(nil),               // 129: arus.v1.ControlResponse
+	(*v1.OpenProducerResponse)(nil),          // 130: arus.v1.OpenProducerResponse
+	(*v1.DeleteProducerResponse)(nil),        // 131: arus.v1.DeleteProducerResponse
+	(*v1.ForceAbortTransactionResponse)(nil), // 132: arus.v1.ForceAbortTransactionResponse
+	(*v1.ListTransactionsResponse)(nil),      // 133: arus.v1.ListTransactionsResponse
 }
 var file_peer_proto_depIdxs = []int32{
 	3,   // 0: arus.peer.Packet.envelopes:type_name -> arus.peer.Envelope
 	2,   // 1: arus.peer.Packet.heartbeat:type_name -> arus.peer.Heartbeat
-	85,  // 2: arus.peer.Packet.boot_chain:type_name -> arus.stored.BootChain
-	86,  // 3: arus.peer.Envelope.end:type_name -> arus.stored.Point
-	87,  // 4: arus.peer.Envelope.page:type_name -> arus.stored.StatePage
+	89,  // 2: arus.peer.Packet.boot_chain:type_name -> arus.stored.BootChain
+	90,  // 3: arus.peer.Envelope.end:type_name -> arus.stored.Point
+	91,  // 4: arus.peer.Envelope.page:type_name -> arus.stored.StatePage
 	8,   // 5: arus.peer.SchedulePage.entries:type_name -> arus.peer.ScheduleEntry
-	88,  // 6: arus.peer.MarkerRequest.marker:type_name -> arus.stored.Marker
-	89,  // 7: arus.peer.EraseRequest.erasure:type_name -> arus.stored.Erasure
+	92,  // 6: arus.peer.MarkerRequest.marker:type_name -> arus.stored.Marker
+	93,  // 7: arus.peer.EraseRequest.erasure:type_name -> arus.stored.Erasure
 	0,   // 8: arus.peer.LookupRequest.earliest:type_name -> arus.peer.Empty
 	0,   // 9: arus.peer.LookupRequest.latest:type_name -> arus.peer.Empty
 	0,   // 10: arus.peer.LookupRequest.max_time:type_name -> arus.peer.Empty
-	90,  // 11: arus.peer.LookupRequest.filters:type_name -> arus.v1.Filter
-	91,  // 12: arus.peer.LookupResponse.bounds:type_name -> arus.stored.Range
+	94,  // 11: arus.peer.LookupRequest.filters:type_name -> arus.v1.Filter
+	95,  // 12: arus.peer.LookupResponse.bounds:type_name -> arus.stored.Range
 	15,  // 13: arus.peer.AppendRequest.writes:type_name -> arus.peer.Write
-	92,  // 14: arus.peer.Write.refusal:type_name -> arus.v1.Error
-	93,  // 15: arus.peer.Write.transaction:type_name -> arus.v1.Transaction
+	96,  // 14: arus.peer.Write.refusal:type_name -> arus.v1.Error
+	97,  // 15: arus.peer.Write.transaction:type_name -> arus.v1.Transaction
 	17,  // 16: arus.peer.AppendResponse.results:type_name -> arus.peer.Written
-	92,  // 17: arus.peer.Written.error:type_name -> arus.v1.Error
-	94,  // 18: arus.peer.CloseProducersRequest.producers:type_name -> arus.stored.ClosedProducer
-	86,  // 19: arus.peer.ReadRequest.erased:type_name -> arus.stored.Point
-	91,  // 20: arus.peer.ReadResponse.bounds:type_name -> arus.stored.Range
-	95,  // 21: arus.peer.Greeting.identity:type_name -> arus.stored.Identity
-	96,  // 22: arus.peer.Decision.create_topic:type_name -> arus.v1.Topic
-	96,  // 23: arus.peer.Decision.update_topic:type_name -> arus.v1.Topic
-	97,  // 24: arus.peer.Decision.add:type_name -> arus.v1.AddBrokerRequest
-	98,  // 25: arus.peer.Decision.remove:type_name -> arus.v1.RemoveBrokerRequest
-	99,  // 26: arus.peer.Decision.replace:type_name -> arus.v1.ReplaceBrokerRequest
+	96,  // 17: arus.peer.Written.error:type_name -> arus.v1.Error
+	98,  // 18: arus.peer.CloseProducersRequest.producers:type_name -> arus.stored.ClosedProducer
+	90,  // 19: arus.peer.ReadRequest.erased:type_name -> arus.stored.Point
+	95,  // 20: arus.peer.ReadResponse.bounds:type_name -> arus.stored.Range
+	99,  // 21: arus.peer.Greeting.identity:type_name -> arus.stored.Identity
+	100, // 22: arus.peer.Decision.create_topic:type_name -> arus.v1.Topic
+	100, // 23: arus.peer.Decision.update_topic:type_name -> arus.v1.Topic
+	101, // 24: arus.peer.Decision.add:type_name -> arus.v1.AddBrokerRequest
+	102, // 25: arus.peer.Decision.remove:type_name -> arus.v1.RemoveBrokerRequest
+	103, // 26: arus.peer.Decision.replace:type_name -> arus.v1.ReplaceBrokerRequest
 	27,  // 27: arus.peer.Decision.admit:type_name -> arus.peer.Admit
 	28,  // 28: arus.peer.Decision.report:type_name -> arus.peer.Report
 	30,  // 29: arus.peer.Decision.write_off:type_name -> arus.peer.WriteOff
@@ -6784,191 +7012,196 @@ var file_peer_proto_depIdxs = []int32{
 	24,  // 31: arus.peer.Decision.cut_made:type_name -> arus.peer.CutMade
 	26,  // 32: arus.peer.Decision.kafka_edits:type_name -> arus.peer.ConfigEdit
 	23,  // 33: arus.peer.Decision.starts:type_name -> arus.peer.StartOffsets
-	100, // 34: arus.peer.CutMade.cut:type_name -> arus.stored.Cut
-	75,  // 35: arus.peer.Erased.points:type_name -> arus.peer.Erased.PointsEntry
-	101, // 36: arus.peer.Admit.broker:type_name -> arus.stored.Broker
-	101, // 37: arus.peer.Report.broker:type_name -> arus.stored.Broker
-	76,  // 38: arus.peer.Report.members:type_name -> arus.peer.Report.MembersEntry
-	77,  // 39: arus.peer.Report.damaged:type_name -> arus.peer.Report.DamagedEntry
-	78,  // 40: arus.peer.WriteOff.empty:type_name -> arus.peer.WriteOff.EmptyEntry
-	96,  // 41: arus.peer.Decided.topic:type_name -> arus.v1.Topic
+	104, // 34: arus.peer.CutMade.cut:type_name -> arus.stored.Cut
+	78,  // 35: arus.peer.Erased.points:type_name -> arus.peer.Erased.PointsEntry
+	105, // 36: arus.peer.Admit.broker:type_name -> arus.stored.Broker
+	105, // 37: arus.peer.Report.broker:type_name -> arus.stored.Broker
+	79,  // 38: arus.peer.Report.members:type_name -> arus.peer.Report.MembersEntry
+	80,  // 39: arus.peer.Report.damaged:type_name -> arus.peer.Report.DamagedEntry
+	81,  // 40: arus.peer.WriteOff.empty:type_name -> arus.peer.WriteOff.EmptyEntry
+	100, // 41: arus.peer.Decided.topic:type_name -> arus.v1.Topic
 	34,  // 42: arus.peer.SurveyResponse.replicas:type_name -> arus.peer.ReplicaStatus
-	102, // 43: arus.peer.SurveyResponse.traffic:type_name -> arus.v1.Traffic
-	92,  // 44: arus.peer.ReplicaStatus.error:type_name -> arus.v1.Error
-	91,  // 45: arus.peer.ReplicaStatus.bounds:type_name -> arus.stored.Range
-	86,  // 46: arus.peer.ReplicaStatus.erased:type_name -> arus.stored.Point
-	92,  // 47: arus.peer.ReplicaStatus.cleaning_error:type_name -> arus.v1.Error
-	103, // 48: arus.peer.ReplicaStatus.oldest_transaction:type_name -> arus.stored.OpenTransaction
-	104, // 49: arus.peer.ReplicaStatus.purged:type_name -> arus.stored.Purge
-	105, // 50: arus.peer.PrepareRequest.request:type_name -> arus.v1.CommitTransactionRequest
-	106, // 51: arus.peer.Commands.request:type_name -> arus.v1.ControlRequest
-	107, // 52: arus.peer.ForwardedReply.record:type_name -> arus.v1.Record
-	79,  // 53: arus.peer.FailedRequests.errors:type_name -> arus.peer.FailedRequests.ErrorsEntry
-	93,  // 54: arus.peer.KafkaRequest.transaction:type_name -> arus.v1.Transaction
-	92,  // 55: arus.peer.KafkaResponse.error:type_name -> arus.v1.Error
-	80,  // 56: arus.peer.RecoveredEnds.offsets:type_name -> arus.peer.RecoveredEnds.OffsetsEntry
-	90,  // 57: arus.peer.Filters.filters:type_name -> arus.v1.Filter
-	49,  // 58: arus.peer.MemberCommand.join:type_name -> arus.peer.Join
-	50,  // 59: arus.peer.MemberCommand.commit:type_name -> arus.peer.Settle
-	50,  // 60: arus.peer.MemberCommand.fail:type_name -> arus.peer.Settle
-	51,  // 61: arus.peer.MemberCommand.seek:type_name -> arus.peer.Seek
+	106, // 43: arus.peer.SurveyResponse.traffic:type_name -> arus.v1.Traffic
+	96,  // 44: arus.peer.ReplicaStatus.error:type_name -> arus.v1.Error
+	95,  // 45: arus.peer.ReplicaStatus.bounds:type_name -> arus.stored.Range
+	90,  // 46: arus.peer.ReplicaStatus.erased:type_name -> arus.stored.Point
+	96,  // 47: arus.peer.ReplicaStatus.cleaning_error:type_name -> arus.v1.Error
+	107, // 48: arus.peer.ReplicaStatus.oldest_transaction:type_name -> arus.stored.OpenTransaction
+	108, // 49: arus.peer.ReplicaStatus.purged:type_name -> arus.stored.Purge
+	109, // 50: arus.peer.PrepareRequest.request:type_name -> arus.v1.CommitTransactionRequest
+	110, // 51: arus.peer.Commands.request:type_name -> arus.v1.ControlRequest
+	111, // 52: arus.peer.ForwardedReply.record:type_name -> arus.v1.Record
+	82,  // 53: arus.peer.FailedRequests.errors:type_name -> arus.peer.FailedRequests.ErrorsEntry
+	97,  // 54: arus.peer.KafkaRequest.transaction:type_name -> arus.v1.Transaction
+	96,  // 55: arus.peer.KafkaResponse.error:type_name -> arus.v1.Error
+	83,  // 56: arus.peer.RecoveredEnds.offsets:type_name -> arus.peer.RecoveredEnds.OffsetsEntry
+	94,  // 57: arus.peer.Filters.filters:type_name -> arus.v1.Filter
+	52,  // 58: arus.peer.MemberCommand.join:type_name -> arus.peer.Join
+	53,  // 59: arus.peer.MemberCommand.commit:type_name -> arus.peer.Settle
+	53,  // 60: arus.peer.MemberCommand.fail:type_name -> arus.peer.Settle
+	54,  // 61: arus.peer.MemberCommand.seek:type_name -> arus.peer.Seek
 	0,   // 62: arus.peer.MemberCommand.leave:type_name -> arus.peer.Empty
-	108, // 63: arus.peer.MemberCommand.ack:type_name -> arus.v1.Offsets
-	108, // 64: arus.peer.MemberCommand.extend:type_name -> arus.v1.Offsets
-	108, // 65: arus.peer.MemberCommand.return:type_name -> arus.v1.Offsets
-	108, // 66: arus.peer.MemberCommand.unreadable:type_name -> arus.v1.Offsets
+	112, // 63: arus.peer.MemberCommand.ack:type_name -> arus.v1.Offsets
+	112, // 64: arus.peer.MemberCommand.extend:type_name -> arus.v1.Offsets
+	112, // 65: arus.peer.MemberCommand.return:type_name -> arus.v1.Offsets
+	112, // 66: arus.peer.MemberCommand.unreadable:type_name -> arus.v1.Offsets
 	0,   // 67: arus.peer.MemberCommand.retire:type_name -> arus.peer.Empty
 	0,   // 68: arus.peer.MemberCommand.client_lost:type_name -> arus.peer.Empty
-	47,  // 69: arus.peer.MemberCommand.fails:type_name -> arus.peer.Fails
-	105, // 70: arus.peer.MemberCommand.prepare:type_name -> arus.v1.CommitTransactionRequest
+	50,  // 69: arus.peer.MemberCommand.fails:type_name -> arus.peer.Fails
+	109, // 70: arus.peer.MemberCommand.prepare:type_name -> arus.v1.CommitTransactionRequest
 	45,  // 71: arus.peer.MemberCommand.skip_expired:type_name -> arus.peer.SkipExpired
-	48,  // 72: arus.peer.MemberCommand.uncommitted:type_name -> arus.peer.Uncommitted
-	46,  // 73: arus.peer.SkipExpired.records:type_name -> arus.peer.ExpiredRecord
-	50,  // 74: arus.peer.Fails.fails:type_name -> arus.peer.Settle
-	109, // 75: arus.peer.Join.mode:type_name -> arus.v1.GroupMode
-	110, // 76: arus.peer.Join.start:type_name -> arus.v1.Position
-	81,  // 77: arus.peer.Join.resume:type_name -> arus.peer.Join.ResumeEntry
-	111, // 78: arus.peer.Join.holding:type_name -> arus.v1.Holding
-	53,  // 79: arus.peer.MemberEvent.assigned:type_name -> arus.peer.Assigned
-	0,   // 80: arus.peer.MemberEvent.dismissed:type_name -> arus.peer.Empty
-	54,  // 81: arus.peer.MemberEvent.joined:type_name -> arus.peer.Joined
-	55,  // 82: arus.peer.MemberEvent.granted:type_name -> arus.peer.Granted
-	112, // 83: arus.peer.MemberEvent.gap:type_name -> arus.v1.Gap
-	113, // 84: arus.peer.MemberEvent.stalled:type_name -> arus.v1.Stalled
-	0,   // 85: arus.peer.MemberEvent.retired:type_name -> arus.peer.Empty
-	114, // 86: arus.peer.MemberEvent.committed:type_name -> arus.v1.Commit
-	58,  // 87: arus.peer.MemberEvent.limited:type_name -> arus.peer.Limited
-	92,  // 88: arus.peer.MemberEvent.error:type_name -> arus.v1.Error
-	82,  // 89: arus.peer.MemberEvent.refusals:type_name -> arus.peer.MemberEvent.RefusalsEntry
-	56,  // 90: arus.peer.Assigned.assignments:type_name -> arus.peer.Assignment
-	83,  // 91: arus.peer.Assigned.filters:type_name -> arus.peer.Assigned.FiltersEntry
-	108, // 92: arus.peer.Joined.held:type_name -> arus.v1.Offsets
-	57,  // 93: arus.peer.Assignment.limit:type_name -> arus.peer.Limit
-	57,  // 94: arus.peer.Limited.limit:type_name -> arus.peer.Limit
-	60,  // 95: arus.peer.ExpireRequest.partitions:type_name -> arus.peer.Expired
-	84,  // 96: arus.peer.LogOffsets.offsets:type_name -> arus.peer.LogOffsets.OffsetsEntry
-	91,  // 97: arus.peer.HoldsRequest.bounds:type_name -> arus.stored.Range
-	115, // 98: arus.peer.HoldsResponse.holds:type_name -> arus.v1.TopicHold
-	116, // 99: arus.peer.OpenKafkaRequest.producer:type_name -> arus.stored.KafkaProducerID
-	116, // 100: arus.peer.AddKafkaRequest.producer:type_name -> arus.stored.KafkaProducerID
-	117, // 101: arus.peer.AddKafkaRequest.sender:type_name -> arus.stored.KafkaSender
-	116, // 102: arus.peer.EndKafkaRequest.producer:type_name -> arus.stored.KafkaProducerID
-	117, // 103: arus.peer.EndKafkaRequest.sender:type_name -> arus.stored.KafkaSender
-	69,  // 104: arus.peer.KafkaStatuses.statuses:type_name -> arus.peer.KafkaStatus
-	118, // 105: arus.peer.KafkaStatus.status:type_name -> arus.v1.TransactionStatus
-	116, // 106: arus.peer.KafkaStatus.producer:type_name -> arus.stored.KafkaProducerID
-	93,  // 107: arus.peer.AddPartitionRequest.transaction:type_name -> arus.v1.Transaction
-	93,  // 108: arus.peer.EndRequest.transaction:type_name -> arus.v1.Transaction
-	93,  // 109: arus.peer.Transactions.transactions:type_name -> arus.v1.Transaction
-	88,  // 110: arus.peer.Markers.markers:type_name -> arus.stored.Marker
-	86,  // 111: arus.peer.Erased.PointsEntry.value:type_name -> arus.stored.Point
-	119, // 112: arus.peer.Report.MembersEntry.value:type_name -> arus.stored.Membership
-	29,  // 113: arus.peer.Report.DamagedEntry.value:type_name -> arus.peer.Damage
-	92,  // 114: arus.peer.MemberEvent.RefusalsEntry.value:type_name -> arus.v1.Error
-	43,  // 115: arus.peer.Assigned.FiltersEntry.value:type_name -> arus.peer.Filters
-	1,   // 116: arus.peer.LinkService.Send:input_type -> arus.peer.Packet
-	4,   // 117: arus.peer.LinkService.SendSnapshot:input_type -> arus.peer.Piece
-	14,  // 118: arus.peer.ReplicaService.Append:input_type -> arus.peer.AppendRequest
-	18,  // 119: arus.peer.ReplicaService.CloseProducers:input_type -> arus.peer.CloseProducersRequest
-	13,  // 120: arus.peer.ReplicaService.Trim:input_type -> arus.peer.LogPosition
-	13,  // 121: arus.peer.ReplicaService.Bounds:input_type -> arus.peer.LogPosition
-	13,  // 122: arus.peer.ReplicaService.Await:input_type -> arus.peer.LogPosition
-	19,  // 123: arus.peer.ReplicaService.Read:input_type -> arus.peer.ReadRequest
-	13,  // 124: arus.peer.ReplicaService.OffsetAt:input_type -> arus.peer.LogPosition
-	13,  // 125: arus.peer.ReplicaService.TimeAt:input_type -> arus.peer.LogPosition
-	11,  // 126: arus.peer.ReplicaService.Lookup:input_type -> arus.peer.LookupRequest
-	13,  // 127: arus.peer.ReplicaService.Compact:input_type -> arus.peer.LogPosition
-	10,  // 128: arus.peer.ReplicaService.Erase:input_type -> arus.peer.EraseRequest
-	9,   // 129: arus.peer.ReplicaService.WriteMarker:input_type -> arus.peer.MarkerRequest
-	6,   // 130: arus.peer.ReplicaService.ListScheduled:input_type -> arus.peer.ScheduleQuery
-	6,   // 131: arus.peer.ReplicaService.CancelScheduled:input_type -> arus.peer.ScheduleQuery
-	5,   // 132: arus.peer.ReplicaService.Cut:input_type -> arus.peer.CutRequest
-	0,   // 133: arus.peer.DoorService.Greet:input_type -> arus.peer.Empty
-	101, // 134: arus.peer.DoorService.Join:input_type -> arus.stored.Broker
-	22,  // 135: arus.peer.NodeService.Decide:input_type -> arus.peer.Decision
-	31,  // 136: arus.peer.NodeService.Follow:input_type -> arus.peer.Decided
-	32,  // 137: arus.peer.NodeService.Survey:input_type -> arus.peer.SurveyRequest
-	35,  // 138: arus.peer.NodeService.Usurp:input_type -> arus.peer.Logs
-	0,   // 139: arus.peer.NodeService.Stop:input_type -> arus.peer.Empty
-	37,  // 140: arus.peer.SessionService.Control:input_type -> arus.peer.Commands
-	36,  // 141: arus.peer.SessionService.Prepare:input_type -> arus.peer.PrepareRequest
-	38,  // 142: arus.peer.ReplyService.Reply:input_type -> arus.peer.ForwardedReply
-	39,  // 143: arus.peer.ReplyService.Fail:input_type -> arus.peer.FailedRequests
-	44,  // 144: arus.peer.GroupService.Attend:input_type -> arus.peer.MemberCommand
-	0,   // 145: arus.peer.GroupService.FollowTopics:input_type -> arus.peer.Empty
-	0,   // 146: arus.peer.GroupService.Mend:input_type -> arus.peer.Empty
-	42,  // 147: arus.peer.GroupService.MendAhead:input_type -> arus.peer.RecoveredEnds
-	96,  // 148: arus.peer.GroupService.Bindings:input_type -> arus.v1.Topic
-	0,   // 149: arus.peer.GroupService.ForgetBindings:input_type -> arus.peer.Empty
-	59,  // 150: arus.peer.GroupService.Expire:input_type -> arus.peer.ExpireRequest
-	62,  // 151: arus.peer.GroupService.Compactable:input_type -> arus.peer.LogOffsets
-	63,  // 152: arus.peer.GroupService.Holds:input_type -> arus.peer.HoldsRequest
-	40,  // 153: arus.peer.GroupService.Kafka:input_type -> arus.peer.KafkaRequest
-	120, // 154: arus.peer.TransactionService.Open:input_type -> arus.v1.OpenProducerRequest
-	70,  // 155: arus.peer.TransactionService.AddPartition:input_type -> arus.peer.AddPartitionRequest
-	71,  // 156: arus.peer.TransactionService.End:input_type -> arus.peer.EndRequest
-	121, // 157: arus.peer.TransactionService.Delete:input_type -> arus.v1.DeleteProducerRequest
-	122, // 158: arus.peer.TransactionService.ForceAbort:input_type -> arus.v1.ForceAbortTransactionRequest
-	123, // 159: arus.peer.TransactionService.List:input_type -> arus.v1.ListTransactionsRequest
-	73,  // 160: arus.peer.TransactionService.Resolve:input_type -> arus.peer.Transactions
-	65,  // 161: arus.peer.TransactionService.OpenKafka:input_type -> arus.peer.OpenKafkaRequest
-	66,  // 162: arus.peer.TransactionService.AddKafka:input_type -> arus.peer.AddKafkaRequest
-	67,  // 163: arus.peer.TransactionService.EndKafka:input_type -> arus.peer.EndKafkaRequest
-	123, // 164: arus.peer.TransactionService.ListKafka:input_type -> arus.v1.ListTransactionsRequest
-	0,   // 165: arus.peer.LinkService.Send:output_type -> arus.peer.Empty
-	0,   // 166: arus.peer.LinkService.SendSnapshot:output_type -> arus.peer.Empty
-	16,  // 167: arus.peer.ReplicaService.Append:output_type -> arus.peer.AppendResponse
-	0,   // 168: arus.peer.ReplicaService.CloseProducers:output_type -> arus.peer.Empty
-	0,   // 169: arus.peer.ReplicaService.Trim:output_type -> arus.peer.Empty
-	91,  // 170: arus.peer.ReplicaService.Bounds:output_type -> arus.stored.Range
-	91,  // 171: arus.peer.ReplicaService.Await:output_type -> arus.stored.Range
-	20,  // 172: arus.peer.ReplicaService.Read:output_type -> arus.peer.ReadResponse
-	13,  // 173: arus.peer.ReplicaService.OffsetAt:output_type -> arus.peer.LogPosition
-	13,  // 174: arus.peer.ReplicaService.TimeAt:output_type -> arus.peer.LogPosition
-	12,  // 175: arus.peer.ReplicaService.Lookup:output_type -> arus.peer.LookupResponse
-	13,  // 176: arus.peer.ReplicaService.Compact:output_type -> arus.peer.LogPosition
-	86,  // 177: arus.peer.ReplicaService.Erase:output_type -> arus.stored.Point
-	0,   // 178: arus.peer.ReplicaService.WriteMarker:output_type -> arus.peer.Empty
-	7,   // 179: arus.peer.ReplicaService.ListScheduled:output_type -> arus.peer.SchedulePage
-	7,   // 180: arus.peer.ReplicaService.CancelScheduled:output_type -> arus.peer.SchedulePage
-	124, // 181: arus.peer.ReplicaService.Cut:output_type -> arus.stored.LogCut
-	21,  // 182: arus.peer.DoorService.Greet:output_type -> arus.peer.Greeting
-	95,  // 183: arus.peer.DoorService.Join:output_type -> arus.stored.Identity
-	31,  // 184: arus.peer.NodeService.Decide:output_type -> arus.peer.Decided
-	0,   // 185: arus.peer.NodeService.Follow:output_type -> arus.peer.Empty
-	33,  // 186: arus.peer.NodeService.Survey:output_type -> arus.peer.SurveyResponse
-	0,   // 187: arus.peer.NodeService.Usurp:output_type -> arus.peer.Empty
-	0,   // 188: arus.peer.NodeService.Stop:output_type -> arus.peer.Empty
-	125, // 189: arus.peer.SessionService.Control:output_type -> arus.v1.ControlResponse
-	0,   // 190: arus.peer.SessionService.Prepare:output_type -> arus.peer.Empty
-	0,   // 191: arus.peer.ReplyService.Reply:output_type -> arus.peer.Empty
-	0,   // 192: arus.peer.ReplyService.Fail:output_type -> arus.peer.Empty
-	52,  // 193: arus.peer.GroupService.Attend:output_type -> arus.peer.MemberEvent
-	0,   // 194: arus.peer.GroupService.FollowTopics:output_type -> arus.peer.Empty
-	0,   // 195: arus.peer.GroupService.Mend:output_type -> arus.peer.Empty
-	0,   // 196: arus.peer.GroupService.MendAhead:output_type -> arus.peer.Empty
-	43,  // 197: arus.peer.GroupService.Bindings:output_type -> arus.peer.Filters
-	0,   // 198: arus.peer.GroupService.ForgetBindings:output_type -> arus.peer.Empty
-	61,  // 199: arus.peer.GroupService.Expire:output_type -> arus.peer.ExpireResponse
-	62,  // 200: arus.peer.GroupService.Compactable:output_type -> arus.peer.LogOffsets
-	64,  // 201: arus.peer.GroupService.Holds:output_type -> arus.peer.HoldsResponse
-	41,  // 202: arus.peer.GroupService.Kafka:output_type -> arus.peer.KafkaResponse
-	126, // 203: arus.peer.TransactionService.Open:output_type -> arus.v1.OpenProducerResponse
-	93,  // 204: arus.peer.TransactionService.AddPartition:output_type -> arus.v1.Transaction
-	72,  // 205: arus.peer.TransactionService.End:output_type -> arus.peer.EndResponse
-	127, // 206: arus.peer.TransactionService.Delete:output_type -> arus.v1.DeleteProducerResponse
-	128, // 207: arus.peer.TransactionService.ForceAbort:output_type -> arus.v1.ForceAbortTransactionResponse
-	129, // 208: arus.peer.TransactionService.List:output_type -> arus.v1.ListTransactionsResponse
-	74,  // 209: arus.peer.TransactionService.Resolve:output_type -> arus.peer.Markers
-	116, // 210: arus.peer.TransactionService.OpenKafka:output_type -> arus.stored.KafkaProducerID
-	93,  // 211: arus.peer.TransactionService.AddKafka:output_type -> arus.v1.Transaction
-	116, // 212: arus.peer.TransactionService.EndKafka:output_type -> arus.stored.KafkaProducerID
-	68,  // 213: arus.peer.TransactionService.ListKafka:output_type -> arus.peer.KafkaStatuses
-	165, // [165:214] is the sub-list for method output_type
-	116, // [116:165] is the sub-list for method input_type
-	116, // [116:116] is the sub-list for extension type_name
-	116, // [116:116] is the sub-list for extension extendee
-	0,   // [0:116] is the sub-list for field type_name
+	47,  // 72: arus.peer.MemberCommand.subscribe:type_name -> arus.peer.Subscribe
+	49,  // 73: arus.peer.MemberCommand.redirect:type_name -> arus.peer.Redirect
+	51,  // 74: arus.peer.MemberCommand.uncommitted:type_name -> arus.peer.Uncommitted
+	46,  // 75: arus.peer.SkipExpired.records:type_name -> arus.peer.ExpiredRecord
+	84,  // 76: arus.peer.Subscribe.topics:type_name -> arus.peer.Subscribe.TopicsEntry
+	112, // 77: arus.peer.Redirect.records:type_name -> arus.v1.Offsets
+	53,  // 78: arus.peer.Fails.fails:type_name -> arus.peer.Settle
+	113, // 79: arus.peer.Join.mode:type_name -> arus.v1.GroupMode
+	114, // 80: arus.peer.Join.start:type_name -> arus.v1.Position
+	85,  // 81: arus.peer.Join.resume:type_name -> arus.peer.Join.ResumeEntry
+	115, // 82: arus.peer.Join.holding:type_name -> arus.v1.Holding
+	56,  // 83: arus.peer.MemberEvent.assigned:type_name -> arus.peer.Assigned
+	0,   // 84: arus.peer.MemberEvent.dismissed:type_name -> arus.peer.Empty
+	57,  // 85: arus.peer.MemberEvent.joined:type_name -> arus.peer.Joined
+	58,  // 86: arus.peer.MemberEvent.granted:type_name -> arus.peer.Granted
+	116, // 87: arus.peer.MemberEvent.gap:type_name -> arus.v1.Gap
+	117, // 88: arus.peer.MemberEvent.stalled:type_name -> arus.v1.Stalled
+	0,   // 89: arus.peer.MemberEvent.retired:type_name -> arus.peer.Empty
+	118, // 90: arus.peer.MemberEvent.committed:type_name -> arus.v1.Commit
+	61,  // 91: arus.peer.MemberEvent.limited:type_name -> arus.peer.Limited
+	96,  // 92: arus.peer.MemberEvent.error:type_name -> arus.v1.Error
+	86,  // 93: arus.peer.MemberEvent.refusals:type_name -> arus.peer.MemberEvent.RefusalsEntry
+	59,  // 94: arus.peer.Assigned.assignments:type_name -> arus.peer.Assignment
+	87,  // 95: arus.peer.Assigned.filters:type_name -> arus.peer.Assigned.FiltersEntry
+	112, // 96: arus.peer.Joined.held:type_name -> arus.v1.Offsets
+	60,  // 97: arus.peer.Assignment.limit:type_name -> arus.peer.Limit
+	60,  // 98: arus.peer.Limited.limit:type_name -> arus.peer.Limit
+	63,  // 99: arus.peer.ExpireRequest.partitions:type_name -> arus.peer.Expired
+	88,  // 100: arus.peer.LogOffsets.offsets:type_name -> arus.peer.LogOffsets.OffsetsEntry
+	95,  // 101: arus.peer.HoldsRequest.bounds:type_name -> arus.stored.Range
+	119, // 102: arus.peer.HoldsResponse.holds:type_name -> arus.v1.TopicHold
+	120, // 103: arus.peer.OpenKafkaRequest.producer:type_name -> arus.stored.KafkaProducerID
+	120, // 104: arus.peer.AddKafkaRequest.producer:type_name -> arus.stored.KafkaProducerID
+	121, // 105: arus.peer.AddKafkaRequest.sender:type_name -> arus.stored.KafkaSender
+	120, // 106: arus.peer.EndKafkaRequest.producer:type_name -> arus.stored.KafkaProducerID
+	121, // 107: arus.peer.EndKafkaRequest.sender:type_name -> arus.stored.KafkaSender
+	72,  // 108: arus.peer.KafkaStatuses.statuses:type_name -> arus.peer.KafkaStatus
+	122, // 109: arus.peer.KafkaStatus.status:type_name -> arus.v1.TransactionStatus
+	120, // 110: arus.peer.KafkaStatus.producer:type_name -> arus.stored.KafkaProducerID
+	97,  // 111: arus.peer.AddPartitionRequest.transaction:type_name -> arus.v1.Transaction
+	97,  // 112: arus.peer.EndRequest.transaction:type_name -> arus.v1.Transaction
+	97,  // 113: arus.peer.Transactions.transactions:type_name -> arus.v1.Transaction
+	92,  // 114: arus.peer.Markers.markers:type_name -> arus.stored.Marker
+	90,  // 115: arus.peer.Erased.PointsEntry.value:type_name -> arus.stored.Point
+	123, // 116: arus.peer.Report.MembersEntry.value:type_name -> arus.stored.Membership
+	29,  // 117: arus.peer.Report.DamagedEntry.value:type_name -> arus.peer.Damage
+	48,  // 118: arus.peer.Subscribe.TopicsEntry.value:type_name -> arus.peer.PartitionIndexes
+	96,  // 119: arus.peer.MemberEvent.RefusalsEntry.value:type_name -> arus.v1.Error
+	43,  // 120: arus.peer.Assigned.FiltersEntry.value:type_name -> arus.peer.Filters
+	1,   // 121: arus.peer.LinkService.Send:input_type -> arus.peer.Packet
+	4,   // 122: arus.peer.LinkService.SendSnapshot:input_type -> arus.peer.Piece
+	14,  // 123: arus.peer.ReplicaService.Append:input_type -> arus.peer.AppendRequest
+	18,  // 124: arus.peer.ReplicaService.CloseProducers:input_type -> arus.peer.CloseProducersRequest
+	13,  // 125: arus.peer.ReplicaService.Trim:input_type -> arus.peer.LogPosition
+	13,  // 126: arus.peer.ReplicaService.Bounds:input_type -> arus.peer.LogPosition
+	13,  // 127: arus.peer.ReplicaService.Await:input_type -> arus.peer.LogPosition
+	19,  // 128: arus.peer.ReplicaService.Read:input_type -> arus.peer.ReadRequest
+	13,  // 129: arus.peer.ReplicaService.OffsetAt:input_type -> arus.peer.LogPosition
+	13,  // 130: arus.peer.ReplicaService.TimeAt:input_type -> arus.peer.LogPosition
+	11,  // 131: arus.peer.ReplicaService.Lookup:input_type -> arus.peer.LookupRequest
+	13,  // 132: arus.peer.ReplicaService.Compact:input_type -> arus.peer.LogPosition
+	10,  // 133: arus.peer.ReplicaService.Erase:input_type -> arus.peer.EraseRequest
+	9,   // 134: arus.peer.ReplicaService.WriteMarker:input_type -> arus.peer.MarkerRequest
+	6,   // 135: arus.peer.ReplicaService.ListScheduled:input_type -> arus.peer.ScheduleQuery
+	6,   // 136: arus.peer.ReplicaService.CancelScheduled:input_type -> arus.peer.ScheduleQuery
+	5,   // 137: arus.peer.ReplicaService.Cut:input_type -> arus.peer.CutRequest
+	0,   // 138: arus.peer.DoorService.Greet:input_type -> arus.peer.Empty
+	105, // 139: arus.peer.DoorService.Join:input_type -> arus.stored.Broker
+	22,  // 140: arus.peer.NodeService.Decide:input_type -> arus.peer.Decision
+	31,  // 141: arus.peer.NodeService.Follow:input_type -> arus.peer.Decided
+	32,  // 142: arus.peer.NodeService.Survey:input_type -> arus.peer.SurveyRequest
+	35,  // 143: arus.peer.NodeService.Usurp:input_type -> arus.peer.Logs
+	0,   // 144: arus.peer.NodeService.Stop:input_type -> arus.peer.Empty
+	37,  // 145: arus.peer.SessionService.Control:input_type -> arus.peer.Commands
+	36,  // 146: arus.peer.SessionService.Prepare:input_type -> arus.peer.PrepareRequest
+	38,  // 147: arus.peer.ReplyService.Reply:input_type -> arus.peer.ForwardedReply
+	39,  // 148: arus.peer.ReplyService.Fail:input_type -> arus.peer.FailedRequests
+	44,  // 149: arus.peer.GroupService.Attend:input_type -> arus.peer.MemberCommand
+	0,   // 150: arus.peer.GroupService.FollowTopics:input_type -> arus.peer.Empty
+	0,   // 151: arus.peer.GroupService.Mend:input_type -> arus.peer.Empty
+	42,  // 152: arus.peer.GroupService.MendAhead:input_type -> arus.peer.RecoveredEnds
+	100, // 153: arus.peer.GroupService.Bindings:input_type -> arus.v1.Topic
+	0,   // 154: arus.peer.GroupService.ForgetBindings:input_type -> arus.peer.Empty
+	62,  // 155: arus.peer.GroupService.Expire:input_type -> arus.peer.ExpireRequest
+	65,  // 156: arus.peer.GroupService.Compactable:input_type -> arus.peer.LogOffsets
+	66,  // 157: arus.peer.GroupService.Holds:input_type -> arus.peer.HoldsRequest
+	40,  // 158: arus.peer.GroupService.Kafka:input_type -> arus.peer.KafkaRequest
+	124, // 159: arus.peer.TransactionService.Open:input_type -> arus.v1.OpenProducerRequest
+	73,  // 160: arus.peer.TransactionService.AddPartition:input_type -> arus.peer.AddPartitionRequest
+	74,  // 161: arus.peer.TransactionService.End:input_type -> arus.peer.EndRequest
+	125, // 162: arus.peer.TransactionService.Delete:input_type -> arus.v1.DeleteProducerRequest
+	126, // 163: arus.peer.TransactionService.ForceAbort:input_type -> arus.v1.ForceAbortTransactionRequest
+	127, // 164: arus.peer.TransactionService.List:input_type -> arus.v1.ListTransactionsRequest
+	76,  // 165: arus.peer.TransactionService.Resolve:input_type -> arus.peer.Transactions
+	68,  // 166: arus.peer.TransactionService.OpenKafka:input_type -> arus.peer.OpenKafkaRequest
+	69,  // 167: arus.peer.TransactionService.AddKafka:input_type -> arus.peer.AddKafkaRequest
+	70,  // 168: arus.peer.TransactionService.EndKafka:input_type -> arus.peer.EndKafkaRequest
+	127, // 169: arus.peer.TransactionService.ListKafka:input_type -> arus.v1.ListTransactionsRequest
+	0,   // 170: arus.peer.LinkService.Send:output_type -> arus.peer.Empty
+	0,   // 171: arus.peer.LinkService.SendSnapshot:output_type -> arus.peer.Empty
+	16,  // 172: arus.peer.ReplicaService.Append:output_type -> arus.peer.AppendResponse
+	0,   // 173: arus.peer.ReplicaService.CloseProducers:output_type -> arus.peer.Empty
+	0,   // 174: arus.peer.ReplicaService.Trim:output_type -> arus.peer.Empty
+	95,  // 175: arus.peer.ReplicaService.Bounds:output_type -> arus.stored.Range
+	95,  // 176: arus.peer.ReplicaService.Await:output_type -> arus.stored.Range
+	20,  // 177: arus.peer.ReplicaService.Read:output_type -> arus.peer.ReadResponse
+	13,  // 178: arus.peer.ReplicaService.OffsetAt:output_type -> arus.peer.LogPosition
+	13,  // 179: arus.peer.ReplicaService.TimeAt:output_type -> arus.peer.LogPosition
+	12,  // 180: arus.peer.ReplicaService.Lookup:output_type -> arus.peer.LookupResponse
+	13,  // 181: arus.peer.ReplicaService.Compact:output_type -> arus.peer.LogPosition
+	90,  // 182: arus.peer.ReplicaService.Erase:output_type -> arus.stored.Point
+	0,   // 183: arus.peer.ReplicaService.WriteMarker:output_type -> arus.peer.Empty
+	7,   // 184: arus.peer.ReplicaService.ListScheduled:output_type -> arus.peer.SchedulePage
+	7,   // 185: arus.peer.ReplicaService.CancelScheduled:output_type -> arus.peer.SchedulePage
+	128, // 186: arus.peer.ReplicaService.Cut:output_type -> arus.stored.LogCut
+	21,  // 187: arus.peer.DoorService.Greet:output_type -> arus.peer.Greeting
+	99,  // 188: arus.peer.DoorService.Join:output_type -> arus.stored.Identity
+	31,  // 189: arus.peer.NodeService.Decide:output_type -> arus.peer.Decided
+	0,   // 190: arus.peer.NodeService.Follow:output_type -> arus.peer.Empty
+	33,  // 191: arus.peer.NodeService.Survey:output_type -> arus.peer.SurveyResponse
+	0,   // 192: arus.peer.NodeService.Usurp:output_type -> arus.peer.Empty
+	0,   // 193: arus.peer.NodeService.Stop:output_type -> arus.peer.Empty
+	129, // 194: arus.peer.SessionService.Control:output_type -> arus.v1.ControlResponse
+	0,   // 195: arus.peer.SessionService.Prepare:output_type -> arus.peer.Empty
+	0,   // 196: arus.peer.ReplyService.Reply:output_type -> arus.peer.Empty
+	0,   // 197: arus.peer.ReplyService.Fail:output_type -> arus.peer.Empty
+	55,  // 198: arus.peer.GroupService.Attend:output_type -> arus.peer.MemberEvent
+	0,   // 199: arus.peer.GroupService.FollowTopics:output_type -> arus.peer.Empty
+	0,   // 200: arus.peer.GroupService.Mend:output_type -> arus.peer.Empty
+	0,   // 201: arus.peer.GroupService.MendAhead:output_type -> arus.peer.Empty
+	43,  // 202: arus.peer.GroupService.Bindings:output_type -> arus.peer.Filters
+	0,   // 203: arus.peer.GroupService.ForgetBindings:output_type -> arus.peer.Empty
+	64,  // 204: arus.peer.GroupService.Expire:output_type -> arus.peer.ExpireResponse
+	65,  // 205: arus.peer.GroupService.Compactable:output_type -> arus.peer.LogOffsets
+	67,  // 206: arus.peer.GroupService.Holds:output_type -> arus.peer.HoldsResponse
+	41,  // 207: arus.peer.GroupService.Kafka:output_type -> arus.peer.KafkaResponse
+	130, // 208: arus.peer.TransactionService.Open:output_type -> arus.v1.OpenProducerResponse
+	97,  // 209: arus.peer.TransactionService.AddPartition:output_type -> arus.v1.Transaction
+	75,  // 210: arus.peer.TransactionService.End:output_type -> arus.peer.EndResponse
+	131, // 211: arus.peer.TransactionService.Delete:output_type -> arus.v1.DeleteProducerResponse
+	132, // 212: arus.peer.TransactionService.ForceAbort:output_type -> arus.v1.ForceAbortTransactionResponse
+	133, // 213: arus.peer.TransactionService.List:output_type -> arus.v1.ListTransactionsResponse
+	77,  // 214: arus.peer.TransactionService.Resolve:output_type -> arus.peer.Markers
+	120, // 215: arus.peer.TransactionService.OpenKafka:output_type -> arus.stored.KafkaProducerID
+	97,  // 216: arus.peer.TransactionService.AddKafka:output_type -> arus.v1.Transaction
+	120, // 217: arus.peer.TransactionService.EndKafka:output_type -> arus.stored.KafkaProducerID
+	71,  // 218: arus.peer.TransactionService.ListKafka:output_type -> arus.peer.KafkaStatuses
+	170, // [170:219] is the sub-list for method output_type
+	121, // [121:170] is the sub-list for method input_type
+	121, // [121:121] is the sub-list for extension type_name
+	121, // [121:121] is the sub-list for extension extendee
+	0,   // [0:121] is the sub-list for field type_name
 }
 
 func init() { file_peer_proto_init() }
@@ -7016,9 +7249,11 @@ func file_peer_proto_init() {
 		(*MemberCommand_Fails)(nil),
 		(*MemberCommand_Prepare)(nil),
 		(*MemberCommand_SkipExpired)(nil),
+		(*MemberCommand_Subscribe)(nil),
+		(*MemberCommand_Redirect)(nil),
 	}
-	file_peer_proto_msgTypes[50].OneofWrappers = []any{}
-	file_peer_proto_msgTypes[52].OneofWrappers = []any{
+	file_peer_proto_msgTypes[53].OneofWrappers = []any{}
+	file_peer_proto_msgTypes[55].OneofWrappers = []any{
 		(*MemberEvent_Reply)(nil),
 		(*MemberEvent_Assigned)(nil),
 		(*MemberEvent_Revoking)(nil),
@@ -7033,15 +7268,15 @@ func file_peer_proto_init() {
 		(*MemberEvent_Committed)(nil),
 		(*MemberEvent_Limited)(nil),
 	}
-	file_peer_proto_msgTypes[57].OneofWrappers = []any{}
-	file_peer_proto_msgTypes[71].OneofWrappers = []any{}
+	file_peer_proto_msgTypes[60].OneofWrappers = []any{}
+	file_peer_proto_msgTypes[74].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_peer_proto_rawDesc), len(file_peer_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   85,
+			NumMessages:   89,
 			NumExtensions: 0,
 			NumServices:   8,
 		},

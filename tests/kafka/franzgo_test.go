@@ -35,22 +35,21 @@ var franzGoTests = []string{
 // franzGoSkips skips itself on a broker that advertises the oldest versions of Produce, as Kafka and Arus both do.
 const franzGoSkips = "TestIssueProduceBrokerTooOldFailsRecords"
 
-// franzGoLeftOut need what Arus lacks.
-var franzGoLeftOut = []string{
-	// Share groups
+// franzGoShareTests are those of share groups. Arus passes them too.
+var franzGoShareTests = []string{
 	"TestConsumeRegexShareSkipsInternal", "TestShareGroup", "TestShareGroupAckOnClose", "TestShareGroupETL", "TestShareGroupOffsetsAdmin",
 }
 
 func TestFranzGoSuite(t *testing.T) {
 	testtool.Make(t, franzGoProgram)
-	listed := slices.Concat(franzGoTests, franzGoLeftOut, []string{franzGoSkips})
+	listed := slices.Concat(franzGoTests, franzGoShareTests, []string{franzGoSkips})
 	slices.Sort(listed)
 	equal(t, "franz-go's tests that use a broker", franzGoBrokerTests(t), listed)
 
 	onOneBrokerAndThree(t, func(t *testing.T, c cluster) {
 		// The tests of patterns need a topic that is marked as internal, and expect this one. Arus keeps no offsets in it.
 		c.createTopic(t, "__consumer_offsets", 1)
-		want := allPass(franzGoTests)
+		want := allPass(slices.Concat(franzGoTests, franzGoShareTests))
 		want[franzGoSkips] = "SKIP"
 		runFranzGo(t, c, want)
 	})
@@ -60,7 +59,7 @@ func TestFranzGoSuite(t *testing.T) {
 func TestFranzGoSample(t *testing.T) {
 	t.Parallel()
 	testtool.Make(t, franzGoProgram)
-	sample := []string{"TestAddRemovePartitions", "TestClient_Produce", "TestGroupSimple", "TestIssue1034", "TestIssue325", "TestIssue337"}
+	sample := []string{"TestAddRemovePartitions", "TestClient_Produce", "TestGroupSimple", "TestIssue1034", "TestIssue325", "TestIssue337", "TestShareGroup"}
 	runFranzGo(t, startCluster(t, 3), allPass(sample))
 }
 

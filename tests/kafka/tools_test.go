@@ -105,6 +105,7 @@ func TestKafkasCommands(t *testing.T) {
 	c := startCluster(t, 3)
 	for name, test := range map[string]func(*testing.T, cluster){
 		"topics": testTopicsTool, "configs": testConfigsTool, "records": testRecordTools, "cluster": testClusterTool, "console": testConsoleTools,
+		"share groups":    testShareGroupsTool,
 		"classic groups":  func(t *testing.T, c cluster) { testGroupsTool(t, c, "classic") },
 		"consumer groups": func(t *testing.T, c cluster) { testGroupsTool(t, c, "consumer") },
 	} {

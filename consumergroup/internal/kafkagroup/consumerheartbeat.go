@@ -230,9 +230,14 @@ func (c *Consumer) reconcile(now time.Time, m *Member, owned partitionSet) (chan
 	return changed
 }
 
+// usualInterval returns the time between the heartbeats of a member that waits for nothing.
+func (r *roster) usualInterval(m *Member) time.Duration {
+	interval := time.Duration(len(r.members)) * time.Second / heartbeatsPerSecond
+	return min(max(interval, minHeartbeatInterval), maxHeartbeatInterval, m.sessionTimeout()/heartbeatsPerSession)
+}
+
 func (c *Consumer) heartbeatInterval(m *Member) time.Duration {
-	interval := time.Duration(len(c.members)) * time.Second / heartbeatsPerSecond
-	interval = min(max(interval, minHeartbeatInterval), maxHeartbeatInterval, m.sessionTimeout()/heartbeatsPerSession)
+	interval := c.usualInterval(m)
 	if len(m.assigned) < len(m.target) {
 		return interval / waitingSpeedup
 	}

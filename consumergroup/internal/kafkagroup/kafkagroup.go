@@ -1,8 +1,9 @@
-// Package kafkagroup has the state machines of Kafka's two membership protocols. In Classic the members assign the work
+// Package kafkagroup has the state machines of Kafka's membership protocols. In Classic the members assign the work
 // among themselves, and the coordinator only gathers them into generations. In Consumer, the protocol of KIP-848, the
-// coordinator assigns partitions and moves them through heartbeats.
+// coordinator assigns partitions and moves them through heartbeats. In Share, that of KIP-932, every member is assigned
+// all partitions of its topics.
 //
-// Both take Kafka's own requests, and have no goroutine, clock or I/O. A refusal is one of Kafka's errors, or one from
+// All take Kafka's own requests, and have no goroutine, clock or I/O. A refusal is one of Kafka's errors, or one from
 // errs, and it changes nothing that is stored. The package knows nothing of offsets.
 package kafkagroup
 
@@ -19,6 +20,7 @@ import (
 const (
 	ClassicProtocol  = "classic"
 	ConsumerProtocol = "consumer"
+	ShareProtocol    = "share"
 )
 
 // ConsumerType is the protocol type of the classic members that read topics. Their metadata and assignments have a
@@ -33,7 +35,7 @@ const (
 	maxNameBytes  = 255       // of an instance id, a rack, a protocol's name, or a member id that a client chooses
 )
 
-// A Membership is the members of one group, under either protocol.
+// A Membership is the members of one group, under the classic or the consumer protocol.
 type Membership interface {
 	// Header returns the state that is stored with the group. The Membership changes it in place.
 	Header() *stored.KafkaGroup

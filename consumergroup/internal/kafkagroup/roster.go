@@ -15,7 +15,7 @@ import (
 	"github.com/arusmq/arus/internal/stored"
 )
 
-// A Member is a member of either protocol. The fields outside the stored message do not outlive a coordinator.
+// A Member is a member of any protocol. The fields outside the stored message do not outlive a coordinator.
 type Member struct {
 	*stored.KafkaMember
 	ID   string
@@ -31,6 +31,9 @@ type Member struct {
 	// In the consumer protocol.
 	assigned, revoking, target partitionSet
 	releaseBy                  time.Time // the deadline for revoking
+
+	// In the share protocol: a hash of the assignment that it was last sent, or 0.
+	told uint64
 }
 
 func (m *Member) sessionTimeout() time.Duration {

@@ -95,7 +95,7 @@ func (l *level) seek(s state, worker *Worker, now time.Time) bool {
 		case w.counts[s] == 0:
 			w.listed[s] = false
 			l.windows[0], l.windows = nil, l.windows[1:]
-		case w.serving(now) && worker.Subscribes(w.topic):
+		case w.serving(now) && worker.Subscribes(w):
 			return true
 		default:
 			l.rotate()
@@ -140,7 +140,7 @@ func (q *Queue) endOverdueAwaits(now time.Time) {
 // awaitedPriority returns the highest priority of the windows whose records a worker waits for, or 0.
 func (q *Queue) awaitedPriority(worker *Worker) (priority int32) {
 	for w := range q.awaited {
-		if w.priority > priority && worker.Subscribes(w.topic) {
+		if w.priority > priority && worker.Subscribes(w) {
 			priority = w.priority
 		}
 	}

@@ -149,7 +149,7 @@ func (q *Queue) grant(grants []Grant, worker *Worker, turns *roundRobin, t turn,
 	q.turn++
 	worker.turn = q.turn
 	first, leaseEnd := len(grants), worker.leaseEnd(now)
-	for ; most > 0 && w.counts[from] > 0 && worker.hasRoom(); most-- {
+	for ; most > 0 && w.counts[from] > 0 && worker.HasRoom(); most-- {
 		r := w.takeOldest(from)
 		worker.hold(r, leaseEnd)
 		turns.owed += t.owes

@@ -20,8 +20,8 @@ const (
 
 // Limits say what a worker may be given.
 type Limits struct {
-	// Subscribes reports whether the worker may receive records of a topic.
-	Subscribes func(topic string) bool
+	// Subscribes reports whether the worker may receive records of a window.
+	Subscribes func(*Window) bool
 	// Prefetch is how many records it may hold. If Adaptive is set, it may hold more the faster it is.
 	Prefetch int
 	Adaptive bool
@@ -150,7 +150,8 @@ func (q *Queue) RollRatePeriod(now time.Time) {
 
 func (w *Worker) leaseEnd(now time.Time) time.Duration { return now.Sub(w.queue.origin) + w.Lease }
 
-func (w *Worker) hasRoom() bool { return !w.alone && w.held < w.Limit() && w.bytes < w.Bytes }
+// HasRoom reports whether the worker may be given another record.
+func (w *Worker) HasRoom() bool { return !w.alone && w.held < w.Limit() && w.bytes < w.Bytes }
 
 func (w *Worker) hold(r *Record, leaseEnd time.Duration) {
 	r.setState(held)
@@ -197,7 +198,7 @@ func (w *Worker) updateIdle() {
 		heap.Remove(&w.queue.idle, w.index)
 	}
 	w.load = w.held
-	if w.hasRoom() {
+	if w.HasRoom() {
 		heap.Push(&w.queue.idle, w)
 	}
 }

@@ -88,6 +88,24 @@ func groupProbes() []probe {
 	}
 }
 
+func shareProbes() []probe {
+	const group = kmsg.ConfigResourceTypeGroupConfig
+	denied := kerr.GroupAuthorizationFailed
+	return []probe{
+		{shareHeartbeat(mineNew, "m", 0, "other"), denied},
+		{shareHeartbeat("other-queue", "m", 0, mine), kerr.TopicAuthorizationFailed},
+		{&kmsg.ShareGroupDescribeRequest{GroupIDs: []string{mineGroup}}, denied},
+		{&kmsg.ShareFetchRequest{GroupID: new(mineGroup), MemberID: new("m")}, denied},
+		{&kmsg.ShareAcknowledgeRequest{GroupID: new(mineGroup), MemberID: new("m"), ShareSessionEpoch: 1}, denied},
+		{&kmsg.DescribeShareGroupOffsetsRequest{Groups: []kmsg.DescribeShareGroupOffsetsRequestGroup{{GroupID: mineGroup}}}, denied},
+		{alterShareOffsets(mineNew, "other", 0), denied},
+		{alterShareOffsets("other-idle", mine, 0), kerr.TopicAuthorizationFailed},
+		{&kmsg.DeleteShareGroupOffsetsRequest{GroupID: mineGroup}, denied},
+		{&kmsg.DescribeConfigsRequest{Resources: []kmsg.DescribeConfigsRequestResource{{ResourceType: group, ResourceName: mineGroup}}}, denied},
+		{groupConfigRequest(mineNew, "share.auto.offset.reset", "latest"), denied},
+	}
+}
+
 func transactionProbes() []probe {
 	denied := kerr.TransactionalIDAuthorizationFailed
 	add := func(producer string) kmsg.Request {
@@ -144,7 +162,7 @@ func TestEveryAdvertisedRequestNeedsItsGrant(t *testing.T) {
 	expectCode(t, "the producer", call[*kmsg.InitProducerIDResponse](root, initRequest(mine, -1, -1)).ErrorCode, nil)
 	before := b.describeMine()
 
-	all := slices.Concat(dataProbes(), groupProbes(), transactionProbes(), adminProbes())
+	all := slices.Concat(dataProbes(), groupProbes(), shareProbes(), transactionProbes(), adminProbes())
 	for _, key := range call[*kmsg.ApiVersionsResponse](b.dial(), &kmsg.ApiVersionsRequest{}).ApiKeys {
 		probes := slices.DeleteFunc(slices.Clone(all), func(p probe) bool { return p.request.Key() != key.ApiKey })
 		if len(probes) == 0 && !slices.Contains(publicKeys, kmsg.Key(key.ApiKey)) {

@@ -232,7 +232,7 @@ func TestConfigsSurviveNativeUpdatesAndACrash(t *testing.T) {
 	equal(t, "until-acked", nativeTopic(t, b, "t").GetConfig().GetRetention().GetUntilAcked(), true)
 }
 
-func TestOnlyTopicsAndBrokersHaveConfigs(t *testing.T) {
+func TestOnlyTopicsGroupsAndBrokersHaveConfigs(t *testing.T) {
 	t.Parallel()
 	w := dial(t, testbroker.Start(t, server.Config{AutoCreateTopics: true}))
 	forAll := w.describeConfigs(kmsg.ConfigResourceTypeBroker, "")
@@ -243,7 +243,7 @@ func TestOnlyTopicsAndBrokersHaveConfigs(t *testing.T) {
 	expectCode(t, "a broker's name", w.describeConfigs(kmsg.ConfigResourceTypeBroker, "one").ErrorCode, kerr.InvalidRequest)
 	expectCode(t, "a bad topic name", w.describeConfigs(kmsg.ConfigResourceTypeTopic, "").ErrorCode, kerr.InvalidTopicException)
 
-	others := []kmsg.ConfigResourceType{kmsg.ConfigResourceTypeBrokerLogger, kmsg.ConfigResourceTypeGroupConfig, -1}
+	others := []kmsg.ConfigResourceType{kmsg.ConfigResourceTypeBrokerLogger, kmsg.ConfigResourceTypeClientMetrics, -1}
 	for _, kind := range others {
 		expectCode(t, "describing a "+kind.String(), w.describeConfigs(kind, "1").ErrorCode, kerr.InvalidRequest)
 	}

@@ -55,7 +55,7 @@ func (a api) asPublic() api {
 // indexAPIs returns every request that is served, by key. Only these are advertised.
 func indexAPIs() map[int16]api {
 	byKey := map[int16]api{}
-	for _, a := range slices.Concat(dataAPIs(), groupAPIs(), transactionAPIs(), adminAPIs()) {
+	for _, a := range slices.Concat(dataAPIs(), groupAPIs(), shareAPIs(), transactionAPIs(), adminAPIs()) {
 		byKey[int16(a.key)] = a
 	}
 	return byKey
@@ -90,8 +90,15 @@ func (c *conn) apiVersions(_ context.Context, req *kmsg.ApiVersionsRequest, res 
 	for _, key := range slices.Sorted(maps.Keys(c.server.apis)) {
 		res.ApiKeys = append(res.ApiKeys, c.server.apis[key].versions())
 	}
-	advertiseTransactionVersion(res)
+	advertiseFeature(res, "share.version", 1)
+	advertiseFeature(res, "transaction.version", 2) // Clients that know it use the flow of KIP-890.
 	return nil
+}
+
+func advertiseFeature(res *kmsg.ApiVersionsResponse, name string, level int16) {
+	res.SupportedFeatures = append(res.SupportedFeatures, kmsg.ApiVersionsResponseSupportedFeature{Name: name, MinVersion: level, MaxVersion: level})
+	res.FinalizedFeatures = append(res.FinalizedFeatures, kmsg.ApiVersionsResponseFinalizedFeature{Name: name, MinVersionLevel: level, MaxVersionLevel: level})
+	res.FinalizedFeaturesEpoch = 1 // Clients ignore the features unless they have an epoch.
 }
 
 func (a api) versions() kmsg.ApiVersionsResponseApiKey {

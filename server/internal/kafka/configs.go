@@ -26,7 +26,7 @@ type resource struct {
 }
 
 func errNoConfigs(kind kmsg.ConfigResourceType) error {
-	return errs.InvalidRequest.New("only topics and brokers have configs here, and not resources of type %d (%v)", int8(kind), kind)
+	return errs.InvalidRequest.New("only topics, groups and brokers have configs here, and not resources of type %d (%v)", int8(kind), kind)
 }
 
 func errNullValue(config string) error {
@@ -73,6 +73,8 @@ func (c *conn) configsOf(ctx context.Context, r resource) ([]kafkaconfig.Entry, 
 		return kafkaconfig.Describe(route.Topic), nil
 	case kmsg.ConfigResourceTypeBroker:
 		return c.brokerConfigs(ctx, r.name)
+	case kmsg.ConfigResourceTypeGroupConfig:
+		return c.groupConfigs(ctx, r.name)
 	}
 	return nil, errNoConfigs(r.kind)
 }
@@ -83,6 +85,9 @@ func describeConfig(req *kmsg.DescribeConfigsRequest, kind kmsg.ConfigResourceTy
 	}
 	if kind == kmsg.ConfigResourceTypeBroker && e.Set {
 		config.Source = kmsg.ConfigSourceStaticBrokerConfig
+	}
+	if kind == kmsg.ConfigResourceTypeGroupConfig && e.Set {
+		config.Source = kmsg.ConfigSourceGroupConfig
 	}
 	if req.IncludeDocumentation {
 		config.Documentation = &e.Doc
@@ -177,6 +182,9 @@ func (c *conn) alter(ctx context.Context, a alteration, dryRun bool) (*arusv1.To
 			return nil, clusterRefusal(err)
 		}
 		return nil, errs.InvalidRequest.New("a broker's configs cannot change while it runs; they come from the flags of `arus serve`")
+	}
+	if a.kind == kmsg.ConfigResourceTypeGroupConfig {
+		return nil, c.alterGroupConfigs(ctx, a, dryRun)
 	}
 	if a.kind != kmsg.ConfigResourceTypeTopic {
 		return nil, errNoConfigs(a.kind)

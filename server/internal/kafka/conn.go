@@ -63,8 +63,10 @@ type conn struct {
 	charged int64
 	// sender numbers its requests about transactions.
 	sender sender
-	// fetched has the batches of the Fetch that is being served.
+	// fetched has the batches of the Fetch or ShareFetch that is being served.
 	fetched records.Buffer
+	// share is its share session, or nil.
+	share *shareSession
 }
 
 func newConn(s *Server, socket net.Conn) *conn {
@@ -89,6 +91,7 @@ func (c *conn) serve() {
 	giveUp := time.AfterFunc(frameTimeout, func() { c.close(err) })
 	defer giveUp.Stop()
 	writing.Wait()
+	c.abandonShareSession()
 	if c.producer.stream != nil {
 		c.linger()
 	}

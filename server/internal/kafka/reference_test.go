@@ -19,7 +19,10 @@ func TestTheReferenceListsWhatIsAdvertised(t *testing.T) {
 	var advertised []string
 	for _, key := range call[*kmsg.ApiVersionsResponse](dial(t, testbroker.Start(t, server.Config{})), new(kmsg.ApiVersionsRequest)).ApiKeys {
 		entry := fmt.Sprintf("%s %d–%d", kmsg.NameForKey(key.ApiKey), key.MinVersion, key.MaxVersion)
-		advertised = append(advertised, strings.ToLower(strings.TrimSuffix(entry, "–0")))
+		if key.MinVersion == key.MaxVersion {
+			entry, _, _ = strings.Cut(entry, "–")
+		}
+		advertised = append(advertised, strings.ToLower(entry))
 	}
 	_, table, _ := strings.Cut(string(must(os.ReadFile("../../../docs/reference/kafka.md"))(t)), "Requests and their versions")
 	table, _, _ = strings.Cut(table, "\n\n")

@@ -123,7 +123,7 @@ func (c *conn) release(res *response) {
 	c.claim.Hold(0)
 }
 
-// roomFor returns the size of the buffer to encode a response in. Only that of a Fetch is worth estimating.
+// roomFor returns the size of the buffer to encode a response in. Only those with records are worth estimating.
 func roomFor(message kmsg.Response) int {
 	const fieldBytes = 64 // is more than the other fields of the response, a topic or a partition take
 	size := fieldBytes
@@ -135,6 +135,14 @@ func roomFor(message kmsg.Response) int {
 				if batches := len(topic.Partitions[i].RecordBatches); batches < minInsertBytes {
 					size += batches
 				}
+			}
+		}
+	}
+	if fetched, ok := message.(*kmsg.ShareFetchResponse); ok {
+		for _, topic := range fetched.Topics {
+			for i := range topic.Partitions {
+				p := &topic.Partitions[i]
+				size += fieldBytes*(1+len(p.AcquiredRecords)) + len(p.Records)
 			}
 		}
 	}

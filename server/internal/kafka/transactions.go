@@ -45,13 +45,6 @@ func transactionAPIs() []api {
 	}
 }
 
-func advertiseTransactionVersion(res *kmsg.ApiVersionsResponse) {
-	const name, level = "transaction.version", 2
-	res.SupportedFeatures = []kmsg.ApiVersionsResponseSupportedFeature{{Name: name, MinVersion: level, MaxVersion: level}}
-	res.FinalizedFeatures = []kmsg.ApiVersionsResponseFinalizedFeature{{Name: name, MinVersionLevel: level, MaxVersionLevel: level}}
-	res.FinalizedFeaturesEpoch = 1 // Clients ignore the features unless they have an epoch.
-}
-
 // transactionCodes are groupCodes, since one broker coordinates both, and those about producers.
 var transactionCodes = func() errorCodes {
 	codes := maps.Clone(groupCodes)

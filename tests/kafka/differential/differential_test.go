@@ -26,6 +26,7 @@ var scripts = map[string]func(*session){
 	"commits": commits, "group-admin": groupAdmin,
 	"join": badJoins, "classic": classicGroup, "rebalance": classicRebalance, "static": staticMember,
 	"heartbeat": badHeartbeats, "consumer": consumerGroup, "subscriptions": consumerSubscriptions,
+	"share-heartbeats": shareHeartbeats, "share-sessions": shareSessions, "share-offsets": shareOffsets,
 	"transactions": transactions, "fencing": fencing, "transaction-timeout": transactionTimeout,
 	"transactional-offsets": transactionalOffsets, "list-transactions": listTransactions,
 }

@@ -9,12 +9,13 @@ var expected = []struct {
 }{
 	// What Arus lacks
 
-	{"Arus has fewer requests, other ranges of versions, and only the feature transaction.version.", []string{
+	{"Arus has fewer requests, other ranges of versions, and only the features transaction.version and share.version.", []string{
 		"ApiVersions, plain | ApiKeys[*]: present → absent",
 		"ApiVersions, * | ApiKeys[*].MaxVersion: *",
 		"ApiVersions, plain | ApiKeys[*].MinVersion: * → 0",
 		"ApiVersions, plain | *Features[*]: present → absent",
 		"ApiVersions, plain | SupportedFeatures[transaction.version]*",
+		"ApiVersions, plain | *Features[share.version]*",
 	}},
 	{"If it is not set, `retention.ms` is reported as −1", []string{
 		"CreateTopics, cleanup.policy=compact | *.Configs[retention.ms]: absent → present",
@@ -25,9 +26,10 @@ var expected = []struct {
 	{"There are no fetch sessions, so a client names all its partitions each time.", []string{
 		"Fetch, a new session | SessionID: positive → 0",
 	}},
-	{"Brokers are configured by their flags, and groups have no configs.", []string{
+	{"Brokers are configured by their flags, and only share groups have configs.", []string{
 		"IncrementalAlterConfigs, a broker's | *ErrorCode: NONE → INVALID_REQUEST",
-		"DescribeConfigs, a group's | *ErrorCode: NONE → INVALID_REQUEST",
+		"DescribeConfigs, a group's | *[consumer.session.timeout.ms]: present → absent",
+		"IncrementalAlterConfigs, a consumer group's | *ErrorCode: NONE → INVALID_CONFIG",
 		"DescribeConfigs, all of a topic's | *[min.insync.replicas].Source: DYNAMIC_DEFAULT_BROKER_CONFIG → DEFAULT_CONFIG",
 		"DescribeConfigs, some of a broker's | *[auto.create.topics.enable].Source: STATIC_BROKER_CONFIG → DEFAULT_CONFIG",
 		"DescribeConfigs, synonyms | *.ConfigSynonyms[log.cleanup.policy]: present → absent",
@@ -122,14 +124,46 @@ var expected = []struct {
 		"JoinGroup, a group with a consumer | ErrorCode: * → INCONSISTENT_GROUP_PROTOCOL",
 	}},
 	{"A member learns of a new assignment only from a heartbeat, so they come more often.", []string{
-		"ConsumerGroupHeartbeat, * | HeartbeatIntervalMillis: 5000 → 1000",
+		"*GroupHeartbeat, * | HeartbeatIntervalMillis: 5000 → 1000",
 	}},
 	{"A group with no members and no offsets is dropped, and with this error a member that was cut off joins again.", []string{
-		"ConsumerGroupHeartbeat, *a missing group | ErrorCode: GROUP_ID_NOT_FOUND → UNKNOWN_MEMBER_ID",
+		"*GroupHeartbeat, *a missing group | ErrorCode: GROUP_ID_NOT_FOUND → UNKNOWN_MEMBER_ID",
 	}},
 	{"A group needs a name, since that is part of its dead-letter topic's.", []string{
 		"OffsetCommit, an empty group id | *ErrorCode: NONE → INVALID_GROUP_ID",
 		"ConsumerGroupHeartbeat, an empty group id | ErrorCode: INVALID_REQUEST → INVALID_GROUP_ID",
+	}},
+
+	// Share groups
+
+	{"By default a queue skips no record that is waiting, and delivers none that may be aborted.", []string{
+		`DescribeConfigs, a new share group's | *[share.auto.offset.reset].Value: "latest" → "earliest"`,
+		`DescribeConfigs, a new share group's | *[share.isolation.level].Value: "read_uncommitted" → "read_committed"`,
+	}},
+	{"A response has only the acquired records.", []string{
+		`ShareFetch, a released record | *Records: {0: *; 4: *} → {1: null="b" at 1*0}`,
+		`ShareFetch, a record that a closed session held | *Records: {0: *; 4: *} → {4: null="e" at 1*0}`,
+		"ShareFetch, from the altered offset | *Records: {0: *; 2: *} → {1: *; 2: *}",
+	}},
+	{"A record that a closed session gives back uses no attempt.", []string{
+		"ShareFetch, a record that a closed session held | *DeliveryCount: 2 → 1",
+	}},
+	{"Any broker serves any partition, so a share response names no leader.", []string{
+		"Share*, * | *CurrentLeader.LeaderID: 0 → -1",
+		"Share*, * | *CurrentLeader.LeaderEpoch: an epoch → -1",
+	}},
+	{"A session acknowledges only what it holds. Kafka ignores the offsets before the group's start.", []string{
+		"ShareAcknowledge, a settled record | *ErrorCode: NONE → INVALID_RECORD_STATE",
+	}},
+	{"Every member is assigned every partition.", []string{
+		`ShareGroupDescribe, * | *Assignor: "simple" → "arus"`,
+	}},
+	{"A member of the wrong kind is told the cause.", []string{
+		"ConsumerGroupHeartbeat, a consumer in a share group | ErrorCode: GROUP_ID_NOT_FOUND → INCONSISTENT_GROUP_PROTOCOL",
+		"ShareGroupHeartbeat, a group of consumers | ErrorCode: GROUP_ID_NOT_FOUND → INCONSISTENT_GROUP_PROTOCOL",
+	}},
+	{"Changing a share group's offset is a seek, which stays within the log.", []string{
+		"AlterShareGroupOffsets, past the end | *ErrorCode: NONE → OFFSET_OUT_OF_RANGE",
 	}},
 
 	// Transactions

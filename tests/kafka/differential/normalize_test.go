@@ -30,10 +30,13 @@ func newNormalizer(prefix string) normalizer {
 func (n normalizer) response(res kmsg.Response) any { return n.value("", reflect.ValueOf(res)) }
 
 // ignoredFields have text for people, or are kmsg's own, or are what describeRecords reads.
-var ignoredFields = []string{"ErrorMessage", "Documentation", "Version", "UnknownTags", "RecordBatches", "AbortedTransactions"}
+var ignoredFields = []string{
+	"ErrorMessage", "Documentation", "Version", "UnknownTags", "RecordBatches", "AbortedTransactions",
+	"AcknowledgeErrorMessage", "Records",
+}
 
 // keyFields tell the elements of a list apart. An element goes by the first of them that it has a value for.
-var keyFields = []string{"TransactionalID", "Group", "Topic", "ResourceName", "Name", "Key", "ApiKey", "Partition", "MemberID", "InstanceID", "TopicID", "NodeID"}
+var keyFields = []string{"TransactionalID", "Group", "GroupID", "Topic", "ResourceName", "Name", "Key", "ApiKey", "Partition", "MemberID", "InstanceID", "TopicID", "NodeID"}
 
 // value returns the form of a field of this name.
 func (n normalizer) value(name string, v reflect.Value) any {
@@ -51,6 +54,9 @@ func (n normalizer) value(name string, v reflect.Value) any {
 		}
 		if partition, ok := reflect.TypeAssert[kmsg.FetchResponseTopicPartition](v); ok {
 			all["RecordBatches"] = describeRecords(partition)
+		}
+		if partition, ok := reflect.TypeAssert[kmsg.ShareFetchResponseTopicPartition](v); ok {
+			all["Records"] = describeRecords(kmsg.FetchResponseTopicPartition{RecordBatches: partition.Records})
 		}
 		return all
 	case v.Kind() == reflect.Slice && v.Type().Elem().Kind() == reflect.Struct:
@@ -80,7 +86,7 @@ func (n normalizer) list(v reflect.Value) fields {
 
 func (n normalizer) scalar(name string, v reflect.Value) string {
 	switch name {
-	case "ErrorCode", "ConfigErrorCode":
+	case "ErrorCode", "ConfigErrorCode", "AcknowledgeErrorCode":
 		// Kafka chooses between these two by the request's version, but not always while other versions are sent at once.
 		return strings.ReplaceAll(errorName(int16(v.Int())), "TRANSACTION_ABORTABLE", "INVALID_TXN_STATE")
 	case "ApiKey":
@@ -101,7 +107,7 @@ func (n normalizer) scalar(name string, v reflect.Value) string {
 		if v.Int() >= 0 {
 			return "an epoch"
 		}
-	case "Port", "LogAppendTime", "SessionID", "MemberEpoch", "Epoch", "AssignmentEpoch", "FinalizedFeaturesEpoch", "Size", "TotalBytes", "UsableBytes":
+	case "Port", "LogAppendTime", "SessionID", "MemberEpoch", "Epoch", "GroupEpoch", "AssignmentEpoch", "FinalizedFeaturesEpoch", "Size", "TotalBytes", "UsableBytes":
 		if v.Int() > 0 {
 			return "positive"
 		}

@@ -137,7 +137,7 @@ func queueRows(table *ui.Table, described *arusv1.DescribeGroupResponse) {
 		table.Row("MEMBER", "IN FLIGHT", "PREFETCH")
 	}
 	for _, m := range described.GetMembers() {
-		table.Row(memberName(m), m.GetInFlight(), m.GetPrefetch())
+		table.Row(memberName(m)+kafkaClientOf(m), m.GetInFlight(), m.GetPrefetch())
 	}
 	table.Row()
 	table.Row("TOPIC", "PARTITION", "COMMITTED", "END", "READY", "IN FLIGHT", "WAITING", "BLOCKED", "OLDEST")

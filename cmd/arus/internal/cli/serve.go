@@ -111,7 +111,7 @@ such as data-dir. A flag beats its variable, which beats the file.`,
 	f.logFormat = choiceFlag(cmd, flags, "log-format", "", "the form of the log, if not that of --output", "text", "json")
 	flags.BoolVar(&f.kafka, "kafka", true, "serve Kafka's protocol too, on the same port")
 	flags.Var(f.kafkaAdvertise, "kafka-advertise", "where Kafka's clients reach this broker, as through a mapped port or a load balancer")
-	flags.Var(f.kafkaSessionTimeout, "kafka-session-timeout", "how long a Kafka client with group.protocol=consumer may be silent")
+	flags.Var(f.kafkaSessionTimeout, "kafka-session-timeout", "how long a share consumer, or a Kafka client with group.protocol=consumer, may be silent")
 	flags.BoolVar(&f.metrics, "metrics", true, "keep metrics, for Prometheus at /metrics and for OTLP")
 	flags.BoolVar(&f.console, "console", true, "serve the web console at /")
 	flags.BoolVar(&f.pprof, "pprof", false, "serve Go's profiles at /debug/pprof/")

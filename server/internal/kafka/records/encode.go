@@ -58,6 +58,9 @@ func (e *Encoder) Append(dst []byte, frame batch.Frame) (_ []byte, count int, er
 	return dst, int(h.count), nil
 }
 
+// SetBaseOffset moves an encoded batch to another offset. That field is outside its checksum.
+func SetBaseOffset(encoded []byte, offset int64) { binary.BigEndian.PutUint64(encoded, uint64(offset)) }
+
 // AppendGap appends a batch with no records, which moves a reader from one offset to a later one, or as far as a batch
 // can span. term is that of the last offset, or 0 if it is unknown.
 func AppendGap(dst []byte, from, to int64, term uint64) []byte {

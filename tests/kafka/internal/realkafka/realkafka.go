@@ -42,6 +42,10 @@ transaction.state.log.min.isr=1
 transaction.abort.timed.out.transaction.cleanup.interval.ms=100
 group.initial.rebalance.delay.ms=0
 group.consumer.assignment.interval.ms=0
+group.share.assignment.interval.ms=0
+share.coordinator.state.topic.replication.factor=1
+share.coordinator.state.topic.min.isr=1
+share.coordinator.state.topic.num.partitions=1
 `
 
 // Start returns the addresses of a broker that is ready. The second one needs the credentials.
