@@ -79,6 +79,8 @@ func TestConformance(t *testing.T) {
 		{"a filtered group commits past what does not match", filteredGroup},
 		{"members go on in a topic that is created again", recreatedTopic},
 		{"a mandatory send fails only what is unroutable", mandatorySends},
+		{"every caller with every replier", requestsAndReplies},
+		{"a request times out, and its late reply is dropped", repliesToCallersThatHaveGone},
 	} {
 		t.Run(scenario.name, func(t *testing.T) {
 			scenario.play(&stage{newBroker(t, "--cors-origin", drivers["web"].origin), t, drivers})

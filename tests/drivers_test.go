@@ -48,6 +48,7 @@ type event struct {
 	Event, Origin, Error, Message, Topic string
 	Partition, Attempt                   int
 	Offset                               int64
+	Unknown                              bool // the outcome of a request that failed
 	Record                               payload
 	Results                              []event
 }

@@ -8,6 +8,8 @@ import type { Handler } from "./handler.js";
 import type { Abortable } from "./options.js";
 import { Producer, type ProducerOptions, type Receipt } from "./producer.js";
 import { Reader, type ReaderOptions } from "./reader.js";
+import { type ReplyHandler, replying } from "./reply.js";
+import { type Reply, request, type RequestOptions, requireReplies } from "./request.js";
 
 export interface ClientOptions {
   /** The broker's URL, such as "http://127.0.0.1:7450". */
@@ -56,5 +58,20 @@ export class Client {
   /** Joins a group, and calls the handler for each record that this member gets. */
   consumer(options: ConsumerOptions, handler: Handler): Promise<Consumer> {
     return Consumer.open(this.#connection, options, handler);
+  }
+
+  /**
+   * Stores a record, and resolves with the reply that a handler gives to it. It rejects at once with UNROUTABLE if no group is bound to
+   * the record, with REQUEST_FAILED if a group dead-letters it, or with REQUEST_TIMED_OUT. With outcomeUnknown, a handler may have run.
+   */
+  request(options: RequestOptions): Promise<Reply> {
+    return request(this.#connection, options);
+  }
+
+  /** Joins a group, and sends what the handler returns for each request to its caller. */
+  async replyingConsumer(options: ConsumerOptions, handler: ReplyHandler): Promise<Consumer> {
+    if (typeof handler !== "function") throw invalid("a consumer needs a handler as its second argument");
+    await requireReplies(this.#connection, options.signal);
+    return Consumer.open(this.#connection, options, replying(this.#connection, handler));
   }
 }

@@ -3,7 +3,7 @@ import { configureTextEncoding, getTextEncoding } from "@bufbuild/protobuf/wire"
 import { BytesValueSchema } from "@bufbuild/protobuf/wkt";
 import { type Client as RpcClient, ConnectError, createClient, type Transport } from "@connectrpc/connect";
 import { createAsyncIterable } from "@connectrpc/connect/protocol";
-import { createConnectTransport } from "@connectrpc/connect-web";
+import { createConnectTransport, createGrpcWebTransport } from "@connectrpc/connect-web";
 import { Backoff, Slots, within } from "./async.js";
 import { checkBatches } from "./batch.js";
 import type { Credentials } from "./credentials.js";
@@ -15,6 +15,9 @@ import { OutcomeSchema } from "./gen/arus/v1/produce_pb.js";
 import { toText } from "./record.js";
 
 export type OpenInit = MessageInitShape<typeof OpenSchema>;
+
+type Rpc = RpcClient<typeof BrokerService>;
+type Invoke<T> = (rpc: Rpc, options: { signal: AbortSignal; headers: Record<string, string> }) => Promise<T>;
 
 /** How long a call with a small request may take. */
 export const CALL_TIMEOUT_MS = 15_000;
@@ -29,7 +32,8 @@ export class Connection {
   readonly publishes = new Slots(MAX_PUBLISHES);
   /** For use inside {@link call}, which adds the token and explains failures. */
   readonly transport: Transport;
-  readonly #rpc: RpcClient<typeof BrokerService>;
+  readonly #rpc: Rpc;
+  readonly #grpcWeb: Rpc;
   readonly #credentials: Credentials;
   #answered = false;
 
@@ -40,15 +44,12 @@ export class Connection {
     }
     this.transport = createConnectTransport({ baseUrl: this.url, useBinaryFormat: true });
     this.#rpc = createClient(BrokerService, this.transport);
+    this.#grpcWeb = createClient(BrokerService, createGrpcWebTransport({ baseUrl: this.url }));
     this.#credentials = credentials;
   }
 
   /** Makes one attempt at a unary call. Attempts that fail only because the token has expired are repeated. */
-  call<T>(
-    parent: AbortSignal | undefined,
-    invoke: (rpc: RpcClient<typeof BrokerService>, options: { signal: AbortSignal; headers: Record<string, string> }) => Promise<T>,
-    timeoutMs = CALL_TIMEOUT_MS,
-  ): Promise<T> {
+  call<T>(parent: AbortSignal | undefined, invoke: Invoke<T>, timeoutMs = CALL_TIMEOUT_MS): Promise<T> {
     const late = () => withOutcome(unavailable(`the broker at ${this.url} did not answer in ${timeoutMs} ms`), true);
     return within(timeoutMs, late, parent, (signal) =>
       this.#credentials.use(signal, async (headers) => {
@@ -61,6 +62,14 @@ export class Connection {
         }
       }),
     );
+  }
+
+  /**
+   * Is {@link call} for a Request, which the browser itself must not repeat. A browser does that if a connection breaks before the
+   * response's headers have come. Over gRPC-Web, the broker sends them before it stores the request.
+   */
+  callOnlyOnce<T>(parent: AbortSignal, invoke: Invoke<T>, timeoutMs: number): Promise<T> {
+    return this.call(parent, (_, options) => invoke(this.#grpcWeb, options), timeoutMs);
   }
 
   /** Streams a session's events. onBytes is called for every chunk, so that a large event on a slow link is not taken for silence. */

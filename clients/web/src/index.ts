@@ -10,4 +10,6 @@ export type { Abortable, Gap, Position, StreamOptions } from "./options.js";
 export type { Producer, ProducerOptions, Receipt } from "./producer.js";
 export type { Reader, ReaderOptions } from "./reader.js";
 export type { Data, Header, OutgoingRecord, ReceivedRecord } from "./record.js";
+export type { OutgoingReply, ReplyHandler } from "./reply.js";
+export type { Reply, RequestOptions } from "./request.js";
 export * as wire from "./wire.js";

@@ -77,7 +77,8 @@ export class ReceivedRecord {
   }
 }
 
-function headerOf({ name, value, nullValue }: WireHeader): Header {
+/** @internal */
+export function headerOf({ name, value, nullValue }: WireHeader): Header {
   return nullValue && value.length === 0 ? { name, value, isNull: true } : { name, value };
 }
 

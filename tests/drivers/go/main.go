@@ -8,6 +8,8 @@ import (
 	"io"
 	"log"
 	"os"
+	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -19,9 +21,10 @@ type command struct {
 	ID                                            int
 	Server, Topic, Compression, Group, Member, To string
 	SessionTimeoutMs                              int `json:"session_timeout_ms"`
+	TimeoutMs                                     int `json:"timeout_ms"`
 	Mode                                          string
 	Concurrency, Prefetch, Count                  int
-	Hang, Mandatory                               bool
+	Hang, Mandatory, Reply                        bool
 	Records                                       []record
 	Filters                                       []filter
 }
@@ -67,7 +70,7 @@ func emit(id int, event string, fields object) {
 }
 
 func describe(err error) object {
-	fields := object{"error": "", "message": err.Error()}
+	fields := object{"error": "", "message": err.Error(), "unknown": errors.Is(err, arus.ErrOutcomeUnknown)}
 	if e, ok := errors.AsType[*arus.Error](err); ok {
 		fields["error"] = e.Reason
 	}
@@ -105,7 +108,7 @@ func run(c command) error {
 	if err != nil {
 		return err
 	}
-	open := map[string]func(*arus.Client, command) error{"produce": produce, "read": read, "copy": copyRecords, "join": join}
+	open := map[string]func(*arus.Client, command) error{"produce": produce, "read": read, "copy": copyRecords, "join": join, "request": request}
 	return open[c.Op](client, c)
 }
 
@@ -126,25 +129,65 @@ func produce(client *arus.Client, c command) error {
 	return err
 }
 
+func (r record) outgoing() *arus.Record {
+	out := &arus.Record{Key: r.Key, Value: r.Value, Route: r.Route}
+	if r.ProducerTimeMs != nil {
+		out.ProducerTime = time.UnixMilli(*r.ProducerTimeMs)
+	}
+	for _, h := range r.Headers {
+		out.Headers = append(out.Headers, arus.Header{Name: h.Name, Value: h.Value, Null: h.Value == nil})
+	}
+	return out
+}
+
+func request(client *arus.Client, c command) error {
+	results := make([]object, len(c.Records))
+	var pending sync.WaitGroup
+	for i, r := range c.Records {
+		pending.Go(func() {
+			ctx, cancel := context.WithTimeout(ctx, time.Duration(c.TimeoutMs)*time.Millisecond)
+			defer cancel()
+			out := r.outgoing()
+			out.Topic = c.Topic
+			if reply, err := client.Request(ctx, out); err != nil {
+				results[i] = describe(err)
+			} else {
+				results[i] = object{"record": incoming(reply)}
+			}
+		})
+	}
+	go func() {
+		pending.Wait()
+		emit(c.ID, "replied", object{"results": results})
+	}()
+	return nil
+}
+
+// replying returns a handler that calls handle, and then replies.
+func replying(handle arus.Handler) arus.ReplyHandler {
+	return func(ctx context.Context, r *arus.Record) (*arus.Record, error) {
+		err := handle(ctx, r)
+		reply := &arus.Record{Value: r.Value}
+		reply.Headers = slices.DeleteFunc(r.Headers, func(h arus.Header) bool { return strings.HasPrefix(h.Name, "arus-") })
+		if string(r.Value) == "large" {
+			reply.Value = make([]byte, 2048)
+		}
+		return reply, err
+	}
+}
+
 func send(c command) {
 	results := make([]object, len(c.Records))
 	var pending sync.WaitGroup
 	pending.Add(len(results))
 	for i, r := range c.Records {
-		out := &arus.Record{Key: r.Key, Value: r.Value, Route: r.Route}
-		if r.ProducerTimeMs != nil {
-			out.ProducerTime = time.UnixMilli(*r.ProducerTimeMs)
-		}
-		for _, h := range r.Headers {
-			out.Headers = append(out.Headers, arus.Header{Name: h.Name, Value: h.Value, Null: h.Value == nil})
-		}
 		done := func(receipt arus.Receipt, err error) {
 			if results[i] = (object{"partition": receipt.Partition, "offset": receipt.Offset}); err != nil {
 				results[i] = describe(err)
 			}
 			pending.Done()
 		}
-		if err := producers[c.ID].Send(ctx, out, done); err != nil {
+		if err := producers[c.ID].Send(ctx, r.outgoing(), done); err != nil {
 			done(arus.Receipt{}, err)
 		}
 	}
@@ -154,7 +197,7 @@ func send(c command) {
 	}()
 }
 
-func report(id int, r *arus.Record) {
+func incoming(r *arus.Record) record {
 	in := record{Key: r.Key, Value: r.Value, Route: r.Route}
 	if !r.ProducerTime.IsZero() {
 		in.ProducerTimeMs = new(r.ProducerTime.UnixMilli())
@@ -166,7 +209,11 @@ func report(id int, r *arus.Record) {
 		}
 		in.Headers = append(in.Headers, reported)
 	}
-	emit(id, "record", object{"record": in, "topic": r.Topic, "partition": r.Partition, "offset": r.Offset, "attempt": r.Attempt})
+	return in
+}
+
+func report(id int, r *arus.Record) {
+	emit(id, "record", object{"record": incoming(r), "topic": r.Topic, "partition": r.Partition, "offset": r.Offset, "attempt": r.Attempt})
 }
 
 func read(client *arus.Client, c command) error {
@@ -218,10 +265,11 @@ func copyRecords(client *arus.Client, c command) error {
 func join(client *arus.Client, c command) error {
 	opened := make(chan struct{})
 	gates[c.ID] = sync.OnceFunc(func() { close(opened) })
-	consumer, err := client.NewConsumer(ctx, arus.ConsumerConfig{
+	config := arus.ConsumerConfig{
 		Group: c.Group, Topics: []string{c.Topic}, MemberID: c.Member, SessionTimeout: time.Duration(c.SessionTimeoutMs) * time.Millisecond,
 		Mode: map[string]arus.Mode{"queue": arus.Queue}[c.Mode], Concurrency: c.Concurrency, Prefetch: c.Prefetch,
-	}, func(_ context.Context, r *arus.Record) error {
+	}
+	handle := func(_ context.Context, r *arus.Record) error {
 		report(c.ID, r)
 		if c.Hang && string(r.Value) == "hang" {
 			select {}
@@ -233,7 +281,14 @@ func join(client *arus.Client, c command) error {
 			return errors.New("poisoned")
 		}
 		return nil
-	})
+	}
+	var consumer *arus.Consumer
+	var err error
+	if c.Reply {
+		consumer, err = client.NewReplyingConsumer(ctx, config, replying(handle))
+	} else {
+		consumer, err = client.NewConsumer(ctx, config, handle)
+	}
 	if err != nil {
 		return err
 	}

@@ -20,7 +20,7 @@ function emit(id, event, fields) {
   lines += JSON.stringify({ id, event, ...fields }) + "\n";
 }
 
-const describe = (error) => ({ error: error.reason ?? "", message: error.message });
+const describe = (error) => ({ error: error.reason ?? "", message: error.message, unknown: error.outcomeUnknown });
 const fromBase64 = (text) => (text == null ? null : Uint8Array.from(atob(text), (c) => c.charCodeAt(0)));
 const toBase64 = (bytes) => bytes && btoa(Array.from(bytes, (byte) => String.fromCharCode(byte)).join(""));
 const clientOf = ({ server }) => new Client({ url: `http://${server}` });
@@ -39,11 +39,14 @@ function filterOf({ key, route, headers, any_header: anyHeader }) {
   return { key: fromBase64(key) ?? undefined, route, headers: headers?.map((h) => ({ name: h.name, value: fromBase64(h.value) })), anyHeader };
 }
 
+function contents({ value, headers }) {
+  return { value: toBase64(value), headers: headers.map((h) => ({ name: h.name, value: h.isNull && h.value.length === 0 ? null : toBase64(h.value) })) };
+}
+
 function report(id, r, attempt) {
   const record = {
     key: toBase64(r.key),
-    value: toBase64(r.value),
-    headers: r.headers.map((h) => ({ name: h.name, value: h.isNull && h.value.length === 0 ? null : toBase64(h.value) })),
+    ...contents(r),
     route: r.route,
     producer_time_ms: r.producerTime?.getTime() ?? null,
   };
@@ -64,6 +67,13 @@ const operations = {
     const stored = ({ partition, offset }) => ({ partition, offset: Number(offset) });
     const sends = records.map((record) => producers.get(id).send(outgoing(record)).then(stored, describe));
     Promise.all(sends).then((results) => emit(id, "sent", { results }));
+  },
+
+  request(command) {
+    const { id, topic, records, timeout_ms: timeoutMs } = command;
+    const client = clientOf(command);
+    const calls = records.map((record) => client.request({ topic, timeoutMs, ...outgoing(record) }).then((reply) => ({ record: contents(reply) }), describe));
+    Promise.all(calls).then((results) => emit(id, "replied", { results }));
   },
 
   async read(command) {
@@ -101,11 +111,12 @@ const operations = {
       prefetch: command.prefetch || undefined,
     };
     const gate = new Promise((open) => gates.set(id, open));
-    const consumer = await clientOf(command).consumer(options, async (record, { attempt }) => {
+    const consumer = await clientOf(command)[command.reply ? "replyingConsumer" : "consumer"](options, async (record, { attempt }) => {
       report(id, record, attempt);
       if (hang && record.text() === "hang") await new Promise(() => {});
       if (record.text() === "gate") await gate;
       if (record.text() === "poison") throw new Error("poisoned");
+      return { value: record.text() === "large" ? new Uint8Array(2048) : record.value, headers: record.headers.filter((h) => !h.name.startsWith("arus-")) };
     });
     closers.set(id, () => consumer.close());
     consumer.closed.catch((error) => emit(id, "failed", describe(error)));

@@ -16,6 +16,7 @@ import java.time.Duration;
 import java.util.List;
 import java.util.Properties;
 import java.util.concurrent.CompletableFuture;
+import java.util.function.Function;
 import org.jspecify.annotations.Nullable;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
@@ -170,6 +171,29 @@ public final class Listener implements AutoCloseable {
      */
     public Listener start(Handler<K, V> handler) {
       requireNonNull(handler, "the handler");
+      return startWith(brokers -> handler);
+    }
+
+    /**
+     * Joins the group, and starts to answer requests. The serializer is for the replies' values.
+     *
+     * <p>A record that was handled is committed even if its reply cannot be delivered, as when its
+     * caller has gone or it is not a request. That is logged. A reply that is too large, or cannot
+     * be serialized, dead-letters the request, so its caller learns why.
+     *
+     * @throws ArusException as {@link #start} does, or if the cluster has no request and reply
+     */
+    public <R> Listener startReplying(Serializer<R> replies, ReplyHandler<K, V, R> handler) {
+      requireNonNull(replies, "the reply serializer");
+      requireNonNull(handler, "the handler");
+      return startWith(
+          brokers -> {
+            brokers.require("request-reply", "a replying listener");
+            return new Replier<>(brokers, replies, handler);
+          });
+    }
+
+    private Listener startWith(Function<Brokers, Handler<K, V>> handlerOf) {
       if (!producerName.isEmpty()) {
         throw new IllegalStateException(
             "a producer's name is set, which only startExactlyOnce uses");
@@ -177,6 +201,7 @@ public final class Listener implements AutoCloseable {
       Join.Builder join = fullJoin();
       Brokers brokers = brokers();
       try {
+        Handler<K, V> handler = handlerOf.apply(brokers);
         var connector = new Connector(brokers, Open.newBuilder().setJoin(join));
         Handler<byte[], byte[]> raw =
             new Spans(brokers.tracing(), join.getGroup())

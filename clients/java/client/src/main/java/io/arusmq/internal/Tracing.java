@@ -41,6 +41,11 @@ public final class Tracing {
     return messaging("send", "send", topic).setSpanKind(SpanKind.PRODUCER);
   }
 
+  /** Describes the span of a request, which lasts until its reply. */
+  public SpanBuilder request(String topic) {
+    return messaging("request", "send", topic).setSpanKind(SpanKind.CLIENT);
+  }
+
   /** Describes the span of a poll. The topic is empty if its records are of several. */
   public SpanBuilder poll(String topic) {
     return messaging("poll", "receive", topic).setSpanKind(SpanKind.CLIENT);

@@ -3,6 +3,7 @@ package io.arusmq.producer;
 import static com.google.protobuf.CodedOutputStream.computeUInt64SizeNoTag;
 import static java.nio.charset.StandardCharsets.UTF_8;
 
+import com.google.protobuf.InvalidProtocolBufferException;
 import io.arusmq.ArusException;
 import io.arusmq.Header;
 import io.arusmq.Reason;
@@ -17,6 +18,7 @@ import org.jspecify.annotations.Nullable;
 final class RawRecord {
   private static final int MAX_HEADERS = 1024;
   private static final int MAX_ROUTE_BYTES = 255;
+  private static final int MAX_RECORD_BYTES = 16 << 20;
 
   // Tags: a field's number, and then its wire type in three bits.
   private static final byte RECORD = (13 << 3) | 2;
@@ -91,7 +93,24 @@ final class RawRecord {
         record.getRoute());
   }
 
-  private static Header headerOf(io.arusmq.v1.Header header) {
+  /** Returns the record as a message. It throws if no topic would take a record so large. */
+  io.arusmq.v1.Record toMessage() {
+    if (size > MAX_RECORD_BYTES) {
+      throw new ArusException(
+          Reason.RECORD_TOO_LARGE,
+          "the record has %d bytes, and no topic takes over %d; send less"
+              .formatted(size, MAX_RECORD_BYTES));
+    }
+    byte[] encoded = new byte[encodedSize()];
+    writeTo(encoded, 0);
+    try {
+      return io.arusmq.v1.Batch.parseFrom(encoded).getRecords(0);
+    } catch (InvalidProtocolBufferException e) {
+      throw new AssertionError("a record was encoded wrongly", e);
+    }
+  }
+
+  static Header headerOf(io.arusmq.v1.Header header) {
     return header.getNullValue()
         ? Header.ofNull(header.getName())
         : new Header(header.getName(), header.getValue().toByteArray());

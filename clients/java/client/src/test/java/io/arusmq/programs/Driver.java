@@ -11,6 +11,7 @@ import io.arusmq.ArusException;
 import io.arusmq.Deserializer;
 import io.arusmq.Filter;
 import io.arusmq.Header;
+import io.arusmq.Reply;
 import io.arusmq.Serializer;
 import io.arusmq.consumer.Consumer;
 import io.arusmq.consumer.ConsumerRecord;
@@ -20,12 +21,14 @@ import io.arusmq.consumer.Reader;
 import io.arusmq.producer.Compression;
 import io.arusmq.producer.Producer;
 import io.arusmq.producer.ProducerRecord;
+import io.arusmq.producer.Requester;
 import java.io.BufferedReader;
 import java.io.InputStreamReader;
 import java.io.PrintStream;
 import java.time.Duration;
 import java.time.Instant;
 import java.util.ArrayList;
+import java.util.Arrays;
 import java.util.Base64;
 import java.util.HashMap;
 import java.util.List;
@@ -33,6 +36,7 @@ import java.util.Locale;
 import java.util.Map;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.CountDownLatch;
+import java.util.concurrent.Executors;
 import java.util.stream.Stream;
 
 /** The conformance driver of this client. tests/drivers/README.md describes what it does. */
@@ -80,6 +84,7 @@ public final class Driver {
     switch (command.get("op").getAsString()) {
       case "produce" -> produce();
       case "send" -> send(command.getAsJsonArray("records"));
+      case "request" -> inBackground(this::request);
       case "read" -> inBackground(this::read);
       case "copy" -> inBackground(this::copy);
       case "join" -> {
@@ -138,6 +143,36 @@ public final class Driver {
                 });
   }
 
+  private void request() {
+    var threads = Executors.newCachedThreadPool();
+    Duration timeout = Duration.ofMillis(number("timeout_ms"));
+    try (var requester =
+        Requester.builder(Serializer.bytes(), Serializer.bytes(), BYTES)
+            .servers(text("server"))
+            .build()) {
+      List<CompletableFuture<JsonObject>> results = new ArrayList<>();
+      for (JsonObject json : objects(opening.get("records")).toList()) {
+        results.add(
+            CompletableFuture.supplyAsync(() -> requester.request(toRecord(json), timeout), threads)
+                .handle((reply, e) -> e == null ? describe(reply) : describe(e.getCause())));
+      }
+      JsonArray all = new JsonArray();
+      results.forEach(result -> all.add(result.join()));
+      JsonObject event = new JsonObject();
+      event.add("results", all);
+      emit("replied", event);
+    } finally {
+      threads.shutdown();
+    }
+  }
+
+  private Reply<byte[]> answer(ConsumerRecord<byte[], byte[]> request) throws InterruptedException {
+    process(request);
+    boolean large = Arrays.equals(request.value(), "large".getBytes(UTF_8));
+    var headers = request.headers().stream().filter(h -> !h.name().startsWith("arus-")).toList();
+    return new Reply<>(large ? new byte[2048] : request.value(), headers);
+  }
+
   private void read() {
     try (var reader =
         Reader.builder(BYTES, BYTES)
@@ -186,7 +221,10 @@ public final class Driver {
     if (number("prefetch") > 0) {
       builder.prefetch(number("prefetch"));
     }
-    Listener listener = builder.start(this::process);
+    Listener listener =
+        flag("reply")
+            ? builder.startReplying(Serializer.bytes(), this::answer)
+            : builder.start(this::process);
     closer = listener;
     var unused =
         listener
@@ -282,18 +320,23 @@ public final class Driver {
         : record.withProducerTime(Instant.ofEpochMilli(time.getAsLong()));
   }
 
-  private void report(ConsumerRecord<byte[], byte[]> record) {
+  private static JsonObject contents(byte[] value, List<Header> all) {
     JsonArray headers = new JsonArray();
-    for (Header header : record.headers()) {
+    for (Header header : all) {
       JsonObject h = new JsonObject();
       h.addProperty("name", header.name());
       h.addProperty("value", header.isNull() ? null : encode(header.value()));
       headers.add(h);
     }
     JsonObject json = new JsonObject();
-    json.addProperty("key", encode(record.key()));
-    json.addProperty("value", encode(record.value()));
+    json.addProperty("value", encode(value));
     json.add("headers", headers);
+    return json;
+  }
+
+  private void report(ConsumerRecord<byte[], byte[]> record) {
+    JsonObject json = contents(record.value(), record.headers());
+    json.addProperty("key", encode(record.key()));
     json.addProperty("route", record.route());
     Instant time = record.producerTime();
     json.addProperty("producer_time_ms", time == null ? null : time.toEpochMilli());
@@ -312,10 +355,17 @@ public final class Driver {
     return json;
   }
 
+  private static JsonObject describe(Reply<byte[]> reply) {
+    JsonObject json = new JsonObject();
+    json.add("record", contents(reply.value(), reply.headers()));
+    return json;
+  }
+
   private static JsonObject describe(Throwable failure) {
     JsonObject json = new JsonObject();
     json.addProperty("error", failure instanceof ArusException e ? e.reason().name() : "OTHER");
     json.addProperty("message", failure.toString());
+    json.addProperty("unknown", failure instanceof ArusException e && e.outcomeUnknown());
     return json;
   }
 
