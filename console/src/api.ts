@@ -11,7 +11,7 @@ import { toPosition } from "../../clients/web/src/options.js";
 import { BrokerClock } from "./clock.js";
 
 export { Slots } from "../../clients/web/src/async.js";
-export { type Filter, type OutgoingRecord, type Position, wire } from "../../clients/web/src/index.js";
+export { type Filter, type OutgoingRecord, type Position, type Reply, wire } from "../../clients/web/src/index.js";
 export { ArusError, type Grant, type MetadataResponse, toPosition };
 
 /** Whether a token would reach the broker unencrypted, over a network. */

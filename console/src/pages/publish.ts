@@ -12,18 +12,27 @@ import { ttlSetting } from "./queue-fields.js";
 /** The user is waiting, so this is much shorter than the client's default of two minutes. */
 const PUBLISH_TIMEOUT_MS = 10_000;
 
-export function askForRecord(visit: Visit, topic: string): void {
+/** The fields of a record to send. Reading them throws if one is not valid. */
+export function recordFields(): { elements: HTMLElement[]; read: () => OutgoingRecord } {
   const key = bytesField("Key", undefined, input({ placeholder: "None" }));
   const route = input({ placeholder: "None" });
   const value = bytesField("Value", undefined, h("textarea", { rows: 8, spellcheck: "false", placeholder: "Text is sent as UTF-8, exactly as typed" }));
   const headers = new HeaderFields();
+  return {
+    elements: [h("div", { class: "row" }, key.element, field("Route", route)), value.element, headers.element],
+    read: () => ({ key: key.read(), route: route.value, value: value.read() ?? "", headers: headers.read() }),
+  };
+}
+
+export function askForRecord(visit: Visit, topic: string): void {
+  const record = recordFields();
   const ttl = ttlSetting(0, "Groups dead-letter the record if they have not delivered it within this time.");
   ask(visit, {
     title: `Publish to ${topic}`,
-    body: [h("div", { class: "row" }, key.element, field("Route", route)), value.element, headers.element, ttl.element],
+    body: [record.elements, ttl.element],
     submit: submitButton("Publish"),
     cancelled: `The record had already been sent to ${topic}, and may yet be stored. It will not be sent again. Look for it before you publish it again.`,
-    act: (signal) => publish(visit, topic, { key: key.read(), route: route.value, value: value.read() ?? "", headers: headers.read(), ttlMs: ttl.change() }, signal),
+    act: (signal) => publish(visit, topic, { ...record.read(), ttlMs: ttl.change() }, signal),
   });
 }
 

@@ -14,6 +14,7 @@ import { total, totalKey } from "../ui/unknown.js";
 import { compactionSummary } from "./compaction.js";
 import { heldBackCell, heldBackNotice, type HeldPartition, heldPartitions } from "./held-back.js";
 import { askForRecord } from "./publish.js";
+import { askForRequest } from "./request.js";
 import { isInternal, recordCount, retentionText } from "./topic-config.js";
 import { askToChangeTopic } from "./topic-forms.js";
 
@@ -115,7 +116,8 @@ export function topicFrame(visit: Visit, name: string, tab: string, onState: (st
   };
   const errors = visit.poll(refresh, summary, ...data);
   const publish = topicButton(visit, "produce", name, "Publish", () => askForRecord(visit, name), "primary");
-  return [heading([link(href("topics"), "Topics")], name, publish), errors, summary];
+  const request = topicButton(visit, "produce", name, "Send a request", () => askForRequest(visit, name), "");
+  return [heading([link(href("topics"), "Topics")], name, request, publish), errors, summary];
 }
 
 function totals({ topic, partitions }: TopicState, rate: Rate): Child {

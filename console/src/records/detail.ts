@@ -1,4 +1,4 @@
-import type { wire } from "../api.js";
+import type { Reply, wire } from "../api.js";
 import { bytes, time } from "../format.js";
 import { type Child, h, patch } from "../ui/dom.js";
 import { button, dim, mono } from "../ui/parts.js";
@@ -7,20 +7,34 @@ import { asText, bytesView, decode, hexDump, indentJson, isJson, isTombstone, MA
 
 export type Fact = [label: string, value: Child];
 
+type Header = Pick<wire.Header, "name" | "value" | "nullValue">;
+
+const fieldView = (data: Uint8Array | undefined) => bytesView(data, MAX_FIELD);
+
 /** Shows all of a record, below some facts about where it is. */
 export function recordView({ key, route, producerTimeMs, headers, value }: wire.Record, facts: Fact[]): HTMLElement {
-  const text = (data: Uint8Array | undefined) => bytesView(data, MAX_FIELD);
-  const headerValue = (header: wire.Header) => (header.nullValue && header.value.length === 0 ? dim("null") : text(header.value));
   const all = [...facts];
   if (producerTimeMs !== undefined) all.push(["Produced", time(Number(producerTimeMs))]);
-  all.push(["Key", text(key)]);
+  all.push(["Key", fieldView(key)]);
   if (route) all.push(["Route", mono(route)]);
-  if (!value?.length) all.push(["Value", isTombstone({ key, value }) ? tombstoneView() : text(value)]);
+  if (!value?.length) all.push(["Value", isTombstone({ key, value }) ? tombstoneView() : fieldView(value)]);
+  return contentsView(all, headers, value);
+}
+
+/** Shows a request's reply, below some facts about it. */
+export function replyView(reply: Reply, facts: Fact[]): HTMLElement {
+  const value = reply.value ?? undefined;
+  const headers = reply.headers.map(({ name, value, isNull }) => ({ name, value, nullValue: isNull === true }));
+  return contentsView(value?.length ? facts : [...facts, ["Value", fieldView(value)]], headers, value);
+}
+
+function contentsView(facts: Fact[], headers: Header[], value: Uint8Array | undefined): HTMLElement {
+  const headerValue = (header: Header) => (header.nullValue && header.value.length === 0 ? dim("null") : fieldView(header.value));
   const list = (items: [Child, Child][]) => h("dl", { class: "facts" }, items.map(([label, fact]) => [h("dt", {}, label), h("dd", {}, fact)]));
   return h(
     "div",
     { class: "record stack" },
-    list(all),
+    list(facts),
     headers.length > 0 && [h("h3", {}, "Headers"), list(headers.map((header) => [mono(header.name.slice(0, MAX_FIELD)), headerValue(header)]))],
     value && value.length > 0 && valueView(value),
   );
