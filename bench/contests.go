@@ -42,6 +42,13 @@ func transactors(producers int) []entry {
 	}
 }
 
+func requesters(callers int) []entry {
+	return []entry{
+		{"arus", arus1, queue, requestAndReply(callers)},
+		{"rabbitmq", rabbit, queue, requestAndReply(callers)},
+	}
+}
+
 var contests = []contest{
 	{"small", load.Plan{Size: 100}, []entry{
 		{"arus", arus1, usual, inAndOut(1)},
@@ -95,6 +102,8 @@ var contests = []contest{
 		{"arus", arus1, queue, inAndOut(1)},
 		{"rabbitmq", rabbit, queue, inAndOut(1)},
 	}},
+	{"request", load.Plan{Size: kib}, requesters(1)},
+	{"request-64", load.Plan{Size: kib}, requesters(64)},
 	{"transactions", load.Plan{Size: kib, Keys: 100_000}, transactors(1)},
 	{"transactions-16", load.Plan{Size: kib, Keys: 100_000}, transactors(16)},
 	{"worker", load.Plan{Size: kib}, []entry{
@@ -140,6 +149,8 @@ var targets = []target{
 	{"Kafka's client in, zstd", "zstd", produced, "arus-as-kafka", "kafka", 0.7},
 	{"Kafka's client out, zstd", "zstd", consumed, "arus-as-kafka", "kafka", 0.7},
 	{"Queue, Arus merging acks", "queue", consumed, "arus", "rabbitmq", 5},
+	{"Request p50, 1 caller", "request", p50, "arus", "rabbitmq", 1},
+	{"Requests, 64 callers", "request-64", replied, "arus", "rabbitmq", 1},
 	{"Transactions, 1 producer", "transactions", committed, "arus", "kafka", 1},
 	{"Transactions, 16 producers", "transactions-16", committed, "arus", "kafka", 1},
 	{"Commit p50, 1 producer", "transactions", p50, "arus", "kafka", 1},

@@ -20,6 +20,7 @@ var (
 	produced  = measure{"in", "k/s", 1e3, false}
 	consumed  = measure{"out", "k/s", 1e3, false}
 	committed = measure{"commits", "/s", 1, false}
+	replied   = measure{"replies", "/s", 1, false}
 	compacted = measure{"compacted", "MB/s", 1e6, false}
 	p50       = measure{"p50", "ms", 1, true}
 	p99       = measure{"p99", "ms", 1, true}
