@@ -202,6 +202,7 @@ func (r *run) checkHistory(lasted time.Duration) {
 		history.Stored, history.Refused, history.Unknown, history.Delivered, history.Confirmed, history.Denied, history.DeadLetter,
 		history.Polled, history.OffsetCommitted, history.OffsetFenced, history.OffsetShown,
 		history.Handled, history.Sought, history.Redriven, history.Unbound, history.Grown, history.SetAside,
+		history.Answered, history.RequestFailed, history.RequestRefused, history.RequestUnknown,
 		history.Changed, history.Scanned, history.KeyErased,
 		history.Opened, history.DidCommit, history.DidAbort, history.InDoubt, history.Replayed, history.Emitting,
 	} {

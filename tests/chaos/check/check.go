@@ -98,6 +98,7 @@ func History(events []history.Event) Result {
 	c.checkOldCopies()
 	c.checkTable()
 	c.checkTransactions()
+	c.checkRequests()
 	c.checkOutcome()
 	return c.Result
 }
