@@ -221,6 +221,20 @@ func TestARequestThatKillsItsWorkerFailsItsCaller(t *testing.T) {
 	failsWith(t, second(outcome()), "group q gave up")
 }
 
+func TestAnUnansweredRequestExpires(t *testing.T) {
+	t.Parallel()
+	b := start(t).withQueue()
+	refused(t, second(b.Request(b.ctx, textRequest("t", "unanswered", 500*time.Millisecond))), errs.RequestTimedOut)
+	b.awaitDeadLetters("q", 1)
+	b.enqueue("t", 0, "later")
+	s := b.joined(worker("w", 10))
+	s.must(ack(s.expectOne("later")))
+	s.must(leave())
+
+	b.configure("q", &arusv1.GroupConfig{Ttl: durationpb.New(time.Millisecond)})
+	failsWith(t, second(b.call("the queue's own time to live is shorter")()), "expired")
+}
+
 func TestAStreamGroupFailsACallerToo(t *testing.T) {
 	t.Parallel()
 	b := start(t)

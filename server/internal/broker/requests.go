@@ -2,6 +2,7 @@ package broker
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"strconv"
 	"time"
@@ -125,6 +126,10 @@ func (s SentRequest) Await(ctx context.Context) (batch.Record, error) {
 	reply, err := s.caller.Outcome()
 	if err == nil {
 		s.broker.meter.Replied(time.Since(s.taken))
+	}
+	// A request's expiry comes just after its deadline, and may be reported before this goroutine has run.
+	if errors.Is(err, errs.RequestFailed) && !time.Now().Before(s.deadline) {
+		err = s.gaveUp()
 	}
 	return reply, err
 }
