@@ -76,6 +76,8 @@ func probes(partition int32, node uint64, peerAddress string) map[string][]probe
 		"Request":           {needing(textRequest("mine", "x", 0), produce).allowedAs(nil, errs.InvalidRequest)},
 		"Reply": {needing(&arusv1.ReplyRequest{ReplyTo: fmt.Sprintf("%d.%032d", node, 0)}, []string{"consume groups mine", "consume groups other"}).
 			allowedAs(nil, errs.CallerGone)},
+		"RequestReply": {needing(new(arusv1.RequestReplyRequest),
+			[]string{"produce topics mine", "produce topics other", "consume groups mine", "consume groups other"})},
 		"CloseProducers": {needing(closing("mine", 7, false), produce)},
 		"Fetch": {
 			needing(&arusv1.FetchRequest{Topic: "mine", Partition: partition}, consume),

@@ -30,6 +30,9 @@ type server struct {
 	// expected is the broker that advertised the address. It is nil for a configured address, which may lead to any
 	// broker.
 	expected *identity
+
+	// Each has a stream of its own, so that a slow reply holds up no request.
+	requests, replies callPipeline
 }
 
 // An identity names one broker of one cluster.
@@ -44,13 +47,15 @@ func identityOf(res *arusv1.MetadataResponse) identity {
 
 func newServer(c *Client, addr string, expected *identity) *server {
 	rpc := c.newRPCClient(caller{c.transport, &c.credentials}, addr)
-	return &server{
+	s := &server{
 		BrokerServiceClient: arusv1connect.NewBrokerServiceClient(rpc),
 		AdminServiceClient:  arusv1connect.NewAdminServiceClient(rpc),
 		client:              c,
 		addr:                addr,
 		expected:            expected,
 	}
+	s.requests.server, s.replies.server = s, s
+	return s
 }
 
 // verify checks that an advertised address leads to the broker that advertised it. Through a tunnel, for example,

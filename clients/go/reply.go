@@ -72,8 +72,13 @@ func (c *Client) replyTo(ctx context.Context, address string, reply *arusv1.Reco
 		return ErrInvalidRequest.errorf("the record is not a request, since it has no header %s", names.ReplyToHeader)
 	}
 	req := &arusv1.ReplyRequest{ReplyTo: address, Form: &arusv1.ReplyRequest_Record{Record: reply}}
-	_, err := call(ctx, c, query, req, (*server).Reply)
-	return err
+	return c.try(ctx, defaultCallWait, func(s *server) *Error {
+		_, failure := s.replies.call(ctx, &arusv1.Call{Kind: &arusv1.Call_Reply{Reply: req}})
+		if failure != nil {
+			return failure.asRepeatable()
+		}
+		return nil
+	})
 }
 
 func replyToProto(reply *Record) (*arusv1.Record, error) {

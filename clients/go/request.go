@@ -1,11 +1,11 @@
 package arus
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"time"
-
-	"google.golang.org/protobuf/types/known/durationpb"
+	"unicode/utf8"
 
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/batch"
@@ -14,6 +14,7 @@ import (
 const (
 	defaultRequestTimeout = 30 * time.Second
 	maxRequestTimeout     = time.Hour
+	maxTopicBytes         = 249
 )
 
 // Request stores r in r.Topic, and returns the reply that a handler gives to it: see [Client.NewReplyingConsumer]. It waits
@@ -40,6 +41,9 @@ func (c *Client) Request(ctx context.Context, r *Record) (reply *Record, err err
 
 // request is Request with a context that has a deadline.
 func (c *Client) request(ctx context.Context, r *Record) (*Record, error) {
+	if !utf8.ValidString(r.Topic) || len(r.Topic) > maxTopicBytes { // It would fail the other calls of its stream.
+		return nil, ErrInvalidName.errorf("%.64q is not a topic's name", r.Topic)
+	}
 	record, err := recordToProto(r)
 	if err != nil {
 		return nil, err
@@ -49,11 +53,15 @@ func (c *Client) request(ctx context.Context, r *Record) (*Record, error) {
 	}
 	deadline, _ := ctx.Deadline()
 	timeout := time.Until(deadline)
-	// The broker takes the sooner of this timeout and the call's deadline, so a later attempt waits only for the time that is left.
-	req := &arusv1.RequestRequest{
-		Topic: r.Topic, Form: &arusv1.RequestRequest_Record{Record: record}, Timeout: durationpb.New(max(timeout, time.Millisecond)),
-	}
-	res, err := call(ctx, c, callKind{mutates: true, wait: timeout}, req, (*server).Request)
+	var res *arusv1.RequestResponse
+	err = c.try(ctx, timeout, func(s *server) (failure *Error) {
+		request := &arusv1.RequestRequest{Topic: r.Topic, Form: &arusv1.RequestRequest_Record{Record: record}}
+		res, failure = s.requests.call(ctx, &arusv1.Call{Kind: &arusv1.Call_Request{Request: request}})
+		if failure == nil {
+			s.refreshBrokersIfDue()
+		}
+		return failure
+	})
 	switch {
 	case err == nil:
 		return recordFromProto(res.GetRecord()), nil
@@ -79,7 +87,8 @@ func (c *Client) requireReplies(ctx context.Context) error {
 	return nil
 }
 
-// recordToProto checks the fields that a send uses, and returns them as a message that shares their bytes.
+// recordToProto checks the fields that a send uses, and returns a copy of them as a message. A stream may still be
+// encoding the message after its call has ended.
 func recordToProto(r *Record) (*arusv1.Record, error) {
 	r = withScheduleHeaders(r)
 	r = withTTLHeader(r)
@@ -90,12 +99,12 @@ func recordToProto(r *Record) (*arusv1.Record, error) {
 	if size > batch.MaxRecordBytes {
 		return nil, ErrRecordTooLarge.errorf("the record has %d bytes, and no topic allows over %d; send less", size, batch.MaxRecordBytes)
 	}
-	m := &arusv1.Record{Key: r.Key, Value: r.Value, Route: r.Route}
+	m := &arusv1.Record{Key: bytes.Clone(r.Key), Value: bytes.Clone(r.Value), Route: r.Route}
 	if !r.ProducerTime.IsZero() {
 		m.ProducerTimeMs = new(r.ProducerTime.UnixMilli())
 	}
 	for _, h := range r.Headers {
-		m.Headers = append(m.Headers, &arusv1.Header{Name: h.Name, Value: h.Value, NullValue: h.Null})
+		m.Headers = append(m.Headers, &arusv1.Header{Name: h.Name, Value: bytes.Clone(h.Value), NullValue: h.Null})
 	}
 	return m, nil
 }

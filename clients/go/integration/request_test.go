@@ -166,3 +166,22 @@ func TestARequestIsNotSentAgainWhenItsBrokerStops(t *testing.T) {
 	wantError(t, await(t, outcome), arus.ErrOutcomeUnknown, true)
 	wantEqual(t, []int{len(readAll(t, cluster.Client(), "t"))}, 1)
 }
+
+func TestRequestsGoOnThroughARestart(t *testing.T) {
+	t.Parallel()
+	broker := arustest.Start(t)
+	client := broker.Client()
+	createTopic(t, client, "t", 1)
+	newReplier(t, client, member(), shout)
+	for range 2 {
+		reply, err := client.Request(bounded(t), requestOf("x"))
+		check(t, err)
+		wantEqual(t, []string{string(reply.Value)}, "X")
+		broker.Restart()
+	}
+	broker.Stop()
+	_, err := client.Request(within(t, 200*time.Millisecond), requestOf("to no broker"))
+	wantError(t, err, context.DeadlineExceeded, false)
+	_, err = client.Request(bounded(t), &arus.Record{Topic: "\xff"})
+	wantError(t, err, arus.ErrInvalidName, false)
+}

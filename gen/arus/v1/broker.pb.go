@@ -657,7 +657,7 @@ const file_arus_v1_broker_proto_rawDesc = "" +
 	"\tproducers\x18\x06 \x03(\tR\tproducers\"B\n" +
 	"\rBrokerAddress\x12\x17\n" +
 	"\anode_id\x18\x01 \x01(\x04R\x06nodeId\x12\x18\n" +
-	"\aaddress\x18\x02 \x01(\tR\aaddress2\xec\a\n" +
+	"\aaddress\x18\x02 \x01(\tR\aaddress2\xbd\b\n" +
 	"\rBrokerService\x12@\n" +
 	"\aProduce\x12\x17.arus.v1.ProduceRequest\x1a\x18.arus.v1.ProduceResponse(\x010\x01\x12<\n" +
 	"\aPublish\x12\x17.arus.v1.PublishRequest\x1a\x18.arus.v1.PublishResponse\x12Q\n" +
@@ -667,7 +667,8 @@ const file_arus_v1_broker_proto_rawDesc = "" +
 	"\x10AbortTransaction\x12 .arus.v1.AbortTransactionRequest\x1a!.arus.v1.AbortTransactionResponse\x12Q\n" +
 	"\x0eDeleteProducer\x12\x1e.arus.v1.DeleteProducerRequest\x1a\x1f.arus.v1.DeleteProducerResponse\x12<\n" +
 	"\aRequest\x12\x17.arus.v1.RequestRequest\x1a\x18.arus.v1.RequestResponse\x126\n" +
-	"\x05Reply\x12\x15.arus.v1.ReplyRequest\x1a\x16.arus.v1.ReplyResponse\x12@\n" +
+	"\x05Reply\x12\x15.arus.v1.ReplyRequest\x1a\x16.arus.v1.ReplyResponse\x12O\n" +
+	"\fRequestReply\x12\x1c.arus.v1.RequestReplyRequest\x1a\x1d.arus.v1.RequestReplyResponse(\x010\x01\x12@\n" +
 	"\aConsume\x12\x17.arus.v1.ConsumeRequest\x1a\x18.arus.v1.ConsumeResponse(\x010\x01\x12D\n" +
 	"\tSubscribe\x12\x19.arus.v1.SubscribeRequest\x1a\x1a.arus.v1.SubscribeResponse0\x01\x12<\n" +
 	"\aControl\x12\x17.arus.v1.ControlRequest\x1a\x18.arus.v1.ControlResponse\x126\n" +
@@ -710,21 +711,23 @@ var file_arus_v1_broker_proto_goTypes = []any{
 	(*DeleteProducerRequest)(nil),     // 18: arus.v1.DeleteProducerRequest
 	(*RequestRequest)(nil),            // 19: arus.v1.RequestRequest
 	(*ReplyRequest)(nil),              // 20: arus.v1.ReplyRequest
-	(*ConsumeRequest)(nil),            // 21: arus.v1.ConsumeRequest
-	(*SubscribeRequest)(nil),          // 22: arus.v1.SubscribeRequest
-	(*ControlRequest)(nil),            // 23: arus.v1.ControlRequest
-	(*ProduceResponse)(nil),           // 24: arus.v1.ProduceResponse
-	(*PublishResponse)(nil),           // 25: arus.v1.PublishResponse
-	(*CloseProducersResponse)(nil),    // 26: arus.v1.CloseProducersResponse
-	(*OpenProducerResponse)(nil),      // 27: arus.v1.OpenProducerResponse
-	(*CommitTransactionResponse)(nil), // 28: arus.v1.CommitTransactionResponse
-	(*AbortTransactionResponse)(nil),  // 29: arus.v1.AbortTransactionResponse
-	(*DeleteProducerResponse)(nil),    // 30: arus.v1.DeleteProducerResponse
-	(*RequestResponse)(nil),           // 31: arus.v1.RequestResponse
-	(*ReplyResponse)(nil),             // 32: arus.v1.ReplyResponse
-	(*ConsumeResponse)(nil),           // 33: arus.v1.ConsumeResponse
-	(*SubscribeResponse)(nil),         // 34: arus.v1.SubscribeResponse
-	(*ControlResponse)(nil),           // 35: arus.v1.ControlResponse
+	(*RequestReplyRequest)(nil),       // 21: arus.v1.RequestReplyRequest
+	(*ConsumeRequest)(nil),            // 22: arus.v1.ConsumeRequest
+	(*SubscribeRequest)(nil),          // 23: arus.v1.SubscribeRequest
+	(*ControlRequest)(nil),            // 24: arus.v1.ControlRequest
+	(*ProduceResponse)(nil),           // 25: arus.v1.ProduceResponse
+	(*PublishResponse)(nil),           // 26: arus.v1.PublishResponse
+	(*CloseProducersResponse)(nil),    // 27: arus.v1.CloseProducersResponse
+	(*OpenProducerResponse)(nil),      // 28: arus.v1.OpenProducerResponse
+	(*CommitTransactionResponse)(nil), // 29: arus.v1.CommitTransactionResponse
+	(*AbortTransactionResponse)(nil),  // 30: arus.v1.AbortTransactionResponse
+	(*DeleteProducerResponse)(nil),    // 31: arus.v1.DeleteProducerResponse
+	(*RequestResponse)(nil),           // 32: arus.v1.RequestResponse
+	(*ReplyResponse)(nil),             // 33: arus.v1.ReplyResponse
+	(*RequestReplyResponse)(nil),      // 34: arus.v1.RequestReplyResponse
+	(*ConsumeResponse)(nil),           // 35: arus.v1.ConsumeResponse
+	(*SubscribeResponse)(nil),         // 36: arus.v1.SubscribeResponse
+	(*ControlResponse)(nil),           // 37: arus.v1.ControlResponse
 }
 var file_arus_v1_broker_proto_depIdxs = []int32{
 	6,  // 0: arus.v1.FetchRequest.start:type_name -> arus.v1.Position
@@ -745,27 +748,29 @@ var file_arus_v1_broker_proto_depIdxs = []int32{
 	18, // 15: arus.v1.BrokerService.DeleteProducer:input_type -> arus.v1.DeleteProducerRequest
 	19, // 16: arus.v1.BrokerService.Request:input_type -> arus.v1.RequestRequest
 	20, // 17: arus.v1.BrokerService.Reply:input_type -> arus.v1.ReplyRequest
-	21, // 18: arus.v1.BrokerService.Consume:input_type -> arus.v1.ConsumeRequest
-	22, // 19: arus.v1.BrokerService.Subscribe:input_type -> arus.v1.SubscribeRequest
-	23, // 20: arus.v1.BrokerService.Control:input_type -> arus.v1.ControlRequest
-	0,  // 21: arus.v1.BrokerService.Fetch:input_type -> arus.v1.FetchRequest
-	2,  // 22: arus.v1.BrokerService.Metadata:input_type -> arus.v1.MetadataRequest
-	24, // 23: arus.v1.BrokerService.Produce:output_type -> arus.v1.ProduceResponse
-	25, // 24: arus.v1.BrokerService.Publish:output_type -> arus.v1.PublishResponse
-	26, // 25: arus.v1.BrokerService.CloseProducers:output_type -> arus.v1.CloseProducersResponse
-	27, // 26: arus.v1.BrokerService.OpenProducer:output_type -> arus.v1.OpenProducerResponse
-	28, // 27: arus.v1.BrokerService.CommitTransaction:output_type -> arus.v1.CommitTransactionResponse
-	29, // 28: arus.v1.BrokerService.AbortTransaction:output_type -> arus.v1.AbortTransactionResponse
-	30, // 29: arus.v1.BrokerService.DeleteProducer:output_type -> arus.v1.DeleteProducerResponse
-	31, // 30: arus.v1.BrokerService.Request:output_type -> arus.v1.RequestResponse
-	32, // 31: arus.v1.BrokerService.Reply:output_type -> arus.v1.ReplyResponse
-	33, // 32: arus.v1.BrokerService.Consume:output_type -> arus.v1.ConsumeResponse
-	34, // 33: arus.v1.BrokerService.Subscribe:output_type -> arus.v1.SubscribeResponse
-	35, // 34: arus.v1.BrokerService.Control:output_type -> arus.v1.ControlResponse
-	1,  // 35: arus.v1.BrokerService.Fetch:output_type -> arus.v1.FetchResponse
-	3,  // 36: arus.v1.BrokerService.Metadata:output_type -> arus.v1.MetadataResponse
-	23, // [23:37] is the sub-list for method output_type
-	9,  // [9:23] is the sub-list for method input_type
+	21, // 18: arus.v1.BrokerService.RequestReply:input_type -> arus.v1.RequestReplyRequest
+	22, // 19: arus.v1.BrokerService.Consume:input_type -> arus.v1.ConsumeRequest
+	23, // 20: arus.v1.BrokerService.Subscribe:input_type -> arus.v1.SubscribeRequest
+	24, // 21: arus.v1.BrokerService.Control:input_type -> arus.v1.ControlRequest
+	0,  // 22: arus.v1.BrokerService.Fetch:input_type -> arus.v1.FetchRequest
+	2,  // 23: arus.v1.BrokerService.Metadata:input_type -> arus.v1.MetadataRequest
+	25, // 24: arus.v1.BrokerService.Produce:output_type -> arus.v1.ProduceResponse
+	26, // 25: arus.v1.BrokerService.Publish:output_type -> arus.v1.PublishResponse
+	27, // 26: arus.v1.BrokerService.CloseProducers:output_type -> arus.v1.CloseProducersResponse
+	28, // 27: arus.v1.BrokerService.OpenProducer:output_type -> arus.v1.OpenProducerResponse
+	29, // 28: arus.v1.BrokerService.CommitTransaction:output_type -> arus.v1.CommitTransactionResponse
+	30, // 29: arus.v1.BrokerService.AbortTransaction:output_type -> arus.v1.AbortTransactionResponse
+	31, // 30: arus.v1.BrokerService.DeleteProducer:output_type -> arus.v1.DeleteProducerResponse
+	32, // 31: arus.v1.BrokerService.Request:output_type -> arus.v1.RequestResponse
+	33, // 32: arus.v1.BrokerService.Reply:output_type -> arus.v1.ReplyResponse
+	34, // 33: arus.v1.BrokerService.RequestReply:output_type -> arus.v1.RequestReplyResponse
+	35, // 34: arus.v1.BrokerService.Consume:output_type -> arus.v1.ConsumeResponse
+	36, // 35: arus.v1.BrokerService.Subscribe:output_type -> arus.v1.SubscribeResponse
+	37, // 36: arus.v1.BrokerService.Control:output_type -> arus.v1.ControlResponse
+	1,  // 37: arus.v1.BrokerService.Fetch:output_type -> arus.v1.FetchResponse
+	3,  // 38: arus.v1.BrokerService.Metadata:output_type -> arus.v1.MetadataResponse
+	24, // [24:39] is the sub-list for method output_type
+	9,  // [9:24] is the sub-list for method input_type
 	9,  // [9:9] is the sub-list for extension type_name
 	9,  // [9:9] is the sub-list for extension extendee
 	0,  // [0:9] is the sub-list for field type_name

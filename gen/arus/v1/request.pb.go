@@ -354,11 +354,339 @@ func (*ReplyResponse) Descriptor() ([]byte, []int) {
 	return file_arus_v1_request_proto_rawDescGZIP(), []int{3}
 }
 
+// A RequestReplyRequest is one message of a RequestReply stream.
+type RequestReplyRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// At most 4,096. While 32,768 calls of a stream have no result, the broker reads no more.
+	Calls []*Call `protobuf:"bytes,1,rep,name=calls,proto3" json:"calls,omitempty"`
+	// The ids of requests whose callers have gone. Each still gets a result.
+	Cancel        []uint64 `protobuf:"varint,2,rep,packed,name=cancel,proto3" json:"cancel,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RequestReplyRequest) Reset() {
+	*x = RequestReplyRequest{}
+	mi := &file_arus_v1_request_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RequestReplyRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RequestReplyRequest) ProtoMessage() {}
+
+func (x *RequestReplyRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_arus_v1_request_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RequestReplyRequest.ProtoReflect.Descriptor instead.
+func (*RequestReplyRequest) Descriptor() ([]byte, []int) {
+	return file_arus_v1_request_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *RequestReplyRequest) GetCalls() []*Call {
+	if x != nil {
+		return x.Calls
+	}
+	return nil
+}
+
+func (x *RequestReplyRequest) GetCancel() []uint64 {
+	if x != nil {
+		return x.Cancel
+	}
+	return nil
+}
+
+// A Call is a Request or a Reply on a stream.
+type Call struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its result repeats it. It must be higher than that of the stream's last call, and than 0.
+	Id uint64 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	// What it is.
+	//
+	// Types that are valid to be assigned to Kind:
+	//
+	//	*Call_Request
+	//	*Call_Reply
+	Kind          isCall_Kind `protobuf_oneof:"kind"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Call) Reset() {
+	*x = Call{}
+	mi := &file_arus_v1_request_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Call) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Call) ProtoMessage() {}
+
+func (x *Call) ProtoReflect() protoreflect.Message {
+	mi := &file_arus_v1_request_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Call.ProtoReflect.Descriptor instead.
+func (*Call) Descriptor() ([]byte, []int) {
+	return file_arus_v1_request_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *Call) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *Call) GetKind() isCall_Kind {
+	if x != nil {
+		return x.Kind
+	}
+	return nil
+}
+
+func (x *Call) GetRequest() *RequestRequest {
+	if x != nil {
+		if x, ok := x.Kind.(*Call_Request); ok {
+			return x.Request
+		}
+	}
+	return nil
+}
+
+func (x *Call) GetReply() *ReplyRequest {
+	if x != nil {
+		if x, ok := x.Kind.(*Call_Reply); ok {
+			return x.Reply
+		}
+	}
+	return nil
+}
+
+type isCall_Kind interface {
+	isCall_Kind()
+}
+
+type Call_Request struct {
+	// A request.
+	Request *RequestRequest `protobuf:"bytes,2,opt,name=request,proto3,oneof"`
+}
+
+type Call_Reply struct {
+	// A reply. The broker reads the stream's next message only once it is delivered, so requests are
+	// best sent on another stream.
+	Reply *ReplyRequest `protobuf:"bytes,3,opt,name=reply,proto3,oneof"`
+}
+
+func (*Call_Request) isCall_Kind() {}
+
+func (*Call_Reply) isCall_Kind() {}
+
+// A RequestReplyResponse is one message from the broker. With nothing set, it is a heartbeat. One
+// comes as soon as the stream is accepted, and then after 2 s with no other message.
+type RequestReplyResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// One for each call that the broker has taken, in any order.
+	Results []*CallResult `protobuf:"bytes,1,rep,name=results,proto3" json:"results,omitempty"`
+	// The broker takes no more calls on this stream. It ends the stream once those that it has taken
+	// have their results.
+	Closing       *Closing `protobuf:"bytes,2,opt,name=closing,proto3" json:"closing,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RequestReplyResponse) Reset() {
+	*x = RequestReplyResponse{}
+	mi := &file_arus_v1_request_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RequestReplyResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RequestReplyResponse) ProtoMessage() {}
+
+func (x *RequestReplyResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_arus_v1_request_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RequestReplyResponse.ProtoReflect.Descriptor instead.
+func (*RequestReplyResponse) Descriptor() ([]byte, []int) {
+	return file_arus_v1_request_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *RequestReplyResponse) GetResults() []*CallResult {
+	if x != nil {
+		return x.Results
+	}
+	return nil
+}
+
+func (x *RequestReplyResponse) GetClosing() *Closing {
+	if x != nil {
+		return x.Closing
+	}
+	return nil
+}
+
+// A CallResult says how a Call ended.
+type CallResult struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The call's id.
+	Id uint64 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	// Why it failed, as the unary call would say.
+	Error *Error `protobuf:"bytes,2,opt,name=error,proto3" json:"error,omitempty"`
+	// The reply, if the call is a request and has not failed.
+	Response      *RequestResponse `protobuf:"bytes,3,opt,name=response,proto3" json:"response,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CallResult) Reset() {
+	*x = CallResult{}
+	mi := &file_arus_v1_request_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CallResult) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CallResult) ProtoMessage() {}
+
+func (x *CallResult) ProtoReflect() protoreflect.Message {
+	mi := &file_arus_v1_request_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CallResult.ProtoReflect.Descriptor instead.
+func (*CallResult) Descriptor() ([]byte, []int) {
+	return file_arus_v1_request_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *CallResult) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *CallResult) GetError() *Error {
+	if x != nil {
+		return x.Error
+	}
+	return nil
+}
+
+func (x *CallResult) GetResponse() *RequestResponse {
+	if x != nil {
+		return x.Response
+	}
+	return nil
+}
+
+// Closing says which calls of a stream the broker has taken.
+type Closing struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The id of the last call that it took, or 0. Later ones may be sent again on another stream.
+	LastId uint64 `protobuf:"varint,1,opt,name=last_id,json=lastId,proto3" json:"last_id,omitempty"`
+	// Why it takes no more, such as a token that has expired.
+	Error         *Error `protobuf:"bytes,2,opt,name=error,proto3" json:"error,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Closing) Reset() {
+	*x = Closing{}
+	mi := &file_arus_v1_request_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Closing) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Closing) ProtoMessage() {}
+
+func (x *Closing) ProtoReflect() protoreflect.Message {
+	mi := &file_arus_v1_request_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Closing.ProtoReflect.Descriptor instead.
+func (*Closing) Descriptor() ([]byte, []int) {
+	return file_arus_v1_request_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *Closing) GetLastId() uint64 {
+	if x != nil {
+		return x.LastId
+	}
+	return 0
+}
+
+func (x *Closing) GetError() *Error {
+	if x != nil {
+		return x.Error
+	}
+	return nil
+}
+
 var File_arus_v1_request_proto protoreflect.FileDescriptor
 
 const file_arus_v1_request_proto_rawDesc = "" +
 	"\n" +
-	"\x15arus/v1/request.proto\x12\aarus.v1\x1a\x14arus/v1/record.proto\x1a\x1egoogle/protobuf/duration.proto\"\xb9\x01\n" +
+	"\x15arus/v1/request.proto\x12\aarus.v1\x1a\x13arus/v1/error.proto\x1a\x14arus/v1/record.proto\x1a\x1egoogle/protobuf/duration.proto\"\xb9\x01\n" +
 	"\x0eRequestRequest\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12)\n" +
 	"\x06record\x18\x02 \x01(\v2\x0f.arus.v1.RecordH\x00R\x06record\x12)\n" +
@@ -374,7 +702,26 @@ const file_arus_v1_request_proto_rawDesc = "" +
 	"\x06record\x18\x02 \x01(\v2\x0f.arus.v1.RecordH\x00R\x06record\x12)\n" +
 	"\x04text\x18\x03 \x01(\v2\x13.arus.v1.TextRecordH\x00R\x04textB\x06\n" +
 	"\x04form\"\x0f\n" +
-	"\rReplyResponseBI\n" +
+	"\rReplyResponse\"R\n" +
+	"\x13RequestReplyRequest\x12#\n" +
+	"\x05calls\x18\x01 \x03(\v2\r.arus.v1.CallR\x05calls\x12\x16\n" +
+	"\x06cancel\x18\x02 \x03(\x04R\x06cancel\"\x82\x01\n" +
+	"\x04Call\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x04R\x02id\x123\n" +
+	"\arequest\x18\x02 \x01(\v2\x17.arus.v1.RequestRequestH\x00R\arequest\x12-\n" +
+	"\x05reply\x18\x03 \x01(\v2\x15.arus.v1.ReplyRequestH\x00R\x05replyB\x06\n" +
+	"\x04kind\"q\n" +
+	"\x14RequestReplyResponse\x12-\n" +
+	"\aresults\x18\x01 \x03(\v2\x13.arus.v1.CallResultR\aresults\x12*\n" +
+	"\aclosing\x18\x02 \x01(\v2\x10.arus.v1.ClosingR\aclosing\"x\n" +
+	"\n" +
+	"CallResult\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x04R\x02id\x12$\n" +
+	"\x05error\x18\x02 \x01(\v2\x0e.arus.v1.ErrorR\x05error\x124\n" +
+	"\bresponse\x18\x03 \x01(\v2\x18.arus.v1.RequestResponseR\bresponse\"H\n" +
+	"\aClosing\x12\x17\n" +
+	"\alast_id\x18\x01 \x01(\x04R\x06lastId\x12$\n" +
+	"\x05error\x18\x02 \x01(\v2\x0e.arus.v1.ErrorR\x05errorBI\n" +
 	"\fio.arusmq.v1B\fRequestProtoP\x01Z)github.com/arusmq/arus/gen/arus/v1;arusv1b\x06proto3"
 
 var (
@@ -389,29 +736,43 @@ func file_arus_v1_request_proto_rawDescGZIP() []byte {
 	return file_arus_v1_request_proto_rawDescData
 }
 
-var file_arus_v1_request_proto_msgTypes = make([]protoimpl.MessageInfo, 4)
+var file_arus_v1_request_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
 var file_arus_v1_request_proto_goTypes = []any{
-	(*RequestRequest)(nil),      // 0: arus.v1.RequestRequest
-	(*RequestResponse)(nil),     // 1: arus.v1.RequestResponse
-	(*ReplyRequest)(nil),        // 2: arus.v1.ReplyRequest
-	(*ReplyResponse)(nil),       // 3: arus.v1.ReplyResponse
-	(*Record)(nil),              // 4: arus.v1.Record
-	(*TextRecord)(nil),          // 5: arus.v1.TextRecord
-	(*durationpb.Duration)(nil), // 6: google.protobuf.Duration
+	(*RequestRequest)(nil),       // 0: arus.v1.RequestRequest
+	(*RequestResponse)(nil),      // 1: arus.v1.RequestResponse
+	(*ReplyRequest)(nil),         // 2: arus.v1.ReplyRequest
+	(*ReplyResponse)(nil),        // 3: arus.v1.ReplyResponse
+	(*RequestReplyRequest)(nil),  // 4: arus.v1.RequestReplyRequest
+	(*Call)(nil),                 // 5: arus.v1.Call
+	(*RequestReplyResponse)(nil), // 6: arus.v1.RequestReplyResponse
+	(*CallResult)(nil),           // 7: arus.v1.CallResult
+	(*Closing)(nil),              // 8: arus.v1.Closing
+	(*Record)(nil),               // 9: arus.v1.Record
+	(*TextRecord)(nil),           // 10: arus.v1.TextRecord
+	(*durationpb.Duration)(nil),  // 11: google.protobuf.Duration
+	(*Error)(nil),                // 12: arus.v1.Error
 }
 var file_arus_v1_request_proto_depIdxs = []int32{
-	4, // 0: arus.v1.RequestRequest.record:type_name -> arus.v1.Record
-	5, // 1: arus.v1.RequestRequest.text:type_name -> arus.v1.TextRecord
-	6, // 2: arus.v1.RequestRequest.timeout:type_name -> google.protobuf.Duration
-	4, // 3: arus.v1.RequestResponse.record:type_name -> arus.v1.Record
-	5, // 4: arus.v1.RequestResponse.text:type_name -> arus.v1.TextRecord
-	4, // 5: arus.v1.ReplyRequest.record:type_name -> arus.v1.Record
-	5, // 6: arus.v1.ReplyRequest.text:type_name -> arus.v1.TextRecord
-	7, // [7:7] is the sub-list for method output_type
-	7, // [7:7] is the sub-list for method input_type
-	7, // [7:7] is the sub-list for extension type_name
-	7, // [7:7] is the sub-list for extension extendee
-	0, // [0:7] is the sub-list for field type_name
+	9,  // 0: arus.v1.RequestRequest.record:type_name -> arus.v1.Record
+	10, // 1: arus.v1.RequestRequest.text:type_name -> arus.v1.TextRecord
+	11, // 2: arus.v1.RequestRequest.timeout:type_name -> google.protobuf.Duration
+	9,  // 3: arus.v1.RequestResponse.record:type_name -> arus.v1.Record
+	10, // 4: arus.v1.RequestResponse.text:type_name -> arus.v1.TextRecord
+	9,  // 5: arus.v1.ReplyRequest.record:type_name -> arus.v1.Record
+	10, // 6: arus.v1.ReplyRequest.text:type_name -> arus.v1.TextRecord
+	5,  // 7: arus.v1.RequestReplyRequest.calls:type_name -> arus.v1.Call
+	0,  // 8: arus.v1.Call.request:type_name -> arus.v1.RequestRequest
+	2,  // 9: arus.v1.Call.reply:type_name -> arus.v1.ReplyRequest
+	7,  // 10: arus.v1.RequestReplyResponse.results:type_name -> arus.v1.CallResult
+	8,  // 11: arus.v1.RequestReplyResponse.closing:type_name -> arus.v1.Closing
+	12, // 12: arus.v1.CallResult.error:type_name -> arus.v1.Error
+	1,  // 13: arus.v1.CallResult.response:type_name -> arus.v1.RequestResponse
+	12, // 14: arus.v1.Closing.error:type_name -> arus.v1.Error
+	15, // [15:15] is the sub-list for method output_type
+	15, // [15:15] is the sub-list for method input_type
+	15, // [15:15] is the sub-list for extension type_name
+	15, // [15:15] is the sub-list for extension extendee
+	0,  // [0:15] is the sub-list for field type_name
 }
 
 func init() { file_arus_v1_request_proto_init() }
@@ -419,6 +780,7 @@ func file_arus_v1_request_proto_init() {
 	if File_arus_v1_request_proto != nil {
 		return
 	}
+	file_arus_v1_error_proto_init()
 	file_arus_v1_record_proto_init()
 	file_arus_v1_request_proto_msgTypes[0].OneofWrappers = []any{
 		(*RequestRequest_Record)(nil),
@@ -432,13 +794,17 @@ func file_arus_v1_request_proto_init() {
 		(*ReplyRequest_Record)(nil),
 		(*ReplyRequest_Text)(nil),
 	}
+	file_arus_v1_request_proto_msgTypes[5].OneofWrappers = []any{
+		(*Call_Request)(nil),
+		(*Call_Reply)(nil),
+	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_arus_v1_request_proto_rawDesc), len(file_arus_v1_request_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   4,
+			NumMessages:   9,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -121,7 +121,7 @@ func (s SentRequest) Await(ctx context.Context) (batch.Record, error) {
 	select {
 	case <-s.caller.Done():
 	case <-ctx.Done():
-		s.caller.End(s.gaveUp())
+		s.Abandon()
 	}
 	reply, err := s.caller.Outcome()
 	if err == nil {
@@ -133,6 +133,9 @@ func (s SentRequest) Await(ctx context.Context) (batch.Record, error) {
 	}
 	return reply, err
 }
+
+// Abandon ends the wait of a caller that has gone. It does not block.
+func (s SentRequest) Abandon() { s.caller.End(s.gaveUp()) }
 
 // gaveUp returns the error of a request whose wait has ended with no outcome.
 func (s SentRequest) gaveUp() error {
@@ -161,4 +164,18 @@ func (b *Broker) Reply(ctx context.Context, address string, reply batch.Record) 
 		return errs.RecordTooLarge.New("the reply has %d bytes, and no topic allows over %d; send less", reply.Size(), batch.MaxRecordBytes)
 	}
 	return b.callers.Reply(ctx, address, reply)
+}
+
+// AdmitCalls admits a stream of requests or replies, each of which is then checked by itself. It returns a context that ends
+// when the broker has drained, and takes neither any more.
+func (b *Broker) AdmitCalls(ctx context.Context) (open context.Context, _ error) {
+	caller := auth.CallerOf(ctx)
+	if err := caller.OnSomeTopic(auth.Produce); err != nil && caller.OnSomeGroup(auth.Consume) != nil {
+		return nil, err
+	}
+	open = b.callers.Open()
+	if open.Err() != nil {
+		return nil, ErrDraining
+	}
+	return open, nil
 }

@@ -37,13 +37,16 @@ type Parts struct {
 }
 
 // brokerService serves BrokerService.
-type brokerService struct{ broker *broker.Broker }
+type brokerService struct {
+	broker *broker.Broker
+	meter  *telemetry.Meter
+}
 
 // NewHandler returns the handler of every call, health and reflection included.
 // Only health checks and the console's own files are open to all.
 func NewHandler(parts Parts) http.Handler {
 	server := connect.NewServer(parts.translateErrors, endOnExpiry, meter)
-	arusv1connect.RegisterBrokerServiceHandler(server, brokerService{parts.Broker})
+	arusv1connect.RegisterBrokerServiceHandler(server, brokerService{parts.Broker, parts.Meter})
 	arusv1connect.RegisterAdminServiceHandler(server, adminService{parts.Broker})
 	services := []string{arusv1connect.BrokerServiceName, arusv1connect.AdminServiceName, grpchealth.HealthV1ServiceName}
 	grpcreflect.Register(server, grpcreflect.WithNamer(grpcreflect.NamerFunc(func() []string { return services })))

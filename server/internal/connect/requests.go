@@ -157,6 +157,12 @@ func elementsOf(request any) int64 {
 		return int64(len(r.GetRecords()))
 	case recordMessage:
 		return int64(len(r.GetRecord().GetHeaders()) + len(r.GetText().GetHeaders()))
+	case *arusv1.RequestReplyRequest:
+		count := int64(len(r.GetCalls()))
+		for _, call := range r.GetCalls() {
+			count += elementsOf(call.GetRequest()) + elementsOf(call.GetReply())
+		}
+		return count
 	}
 	return 0
 }

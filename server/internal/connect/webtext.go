@@ -20,14 +20,19 @@ const (
 	textChunkBytes = 4 << 10
 )
 
+var bidirectionalCalls = map[string]bool{
+	arusv1connect.BrokerServiceProduceProcedure:      true,
+	arusv1connect.BrokerServiceConsumeProcedure:      true,
+	arusv1connect.BrokerServiceRequestReplyProcedure: true,
+}
+
 // withGRPCWebText serves the text form of gRPC-Web, which Connect lacks and Google's grpc-web
 // library uses by default. It is the binary form in base64, so next sees only the binary form.
 // It has no bidirectional calls.
 func withGRPCWebText(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		subtype, isText := strings.CutPrefix(strings.ToLower(r.Header.Get("Content-Type")), grpcWebTextType)
-		bidirectional := r.URL.Path == arusv1connect.BrokerServiceProduceProcedure || r.URL.Path == arusv1connect.BrokerServiceConsumeProcedure
-		if !isText || bidirectional {
+		if !isText || bidirectionalCalls[r.URL.Path] {
 			next.ServeHTTP(w, r)
 			return
 		}

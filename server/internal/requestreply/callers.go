@@ -22,9 +22,8 @@ var (
 
 // Memory is a call's share of the memory that the broker allows for answers.
 type Memory interface {
-	// Reserve reports whether the call may hold this many bytes. If not, it should ask again once Granted is signalled.
-	Reserve(bytes int64) bool
-	Granted() <-chan struct{}
+	// AwaitRoom returns once the call may be given this many bytes, or cancel is closed.
+	AwaitRoom(bytes int64, cancel <-chan struct{})
 }
 
 // callers are those that wait on one broker.
@@ -32,13 +31,18 @@ type callers struct {
 	nodeID uint64
 	limit  int
 
+	open  context.Context // ends once Drain has finished
+	close context.CancelFunc
+
 	mu        sync.Mutex
 	byAddress map[string]*Caller
 	draining  bool
 }
 
 func newCallers(nodeID uint64, limit int) *callers {
-	return &callers{nodeID: nodeID, limit: limit, byAddress: map[string]*Caller{}}
+	cs := &callers{nodeID: nodeID, limit: limit, byAddress: map[string]*Caller{}}
+	cs.open, cs.close = context.WithCancel(context.Background())
+	return cs
 }
 
 // A Caller waits for the outcome of one request. It gets only the first.
@@ -49,7 +53,6 @@ type Caller struct {
 	callers       *callers
 	memory        Memory
 	maxReplyBytes int
-	replying      sync.Mutex // is held by the reply that waits for memory
 
 	done chan struct{} // closed once the fields below are set
 	// Guarded by the lock of the callers.
@@ -82,6 +85,7 @@ func (cs *callers) Waiting() int {
 // Drain refuses new callers, and waits for the others' outcomes. Those that still wait when ctx ends are told that their
 // outcome is unknown.
 func (cs *callers) Drain(ctx context.Context) {
+	defer cs.close()
 	cs.mu.Lock()
 	cs.draining = true
 	waiting := slices.Collect(maps.Values(cs.byAddress))
@@ -94,6 +98,9 @@ func (cs *callers) Drain(ctx context.Context) {
 		}
 	}
 }
+
+// Open returns a context that ends once Drain has finished.
+func (cs *callers) Open() context.Context { return cs.open }
 
 func (cs *callers) find(address string) *Caller {
 	cs.mu.Lock()
@@ -112,7 +119,7 @@ func (cs *callers) reply(address string, reply batch.Record) error {
 			size, c.maxReplyBytes)
 	}
 	if size := reply.EncodedSize(); size > smallReplyBytes {
-		c.awaitMemory(int64(size))
+		c.memory.AwaitRoom(int64(size), c.done)
 	}
 	if !c.finish(reply, nil) {
 		return errGone
@@ -124,19 +131,6 @@ func (cs *callers) fail(failed *peerpb.FailedRequests) {
 	for address, text := range failed.GetErrors() {
 		if c := cs.find(address); c != nil {
 			c.End(errs.RequestFailed.New("group %s gave up on the request: %s", failed.GetGroup(), text))
-		}
-	}
-}
-
-// awaitMemory returns once the caller may hold that many bytes, or has an outcome.
-func (c *Caller) awaitMemory(bytes int64) {
-	c.replying.Lock()
-	defer c.replying.Unlock()
-	for !c.memory.Reserve(bytes) {
-		select {
-		case <-c.memory.Granted():
-		case <-c.done:
-			return
 		}
 	}
 }

@@ -46,6 +46,8 @@ const (
 	BrokerServiceRequestProcedure = "/arus.v1.BrokerService/Request"
 	// BrokerServiceReplyProcedure is the procedure name of the BrokerService's Reply RPC.
 	BrokerServiceReplyProcedure = "/arus.v1.BrokerService/Reply"
+	// BrokerServiceRequestReplyProcedure is the procedure name of the BrokerService's RequestReply RPC.
+	BrokerServiceRequestReplyProcedure = "/arus.v1.BrokerService/RequestReply"
 	// BrokerServiceConsumeProcedure is the procedure name of the BrokerService's Consume RPC.
 	BrokerServiceConsumeProcedure = "/arus.v1.BrokerService/Consume"
 	// BrokerServiceSubscribeProcedure is the procedure name of the BrokerService's Subscribe RPC.
@@ -122,6 +124,13 @@ var (
 			Procedure:  BrokerServiceReplyProcedure,
 		}
 	})
+	brokerServiceRequestReplySpec = sync.OnceValue(func() connect.Spec {
+		return connect.Spec{
+			StreamType: connect.StreamTypeBidi,
+			Schema:     v1.File_arus_v1_broker_proto.Services().ByName("BrokerService").Methods().ByName("RequestReply"),
+			Procedure:  BrokerServiceRequestReplyProcedure,
+		}
+	})
 	brokerServiceConsumeSpec = sync.OnceValue(func() connect.Spec {
 		return connect.Spec{
 			StreamType: connect.StreamTypeBidi,
@@ -179,11 +188,14 @@ type BrokerServiceClient interface {
 	// DeleteProducer forgets a producer's name and its checkpoint.
 	DeleteProducer(context.Context, *v1.DeleteProducerRequest) (*v1.DeleteProducerResponse, error)
 	// Request stores one record and waits for a reply to it. Repeating it stores the record again.
-	// This call and the next need the feature "request-reply".
+	// This call and the next two need the feature "request-reply".
 	Request(context.Context, *v1.RequestRequest) (*v1.RequestResponse, error)
 	// Reply sends a reply to the caller that waits for it, on any broker. It is safe to repeat: only
 	// the first reply is taken, and a later one fails with REASON_CALLER_GONE.
 	Reply(context.Context, *v1.ReplyRequest) (*v1.ReplyResponse, error)
+	// RequestReply pipelines many requests or replies on one stream, which costs far less than a call
+	// for each. A call that fails does not end the stream.
+	RequestReply(context.Context) (BrokerServiceRequestReplyClientStream, error)
 	// Consume delivers many partitions on one stream, to a group's member or a reader.
 	Consume(context.Context) (BrokerServiceConsumeClientStream, error)
 	// Subscribe streams a session's events to the client. With Control, it replaces Consume for
@@ -236,6 +248,43 @@ func (s BrokerServiceProduceClientStream) Receive() (*v1.ProduceResponse, error)
 // Close releases the stream's resources. It is idempotent and is typically deferred to clean up a
 // stream abandoned before io.EOF.
 func (s BrokerServiceProduceClientStream) Close() error {
+	return s.stream.Close()
+}
+
+// BrokerServiceRequestReplyClientStream is the client stream for the BrokerService's RequestReply
+// RPC.
+type BrokerServiceRequestReplyClientStream struct {
+	stream connect.ClientStream
+}
+
+// SendHeaders opens the stream and flushes the request headers without a message. The first Send or
+// Receive does this implicitly.
+func (s BrokerServiceRequestReplyClientStream) SendHeaders() error {
+	return s.stream.SendHeaders()
+}
+
+// Send sends a request message to the server.
+func (s BrokerServiceRequestReplyClientStream) Send(req *v1.RequestReplyRequest) error {
+	return s.stream.Send(req)
+}
+
+// CloseSend closes the request side of the stream.
+func (s BrokerServiceRequestReplyClientStream) CloseSend() error {
+	return s.stream.CloseSend()
+}
+
+// Receive returns the next response message from the server.
+func (s BrokerServiceRequestReplyClientStream) Receive() (*v1.RequestReplyResponse, error) {
+	var res v1.RequestReplyResponse
+	if err := s.stream.Receive(&res); err != nil {
+		return nil, err
+	}
+	return &res, nil
+}
+
+// Close releases the stream's resources. It is idempotent and is typically deferred to clean up a
+// stream abandoned before io.EOF.
+func (s BrokerServiceRequestReplyClientStream) Close() error {
 	return s.stream.Close()
 }
 
@@ -315,11 +364,14 @@ type BrokerServiceHandler interface {
 	// DeleteProducer forgets a producer's name and its checkpoint.
 	DeleteProducer(context.Context, *v1.DeleteProducerRequest) (*v1.DeleteProducerResponse, error)
 	// Request stores one record and waits for a reply to it. Repeating it stores the record again.
-	// This call and the next need the feature "request-reply".
+	// This call and the next two need the feature "request-reply".
 	Request(context.Context, *v1.RequestRequest) (*v1.RequestResponse, error)
 	// Reply sends a reply to the caller that waits for it, on any broker. It is safe to repeat: only
 	// the first reply is taken, and a later one fails with REASON_CALLER_GONE.
 	Reply(context.Context, *v1.ReplyRequest) (*v1.ReplyResponse, error)
+	// RequestReply pipelines many requests or replies on one stream, which costs far less than a call
+	// for each. A call that fails does not end the stream.
+	RequestReply(context.Context, BrokerServiceRequestReplyServerStream) error
 	// Consume delivers many partitions on one stream, to a group's member or a reader.
 	Consume(context.Context, BrokerServiceConsumeServerStream) error
 	// Subscribe streams a session's events to the client. With Control, it replaces Consume for
@@ -346,6 +398,7 @@ func RegisterBrokerServiceHandler(server *connect.Server, svc BrokerServiceHandl
 		connect.Method{Spec: brokerServiceDeleteProducerSpec(), Handler: adapter.deleteProducer},
 		connect.Method{Spec: brokerServiceRequestSpec(), Handler: adapter.request},
 		connect.Method{Spec: brokerServiceReplySpec(), Handler: adapter.reply},
+		connect.Method{Spec: brokerServiceRequestReplySpec(), Handler: adapter.requestReply},
 		connect.Method{Spec: brokerServiceConsumeSpec(), Handler: adapter.consume},
 		connect.Method{Spec: brokerServiceSubscribeSpec(), Handler: adapter.subscribe},
 		connect.Method{Spec: brokerServiceControlSpec(), Handler: adapter.control},
@@ -375,6 +428,31 @@ func (s BrokerServiceProduceServerStream) SendHeaders() error {
 
 // Send sends a response message to the client.
 func (s BrokerServiceProduceServerStream) Send(res *v1.ProduceResponse) error {
+	return s.stream.Send(res)
+}
+
+// BrokerServiceRequestReplyServerStream is the server stream for the BrokerService's RequestReply
+// RPC.
+type BrokerServiceRequestReplyServerStream struct {
+	stream connect.ServerStream
+}
+
+// Receive returns the next request message from the client.
+func (s BrokerServiceRequestReplyServerStream) Receive() (*v1.RequestReplyRequest, error) {
+	var req v1.RequestReplyRequest
+	if err := s.stream.Receive(&req); err != nil {
+		return nil, err
+	}
+	return &req, nil
+}
+
+// SendHeaders flushes the response headers without a message. The first Send does this implicitly.
+func (s BrokerServiceRequestReplyServerStream) SendHeaders() error {
+	return s.stream.SendHeaders()
+}
+
+// Send sends a response message to the client.
+func (s BrokerServiceRequestReplyServerStream) Send(res *v1.RequestReplyResponse) error {
 	return s.stream.Send(res)
 }
 
@@ -454,6 +532,10 @@ func (UnimplementedBrokerServiceHandler) Request(context.Context, *v1.RequestReq
 
 func (UnimplementedBrokerServiceHandler) Reply(context.Context, *v1.ReplyRequest) (*v1.ReplyResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, "arus.v1.BrokerService.Reply is not implemented")
+}
+
+func (UnimplementedBrokerServiceHandler) RequestReply(context.Context, BrokerServiceRequestReplyServerStream) error {
+	return connect.NewError(connect.CodeUnimplemented, "arus.v1.BrokerService.RequestReply is not implemented")
 }
 
 func (UnimplementedBrokerServiceHandler) Consume(context.Context, BrokerServiceConsumeServerStream) error {
@@ -550,6 +632,14 @@ func (c *brokerServiceClient) Reply(ctx context.Context, req *v1.ReplyRequest) (
 		return nil, err
 	}
 	return &res, nil
+}
+
+func (c *brokerServiceClient) RequestReply(ctx context.Context) (BrokerServiceRequestReplyClientStream, error) {
+	stream, err := c.client.CallClientStream(ctx, brokerServiceRequestReplySpec())
+	if err != nil {
+		return BrokerServiceRequestReplyClientStream{}, err
+	}
+	return BrokerServiceRequestReplyClientStream{stream: stream}, nil
 }
 
 func (c *brokerServiceClient) Consume(ctx context.Context) (BrokerServiceConsumeClientStream, error) {
@@ -692,6 +782,10 @@ func (h brokerServiceHandler) reply(ctx context.Context, _ connect.Spec, stream 
 		return err
 	}
 	return stream.Send(res)
+}
+
+func (h brokerServiceHandler) requestReply(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
+	return h.svc.RequestReply(ctx, BrokerServiceRequestReplyServerStream{stream: stream})
 }
 
 func (h brokerServiceHandler) consume(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {

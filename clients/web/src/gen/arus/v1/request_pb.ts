@@ -4,6 +4,8 @@
 
 import type { GenFile, GenMessage } from "@bufbuild/protobuf/codegenv2";
 import { fileDesc, messageDesc } from "@bufbuild/protobuf/codegenv2";
+import type { Error } from "./error_pb.js";
+import { file_arus_v1_error } from "./error_pb.js";
 import type { Record, TextRecord } from "./record_pb.js";
 import { file_arus_v1_record } from "./record_pb.js";
 import type { Duration } from "@bufbuild/protobuf/wkt";
@@ -14,7 +16,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file arus/v1/request.proto.
  */
 export const file_arus_v1_request: GenFile = /*@__PURE__*/
-  fileDesc("ChVhcnVzL3YxL3JlcXVlc3QucHJvdG8SB2FydXMudjEimwEKDlJlcXVlc3RSZXF1ZXN0Eg0KBXRvcGljGAEgASgJEiEKBnJlY29yZBgCIAEoCzIPLmFydXMudjEuUmVjb3JkSAASIwoEdGV4dBgDIAEoCzITLmFydXMudjEuVGV4dFJlY29yZEgAEioKB3RpbWVvdXQYBCABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb25CBgoEZm9ybSJhCg9SZXF1ZXN0UmVzcG9uc2USIQoGcmVjb3JkGAEgASgLMg8uYXJ1cy52MS5SZWNvcmRIABIjCgR0ZXh0GAIgASgLMhMuYXJ1cy52MS5UZXh0UmVjb3JkSABCBgoEZm9ybSJwCgxSZXBseVJlcXVlc3QSEAoIcmVwbHlfdG8YASABKAkSIQoGcmVjb3JkGAIgASgLMg8uYXJ1cy52MS5SZWNvcmRIABIjCgR0ZXh0GAMgASgLMhMuYXJ1cy52MS5UZXh0UmVjb3JkSABCBgoEZm9ybSIPCg1SZXBseVJlc3BvbnNlQkkKDGlvLmFydXNtcS52MUIMUmVxdWVzdFByb3RvUAFaKWdpdGh1Yi5jb20vYXJ1c21xL2FydXMvZ2VuL2FydXMvdjE7YXJ1c3YxYgZwcm90bzM", [file_arus_v1_record, file_google_protobuf_duration]);
+  fileDesc("ChVhcnVzL3YxL3JlcXVlc3QucHJvdG8SB2FydXMudjEimwEKDlJlcXVlc3RSZXF1ZXN0Eg0KBXRvcGljGAEgASgJEiEKBnJlY29yZBgCIAEoCzIPLmFydXMudjEuUmVjb3JkSAASIwoEdGV4dBgDIAEoCzITLmFydXMudjEuVGV4dFJlY29yZEgAEioKB3RpbWVvdXQYBCABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb25CBgoEZm9ybSJhCg9SZXF1ZXN0UmVzcG9uc2USIQoGcmVjb3JkGAEgASgLMg8uYXJ1cy52MS5SZWNvcmRIABIjCgR0ZXh0GAIgASgLMhMuYXJ1cy52MS5UZXh0UmVjb3JkSABCBgoEZm9ybSJwCgxSZXBseVJlcXVlc3QSEAoIcmVwbHlfdG8YASABKAkSIQoGcmVjb3JkGAIgASgLMg8uYXJ1cy52MS5SZWNvcmRIABIjCgR0ZXh0GAMgASgLMhMuYXJ1cy52MS5UZXh0UmVjb3JkSABCBgoEZm9ybSIPCg1SZXBseVJlc3BvbnNlIkMKE1JlcXVlc3RSZXBseVJlcXVlc3QSHAoFY2FsbHMYASADKAsyDS5hcnVzLnYxLkNhbGwSDgoGY2FuY2VsGAIgAygEIm4KBENhbGwSCgoCaWQYASABKAQSKgoHcmVxdWVzdBgCIAEoCzIXLmFydXMudjEuUmVxdWVzdFJlcXVlc3RIABImCgVyZXBseRgDIAEoCzIVLmFydXMudjEuUmVwbHlSZXF1ZXN0SABCBgoEa2luZCJfChRSZXF1ZXN0UmVwbHlSZXNwb25zZRIkCgdyZXN1bHRzGAEgAygLMhMuYXJ1cy52MS5DYWxsUmVzdWx0EiEKB2Nsb3NpbmcYAiABKAsyEC5hcnVzLnYxLkNsb3NpbmciYwoKQ2FsbFJlc3VsdBIKCgJpZBgBIAEoBBIdCgVlcnJvchgCIAEoCzIOLmFydXMudjEuRXJyb3ISKgoIcmVzcG9uc2UYAyABKAsyGC5hcnVzLnYxLlJlcXVlc3RSZXNwb25zZSI5CgdDbG9zaW5nEg8KB2xhc3RfaWQYASABKAQSHQoFZXJyb3IYAiABKAsyDi5hcnVzLnYxLkVycm9yQkkKDGlvLmFydXNtcS52MUIMUmVxdWVzdFByb3RvUAFaKWdpdGh1Yi5jb20vYXJ1c21xL2FydXMvZ2VuL2FydXMvdjE7YXJ1c3YxYgZwcm90bzM", [file_arus_v1_error, file_arus_v1_record, file_google_protobuf_duration]);
 
 /**
  * A RequestRequest is a record that asks for a reply. The broker adds two headers to it:
@@ -169,4 +171,170 @@ export type ReplyResponse = Message<"arus.v1.ReplyResponse"> & {
  */
 export const ReplyResponseSchema: GenMessage<ReplyResponse> = /*@__PURE__*/
   messageDesc(file_arus_v1_request, 3);
+
+/**
+ * A RequestReplyRequest is one message of a RequestReply stream.
+ *
+ * @generated from message arus.v1.RequestReplyRequest
+ */
+export type RequestReplyRequest = Message<"arus.v1.RequestReplyRequest"> & {
+  /**
+   * At most 4,096. While 32,768 calls of a stream have no result, the broker reads no more.
+   *
+   * @generated from field: repeated arus.v1.Call calls = 1;
+   */
+  calls: Call[];
+
+  /**
+   * The ids of requests whose callers have gone. Each still gets a result.
+   *
+   * @generated from field: repeated uint64 cancel = 2;
+   */
+  cancel: bigint[];
+};
+
+/**
+ * Describes the message arus.v1.RequestReplyRequest.
+ * Use `create(RequestReplyRequestSchema)` to create a new message.
+ */
+export const RequestReplyRequestSchema: GenMessage<RequestReplyRequest> = /*@__PURE__*/
+  messageDesc(file_arus_v1_request, 4);
+
+/**
+ * A Call is a Request or a Reply on a stream.
+ *
+ * @generated from message arus.v1.Call
+ */
+export type Call = Message<"arus.v1.Call"> & {
+  /**
+   * Its result repeats it. It must be higher than that of the stream's last call, and than 0.
+   *
+   * @generated from field: uint64 id = 1;
+   */
+  id: bigint;
+
+  /**
+   * What it is.
+   *
+   * @generated from oneof arus.v1.Call.kind
+   */
+  kind: {
+    /**
+     * A request.
+     *
+     * @generated from field: arus.v1.RequestRequest request = 2;
+     */
+    value: RequestRequest;
+    case: "request";
+  } | {
+    /**
+     * A reply. The broker reads the stream's next message only once it is delivered, so requests are
+     * best sent on another stream.
+     *
+     * @generated from field: arus.v1.ReplyRequest reply = 3;
+     */
+    value: ReplyRequest;
+    case: "reply";
+  } | { case: undefined; value?: undefined };
+};
+
+/**
+ * Describes the message arus.v1.Call.
+ * Use `create(CallSchema)` to create a new message.
+ */
+export const CallSchema: GenMessage<Call> = /*@__PURE__*/
+  messageDesc(file_arus_v1_request, 5);
+
+/**
+ * A RequestReplyResponse is one message from the broker. With nothing set, it is a heartbeat. One
+ * comes as soon as the stream is accepted, and then after 2 s with no other message.
+ *
+ * @generated from message arus.v1.RequestReplyResponse
+ */
+export type RequestReplyResponse = Message<"arus.v1.RequestReplyResponse"> & {
+  /**
+   * One for each call that the broker has taken, in any order.
+   *
+   * @generated from field: repeated arus.v1.CallResult results = 1;
+   */
+  results: CallResult[];
+
+  /**
+   * The broker takes no more calls on this stream. It ends the stream once those that it has taken
+   * have their results.
+   *
+   * @generated from field: arus.v1.Closing closing = 2;
+   */
+  closing?: Closing | undefined;
+};
+
+/**
+ * Describes the message arus.v1.RequestReplyResponse.
+ * Use `create(RequestReplyResponseSchema)` to create a new message.
+ */
+export const RequestReplyResponseSchema: GenMessage<RequestReplyResponse> = /*@__PURE__*/
+  messageDesc(file_arus_v1_request, 6);
+
+/**
+ * A CallResult says how a Call ended.
+ *
+ * @generated from message arus.v1.CallResult
+ */
+export type CallResult = Message<"arus.v1.CallResult"> & {
+  /**
+   * The call's id.
+   *
+   * @generated from field: uint64 id = 1;
+   */
+  id: bigint;
+
+  /**
+   * Why it failed, as the unary call would say.
+   *
+   * @generated from field: arus.v1.Error error = 2;
+   */
+  error?: Error | undefined;
+
+  /**
+   * The reply, if the call is a request and has not failed.
+   *
+   * @generated from field: arus.v1.RequestResponse response = 3;
+   */
+  response?: RequestResponse | undefined;
+};
+
+/**
+ * Describes the message arus.v1.CallResult.
+ * Use `create(CallResultSchema)` to create a new message.
+ */
+export const CallResultSchema: GenMessage<CallResult> = /*@__PURE__*/
+  messageDesc(file_arus_v1_request, 7);
+
+/**
+ * Closing says which calls of a stream the broker has taken.
+ *
+ * @generated from message arus.v1.Closing
+ */
+export type Closing = Message<"arus.v1.Closing"> & {
+  /**
+   * The id of the last call that it took, or 0. Later ones may be sent again on another stream.
+   *
+   * @generated from field: uint64 last_id = 1;
+   */
+  lastId: bigint;
+
+  /**
+   * Why it takes no more, such as a token that has expired.
+   *
+   * @generated from field: arus.v1.Error error = 2;
+   */
+  error?: Error | undefined;
+};
+
+/**
+ * Describes the message arus.v1.Closing.
+ * Use `create(ClosingSchema)` to create a new message.
+ */
+export const ClosingSchema: GenMessage<Closing> = /*@__PURE__*/
+  messageDesc(file_arus_v1_request, 8);
 
