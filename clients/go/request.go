@@ -92,6 +92,9 @@ func (c *Client) requireReplies(ctx context.Context) error {
 func recordToProto(r *Record) (*arusv1.Record, error) {
 	r = withScheduleHeaders(r)
 	r = withTTLHeader(r)
+	if r.TTL != 0 || r.Delay != 0 || !r.DeliverAt.IsZero() {
+		return nil, ErrInvalidRequest.errorf("a request or a reply is sent at once and ends at the request's deadline; leave TTL, Delay and DeliverAt unset")
+	}
 	size, err := measure(r)
 	if err != nil {
 		return nil, err

@@ -184,4 +184,8 @@ func TestRequestsGoOnThroughARestart(t *testing.T) {
 	wantError(t, err, context.DeadlineExceeded, false)
 	_, err = client.Request(bounded(t), &arus.Record{Topic: "\xff"})
 	wantError(t, err, arus.ErrInvalidName, false)
+	for _, r := range []*arus.Record{{Topic: "t", TTL: time.Hour}, {Topic: "t", Delay: time.Hour}, {Topic: "t", DeliverAt: time.Now()}} {
+		_, err = client.Request(bounded(t), r)
+		wantError(t, err, arus.ErrInvalidRequest, false)
+	}
 }

@@ -7,7 +7,7 @@ import type { Record as WireRecord } from "./gen/arus/v1/record_pb.js";
 import { type Abortable, checkRange } from "./options.js";
 import { type Header, headerOf, type OutgoingRecord, toText, toWire } from "./record.js";
 
-export interface RequestOptions extends OutgoingRecord, Abortable {
+export interface RequestOptions extends Pick<OutgoingRecord, "key" | "value" | "headers" | "route" | "producerTime">, Abortable {
   topic: string;
   /** How long to wait for the reply, up to an hour: 30 s by default. The request expires then. */
   timeoutMs?: number;
