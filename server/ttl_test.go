@@ -122,3 +122,19 @@ func TestAStreamGroupSkipsExpiredRecordsWithNoWaitForItsCommits(t *testing.T) {
 	equal(t, "what another group gets of them", b.join(member("audit", "x", "_dlq.g")).take(1)[0], "stale")
 	equal(t, "what a reader gets", b.open(reading(&arusv1.Source{Topic: "t"})).take(3)[:3], []string{"first", "stale", "lasting"})
 }
+
+func TestAScheduledRecordKeepsItsTimeToLive(t *testing.T) {
+	t.Parallel()
+	b := start(t)
+	b.topic("t", 1)
+	later := batchOf("stale", "lasting")
+	for i, ttl := range []string{"1", "3600000"} {
+		expiring(ttl, &arusv1.Batch{Records: later.Records[i : i+1]})
+		later.Records[i].Headers = append(later.Records[i].Headers, &arusv1.Header{Name: names.DelayHeader, Value: []byte("10")})
+	}
+	b.bound("q", queueMode, whole("t"))
+	must(b.publish("t", 0, later))(t)
+	b.awaitDeadLetters("q", 1)
+	equal(t, "what a stream group gets", b.join(member("g", "x", "t")).take(1), []string{"lasting"})
+	b.awaitDeadLetters("g", 1)
+}

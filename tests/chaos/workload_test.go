@@ -17,6 +17,7 @@ import (
 
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/errs"
+	"github.com/arusmq/arus/internal/names"
 	"github.com/arusmq/arus/tests/chaos/history"
 )
 
@@ -167,6 +168,7 @@ func (r *run) publish(ctx context.Context, name string) {
 			Op: history.Send, Who: name, Topic: []string{history.Log, history.Jobs}[n%2], Key: fmt.Sprint("k", rand.N(history.Keys)), Value: history.Value(name, n),
 		}
 		request := &arusv1.PublishRequest{Topic: send.Topic, Batch: &arusv1.Batch{Records: []*arusv1.Record{{Key: []byte(send.Key), Value: []byte(send.Value)}}}}
+		request.Batch.Records[0].Headers = r.timeToLive(send.Topic)
 		r.Add(send)
 		if rand.N(2) == 0 {
 			r.Add(r.attempt(send, request))
@@ -181,6 +183,19 @@ func (r *run) publish(ctx context.Context, name string) {
 		}
 		r.sleep(r.Pace(10 * time.Millisecond))
 	}
+}
+
+// timeToLive returns the headers of a stub's record. Some jobs expire unless a worker takes them at once. Other records
+// have a time to live that must outlast any jump of a clock, except on a lone broker, which trusts the clock that it starts with.
+func (r *run) timeToLive(topic string) []*arusv1.Header {
+	ttl := 12 * time.Hour
+	switch n := rand.N(4); {
+	case n == 0 && topic == history.Jobs:
+		ttl = history.ShortTTL
+	case n > 1 || r.size == 1:
+		return nil
+	}
+	return []*arusv1.Header{{Name: names.TTLHeader, Value: fmt.Append(nil, ttl.Milliseconds())}}
 }
 
 // attempt returns the outcome of one call of Publish.

@@ -10,23 +10,29 @@ import (
 
 var goBlock = regexp.MustCompile("(?ms)^```go\n(.*?)^```$")
 
-// Each Go block of the guide must be in one declaration of snippets_test.go, line for line and in order. The
+// Each Go block of a guide must be in one declaration of its test file, line for line and in order. The
 // declaration may have more lines, such as the checks of err that the guide leaves out.
 func TestTheGuidesSnippetsAreCompiled(t *testing.T) {
-	guide := string(must(os.ReadFile("../../../docs/guides/go-client.md")))
-	source := string(must(os.ReadFile("snippets_test.go")))
+	checkSnippets(t, "go-client.md", "snippets_test.go")
+	checkSnippets(t, "from-rabbitmq.md", "rabbitmq_test.go")
+}
+
+func checkSnippets(t *testing.T, page, file string) {
+	guide := string(must(os.ReadFile("../../../docs/guides/" + page)))
+	source := string(must(os.ReadFile(file)))
 	// The test's broker has a free port, and not the default one.
 	source = strings.ReplaceAll(source, "brokerAddress", `"127.0.0.1:7450"`)
 	declarations := strings.Split(source, "\nfunc ")
 
 	blocks := goBlock.FindAllStringSubmatch(guide, -1)
 	if len(blocks) == 0 {
-		t.Fatal("the guide has no Go block")
+		t.Fatalf("%s has no Go block", page)
 	}
 	for _, block := range blocks {
-		snippet := strings.TrimPrefix(block[1], "import ")
-		if !slices.ContainsFunc(declarations, func(d string) bool { return hasLinesInOrder(d, snippet) }) {
-			t.Errorf("snippets_test.go lacks this block of the guide:\n%s", block[1])
+		for snippet := range strings.SplitSeq("\n"+strings.TrimPrefix(block[1], "import "), "\nfunc ") {
+			if !slices.ContainsFunc(declarations, func(d string) bool { return hasLinesInOrder(d, snippet) }) {
+				t.Errorf("%s lacks this block of %s:\n%s", file, page, block[1])
+			}
 		}
 	}
 }

@@ -31,6 +31,7 @@ const (
 	LetterTwice    Kind = "a record is dead-lettered twice"
 	LetterLate     Kind = "a group moves on before its dead letter is stored"
 	LetterBaseless Kind = "a record is dead-lettered that never failed"
+	ExpiredEarly   Kind = "a record expires before its time"
 	ReplicasDiffer Kind = "replicas differ"
 	Broke          Kind = "a program broke"
 	NoProgress     Kind = "no progress after healing"

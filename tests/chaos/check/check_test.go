@@ -152,6 +152,7 @@ func TestEachKindIsFoundAndNothingElse(t *testing.T) {
 		"two dead letters":                {end, "dead-letter run #stream log/0/1 =b id:0", []Kind{LetterTwice}},
 		"a late dead letter":              {"letters run #stream log/0/1", "letters run #stream log/0/0", []Kind{LetterLate}},
 		"a baseless dead letter":          {end, "dead-letter run #stream log/0/0 =a id:0", []Kind{LetterBaseless}},
+		"an early expiry":                 {"dead-letter run #stream log/0/1 =b id:0", `dead-letter run #stream log/0/1 =b id:0 "expired`, []Kind{ExpiredEarly}},
 		"replicas that differ":            {end, "replica two log/0/0 sum:2", []Kind{ReplicasDiffer}},
 		"a crash":                         {end, "broke one", []Kind{Broke}},
 		"a stuck run":                     {end, "stuck run", []Kind{NoProgress}},

@@ -2,6 +2,7 @@ package check
 
 import (
 	"math"
+	"strings"
 
 	"github.com/arusmq/arus/tests/chaos/history"
 )
@@ -58,6 +59,9 @@ func (c *checker) learnFates() {
 			}
 			if failed[s] == 0 && e.Group == history.StreamGroup { // In a queue, a member that vanishes also uses up attempts, with no Failed event.
 				c.report(LetterBaseless, e, "%v", s)
+			}
+			if strings.HasPrefix(e.Text, "expired") && !strings.Contains(e.Text, "of "+history.ShortTTL.String()) {
+				c.report(ExpiredEarly, e, "%v: %s", s, e.Text)
 			}
 			c.letters[s], c.finished[s] = e, min(c.finishedAt(s), failed[s])
 		}

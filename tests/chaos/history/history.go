@@ -25,6 +25,9 @@ const (
 	MaxAttempts     = 3
 	SessionTimeout  = 3 * time.Second
 	ProgressTimeout = 8 * time.Second
+
+	// ShortTTL is the only time to live that can pass during a run. Some jobs have it.
+	ShortTTL = 20 * time.Millisecond
 )
 
 // TopicOf gives each group's topic.
