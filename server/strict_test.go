@@ -28,7 +28,7 @@ func (verbatimJSON) MarshalWrite(_ context.Context, dst io.Writer, text any) err
 	return err
 }
 
-// callWithJSON sends one request to a method, and returns the error of the first reply.
+// callWithJSON sends one request to a method, and returns the error that ends the call.
 func (b *broker) callWithJSON(method protoreflect.MethodDescriptor, text string, options ...connecthttp.Option) error {
 	transport := cleartextHTTP2()
 	defer transport.CloseIdleConnections()
@@ -45,7 +45,7 @@ func (b *broker) callWithJSON(method protoreflect.MethodDescriptor, text string,
 	defer stream.Close()
 	_ = stream.Send(text) // Receive gives any error.
 	_ = stream.CloseSend()
-	return stream.Receive(new(arusv1.MetadataRequest))
+	return lastError(func() (any, error) { return nil, stream.Receive(new(arusv1.MetadataRequest)) })
 }
 
 // postJSON returns the status and the body of a unary call's reply.

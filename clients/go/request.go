@@ -90,8 +90,6 @@ func (c *Client) requireReplies(ctx context.Context) error {
 // recordToProto checks the fields that a send uses, and returns a copy of them as a message. A stream may still be
 // encoding the message after its call has ended.
 func recordToProto(r *Record) (*arusv1.Record, error) {
-	r = withScheduleHeaders(r)
-	r = withTTLHeader(r)
 	if r.TTL != 0 || r.Delay != 0 || !r.DeliverAt.IsZero() {
 		return nil, ErrInvalidRequest.errorf("a request or a reply is sent at once and ends at the request's deadline; leave TTL, Delay and DeliverAt unset")
 	}

@@ -15,12 +15,11 @@ import (
 	"github.com/arusmq/arus/clients/go/arustest"
 )
 
-func newReplier(t testing.TB, client *arus.Client, cfg arus.ConsumerConfig, handler arus.ReplyHandler) *arus.Consumer {
+func newReplier(t testing.TB, client *arus.Client, cfg arus.ConsumerConfig, handler arus.ReplyHandler) {
 	t.Helper()
 	c, err := client.NewReplyingConsumer(bounded(t), cfg, handler)
 	check(t, err)
 	t.Cleanup(func() { _ = c.Close(within(t, 0)) })
-	return c
 }
 
 func requestOf(value string) *arus.Record { return &arus.Record{Topic: "t", Value: []byte(value)} }

@@ -213,7 +213,7 @@ func TestTheGuidesRequestGetsItsReply(t *testing.T) {
 	prices := map[string]string{"tea": "4500"}
 
 	config := arus.ConsumerConfig{Group: "quoting", Topics: []string{"prices"}, Mode: arus.Queue, Concurrency: 8}
-	worker, err := client.NewReplyingConsumer(ctx, config, func(ctx context.Context, r *arus.Record) (*arus.Record, error) {
+	worker, err := client.NewReplyingConsumer(ctx, config, func(_ context.Context, r *arus.Record) (*arus.Record, error) {
 		price, found := prices[string(r.Value)]
 		if !found {
 			return nil, arus.Reject(errors.New("no such item")) // The caller gets this at once.
