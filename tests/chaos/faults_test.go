@@ -74,6 +74,7 @@ var faults = []fault{
 	{"reject", operation, rejectStuck},
 	{"unbind", operation, unbind},
 	{"remake-topic", operation, remakeTopic},
+	{"grow", operation, grow},
 }
 
 func (s setup) allows(f fault) bool {

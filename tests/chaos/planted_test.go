@@ -88,6 +88,10 @@ var bugs = []bug{
 		{"replication/replica/compaction.go", "now.cutoff(policy.TombstoneAge)", "now.cutoff(0)"},
 	}, "binary-3", "kill", kinds{check.TombstoneEarly}},
 
+	{"groups that do not wait at a cut", []edit{
+		{"consumergroup/cuts.go", "p == nil || !p.reached(cut) {", "p == nil {"},
+	}, "simulated-1", "grow", kinds{check.StreamOrderAcrossGrowth, check.QueueOrderAcrossGrowth}},
+
 	{"aborted records served", []edit{
 		{"replication/replica/aborted.go", "return batch.Hide(run, aborted.have), nil", "return run, nil"},
 	}, "simulated-1", "none", kinds{check.AbortedRead, check.FailedOutput}},

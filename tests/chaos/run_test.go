@@ -68,6 +68,7 @@ type run struct {
 	kafkaRequests atomic.Uint64 // numbers the commits of the Kafka groups, and the queries of their offsets
 
 	filtered      *filtered
+	growing       *growing
 	transactional *transactional
 	clientLog     *os.File // of the clients in this process
 
@@ -91,6 +92,7 @@ func (s scenario) play(t *testing.T) {
 	r.createTopicsAndGroups()
 	r.createTable()
 	r.filtered = r.newFiltered()
+	r.growing = r.newGrowing()
 	r.transactional = r.newTransactional()
 	stopSending := r.startWorkload()
 	r.awaitActors()
@@ -203,7 +205,7 @@ func (r *run) checkHistory(lasted time.Duration) {
 		history.Polled, history.OffsetCommitted, history.OffsetFenced, history.OffsetShown,
 		history.Handled, history.Sought, history.Redriven, history.Unbound, history.Grown, history.SetAside,
 		history.Answered, history.RequestFailed, history.RequestRefused, history.RequestUnknown,
-		history.Changed, history.Scanned, history.KeyErased,
+		history.Changed, history.Scanned, history.KeyErased, history.GrowingGrew, history.GrowingHandled,
 		history.Opened, history.DidCommit, history.DidAbort, history.InDoubt, history.Replayed, history.Emitting,
 	} {
 		totals.add("events: "+string(op), result.Events[op])

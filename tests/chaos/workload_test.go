@@ -63,6 +63,7 @@ func (r *run) startWorkload() (stopSending func()) {
 	stubs.Go(func() { r.changeTable(sending) })
 	stubs.Go(func() { r.eraseKeys(sending) })
 	stubs.Go(func() { r.filtered.makeRequests(sending) })
+	stubs.Go(func() { r.growing.produce(sending) })
 	r.tasks.Go(stubs.Wait)
 	r.tasks.Go(r.watchGroups)
 	r.tasks.Go(r.watchKafkaGroups)

@@ -96,6 +96,7 @@ func History(events []history.Event) Result {
 	c.checkRedrives()
 	c.checkRemainingLetters()
 	c.checkGrowth()
+	c.checkOrderAcrossGrowth()
 	c.checkOldCopies()
 	c.checkTable()
 	c.checkTransactions()

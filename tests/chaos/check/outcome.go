@@ -42,6 +42,8 @@ func (c *checker) checkEnough() {
 			counts["records processed by "+client]++
 		case e.Op == history.Handled:
 			counts["records handled by filtered groups"]++
+		case e.Op == history.GrowingHandled:
+			counts["records handled from the growing topic"]++
 		case e.Op == history.Read:
 			counts["records read by "+client]++
 		case e.Op == history.DidCommit:
@@ -63,7 +65,8 @@ func (c *checker) checkEnough() {
 		"records processed by go": 1, "records processed by java": 1,
 		"confirmations in group stream": 1, "confirmations in group queue": 1,
 		"dead letters in group stream": 1, "dead letters in group queue": 1,
-		"records handled by filtered groups": 1,
+		"records handled by filtered groups":     1,
+		"records handled from the growing topic": 1,
 
 		"transactions committed by go": 1, "transactions committed by stub": 1, "transactions committed by kafka": 1, "outputs read": 1,
 
