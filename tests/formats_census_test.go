@@ -107,6 +107,9 @@ func (c *census) progress(group string) {
 		owner := cmp.Or(names[p.GetOwner()], p.GetOwner())
 		c.add("in %s/%d committed=%d lag=%d owner=%q failures=%d error=%q",
 			p.GetTopic(), p.GetPartition(), p.GetCommittedOffset(), p.GetLag(), owner, p.GetFailures(), p.GetLastError())
+		if cut := p.GetCut(); cut != nil {
+			c.add("cut to %d partitions at %d", cut.GetPartitionsAfter(), cut.GetOffset())
+		}
 		if p.GetLosses() > 0 {
 			c.add("losses=%d", p.GetLosses())
 		}

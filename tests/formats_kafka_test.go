@@ -20,7 +20,7 @@ import (
 // This is the part of the story that Kafka's clients store, from format 2 on, and its checks.
 
 const (
-	clicksProducer = 0x7eedface_00000002
+	clicksProducer = 0x3eedface_00000002
 	clicksEpoch    = 3
 	clicksTime     = 1_700_000_000_456
 )

@@ -52,6 +52,7 @@ func tellStory(c *cluster) origin {
 	storeDeadLetters(c.anyLive())
 	storePrices(c.anyLive())
 	storeTransfers(c.anyLive())
+	storeTickets(c.anyLive())
 	storeClicks(c.anyLive())
 	o.Kafka.ClassicID, o.Kafka.ClassicGeneration = storeShoppers(c.anyLive())
 	c.stop()

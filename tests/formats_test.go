@@ -100,6 +100,7 @@ func openSample(c *cluster, dir, sample string) {
 		anOldBindingReadsTheNewTopic(n)
 		compactionGoesOn(n)
 		transactionsGoOn(n)
+		theCutsArePassedInTurn(n)
 		kafkasRecordsGoOn(n)
 		kafkasGroupsGoOn(n, o.Kafka)
 	}
