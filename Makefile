@@ -128,6 +128,7 @@ bench-own: bin/java-program
 	go test -run '^$$' -bench StuckKey -benchtime 2000000x -count 3 ./tests/load
 	go test -run '^$$' -bench Expiry -benchtime 1000000x -count 3 ./tests/load
 	go test -run '^$$' -bench DeadLetters -benchtime 500000x -count 3 ./tests/load
+	go test -run '^$$' -bench Growth -benchtime 20x -count 3 ./tests/load
 	go test -run '^$$' -bench QueueMemory -benchtime 1x -timeout 30m ./tests/load
 	go test -run '^$$' -bench CompactionMemory -benchtime 1x -timeout 30m ./tests/load
 	go test -run '^$$' -bench FilteredScan -benchtime 20000000x -count 3 ./tests/load

@@ -55,6 +55,31 @@ func TestAStreamGroupWaitsAtACutThroughARestart(t *testing.T) {
 	equal(t, "a cut is shown once it is passed", b.group("g").GetPartitions()[0].GetCut() != nil, false)
 }
 
+// The partition is cut here as by a controller whose change has not reached this broker's catalog.
+func TestACutHoldsBeforeTheCatalogHasIt(t *testing.T) {
+	t.Parallel()
+	b := start(t)
+	topic := b.topic("t", 1)
+	b.bound("q", arusv1.GroupMode_GROUP_MODE_QUEUE, whole("t"))
+	b.put("t", 0, "old")
+	p := must(b.server.Node().Partition(b.ctx, topic.GetId(), 0))(t)
+	equal(t, "the cut's offset", must(p.Cut(b.ctx, 2))(t).GetOffset(), 1)
+	b.put("t", 0, "new")
+	s, epochs := b.joinGrown()
+	worker := b.join(member("q", "a", "t"))
+
+	misplaced := writeOf(0, "misplaced")
+	misplaced.PartitionCount = 1
+	refused(t, appendOne(p, misplaced).err, errs.Unavailable) // It waits for seconds, in which the groups have read.
+	refused(t, s.do(commit(epochs[0], 2)), errs.OffsetOutOfRange)
+	equal(t, "the queue's records in flight", b.group("q").GetSummary().GetBacklog().GetInFlight(), 0)
+
+	b.grow("t", 2)
+	equal(t, "the stream group's records", s.take(1), []string{"old"})
+	equal(t, "the queue's records", worker.take(1), []string{"old"})
+	equal(t, "the offset of the cut in the catalog", b.group("g").GetPartitions()[0].GetCut().GetOffset(), 1)
+}
+
 // In each case, the offsets between the record "old" and the cut have nothing that the group could commit or ack.
 var endsBeforeACut = map[string]func(b *broker){
 	"an aborted transaction": func(b *broker) {

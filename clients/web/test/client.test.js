@@ -96,6 +96,23 @@ test("a batch in doubt is not repeated after a long sleep", async ({ broker, pag
   equal(result, "DELIVERY_TIMEOUT?");
 });
 
+test("a batch in doubt that is repeated after its topic has grown is partitioned again", async ({ broker, page }) => {
+  broker.run("topic create t");
+  await openProducer(page);
+  await page.exposeFunction("grow", () => broker.run("topic update t --partitions 7 --yes"));
+  const [first, second] = await page.evaluate(async () => {
+    const realFetch = fetch;
+    globalThis.fetch = async () => {
+      globalThis.fetch = realFetch;
+      await globalThis.grow();
+      throw new TypeError("the request was lost");
+    };
+    const send = async () => (await producer.send({ key: "k", value: "v" })).partition;
+    return [await send(), await send()];
+  });
+  deepEqual([first, second !== 0], [second, true]);
+});
+
 test("with no broker the buffer stays bounded, and records fail in time", async ({ broker, page }) => {
   broker.run("topic create t");
   await openProducer(page, { bufferBytes: 30_000, deliveryTimeoutMs: 1500 });
