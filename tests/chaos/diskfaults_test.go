@@ -14,9 +14,11 @@ func jumpClock(inj *injection) {
 	target := pick(inj.Rand, inj.brokers)
 	by := pick(inj.Rand, []time.Duration{5 * time.Second, time.Hour, 30 * 24 * time.Hour}) * pick(inj.Rand, []time.Duration{1, -1})
 	inj.note("%v by %v", target, by)
+	inj.Add(history.Event{Op: history.ClockWrong, Who: target.String(), Count: len(inj.brokers)})
 	target.sim.skew.Add(int64(by))
 	inj.last()
 	target.sim.skew.Add(-int64(by))
+	inj.Add(history.Event{Op: history.ClockRight, Who: target.String()})
 }
 
 // fillDisks leaves too little for records, for a follower's copies, or for anything.

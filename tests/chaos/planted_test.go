@@ -137,6 +137,18 @@ var bugs = []bug{
 	{"uncommitted records served to Kafka's read_committed", []edit{
 		{"server/internal/kafka/isolation.go", "if level == readUncommitted {", "if level >= readUncommitted {"},
 	}, "simulated-1", "none", kinds{check.AbortedRead}},
+
+	{"scheduled records released by the leader's own clock", []edit{
+		{"cluster/node.go", "ExpiryTime: n.clock.ExpiryTime,", "ExpiryTime: func(time.Duration) time.Time { return o.Clock.Now() },"},
+	}, "simulated-3", "clock", kinds{check.Early}},
+
+	{"released records that only the leader deletes", []edit{
+		{"replication/replica/scheduling.go", "	for _, e := range entries {\n", `	for _, e := range entries {
+			if e.Frame.Header().Scheduling == batch.Released && s.replica.leaderTerm() == 0 {
+				continue
+			}
+		`},
+	}, "simulated-3", "kill", kinds{check.ScheduledTwice}},
 }
 
 // This tests the checker and the faults: a run must find each planted bug.

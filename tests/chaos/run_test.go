@@ -206,6 +206,7 @@ func (r *run) checkHistory(lasted time.Duration) {
 		history.Handled, history.Sought, history.Redriven, history.Unbound, history.Grown, history.SetAside,
 		history.Answered, history.RequestFailed, history.RequestRefused, history.RequestUnknown,
 		history.Changed, history.Scanned, history.KeyErased, history.GrowingGrew, history.GrowingHandled,
+		history.Scheduled, history.Cancelled, history.Arrived,
 		history.Opened, history.DidCommit, history.DidAbort, history.InDoubt, history.Replayed, history.Emitting,
 	} {
 		totals.add("events: "+string(op), result.Events[op])

@@ -64,6 +64,7 @@ func (r *run) startWorkload() (stopSending func()) {
 	stubs.Go(func() { r.eraseKeys(sending) })
 	stubs.Go(func() { r.filtered.makeRequests(sending) })
 	stubs.Go(func() { r.growing.produce(sending) })
+	stubs.Go(func() { r.runTimers(sending) })
 	r.tasks.Go(stubs.Wait)
 	r.tasks.Go(r.watchGroups)
 	r.tasks.Go(r.watchKafkaGroups)

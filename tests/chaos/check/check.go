@@ -99,6 +99,7 @@ func History(events []history.Event) Result {
 	c.checkOrderAcrossGrowth()
 	c.checkOldCopies()
 	c.checkTable()
+	c.checkSchedule()
 	c.checkTransactions()
 	c.checkRequests()
 	c.checkOutcome()

@@ -44,6 +44,8 @@ func (c *checker) checkEnough() {
 			counts["records handled by filtered groups"]++
 		case e.Op == history.GrowingHandled:
 			counts["records handled from the growing topic"]++
+		case e.Op == history.Arrived:
+			counts["scheduled records read"]++
 		case e.Op == history.Read:
 			counts["records read by "+client]++
 		case e.Op == history.DidCommit:
@@ -67,6 +69,7 @@ func (c *checker) checkEnough() {
 		"dead letters in group stream": 1, "dead letters in group queue": 1,
 		"records handled by filtered groups":     1,
 		"records handled from the growing topic": 1,
+		"scheduled records read":                 1,
 
 		"transactions committed by go": 1, "transactions committed by stub": 1, "transactions committed by kafka": 1, "outputs read": 1,
 

@@ -86,6 +86,8 @@ type Event struct {
 	// At is the time since the writing process opened the file, so it can be compared only between events of one
 	// process.
 	At time.Duration `json:"at,omitempty"`
+	// Due is the At before which a scheduled record must not be read.
+	Due time.Duration `json:"due,omitempty"`
 
 	Group     string  `json:"group,omitempty"`
 	Member    string  `json:"member,omitempty"`
