@@ -131,6 +131,8 @@ bench-own: bin/java-program
 	go test -run '^$$' -bench Growth -benchtime 20x -count 3 ./tests/load
 	go test -run '^$$' -bench QueueMemory -benchtime 1x -timeout 30m ./tests/load
 	go test -run '^$$' -bench CompactionMemory -benchtime 1x -timeout 30m ./tests/load
+	go test -run '^$$' -bench ScheduledMemory -benchtime 1x -timeout 30m ./tests/load
+	go test -run '^$$' -bench ScheduledLateness -benchtime 600000x -count 3 ./tests/load
 	go test -run '^$$' -bench FilteredScan -benchtime 20000000x -count 3 ./tests/load
 	go test -run '^$$' -bench GroupList -benchtime 2000x -count 3 ./tests/load
 	go test -run '^$$' -bench Metrics -benchtime 55x ./tests/load
