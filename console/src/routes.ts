@@ -7,6 +7,7 @@ import { groupPage } from "./pages/group.js";
 import { groupsPage } from "./pages/groups.js";
 import { overviewPage } from "./pages/overview.js";
 import { recordPage } from "./pages/record.js";
+import { scheduledPage } from "./pages/scheduled.js";
 import { topicSettingsPage } from "./pages/topic-settings.js";
 import { partitionsPage, topicPage } from "./pages/topic.js";
 import { topicsPage } from "./pages/topics.js";
@@ -20,6 +21,7 @@ const ROUTES: [RegExp, Page][] = [
   [/^\/topics$/, topicsPage],
   [/^\/topics\/([\w.-]+)$/, topicPage],
   [/^\/topics\/([\w.-]+)\/partitions$/, partitionsPage],
+  [/^\/topics\/([\w.-]+)\/scheduled$/, scheduledPage],
   [/^\/topics\/([\w.-]+)\/settings$/, topicSettingsPage],
   [/^\/topics\/([\w.-]+)\/(\d{1,9})\/(\d{1,19})$/, recordPage],
   [/^\/groups$/, groupsPage],

@@ -53,6 +53,8 @@ const NEEDS: Record<string, (request: never) => string | false> = {
   CountDeadLetters: () => "dead-letter-search",
   RedriveDeadLetters: ({ selection, topicId }: RedriveDeadLettersRequest) => (selection !== undefined || topicId !== "") && "dead-letter-search",
   PurgeDeadLetters: ({ selection, topicId }: PurgeDeadLettersRequest) => (selection !== undefined || topicId !== "") && "dead-letter-search",
+  ListScheduledRecords: () => "scheduling",
+  CancelScheduledRecords: () => "scheduling",
   ListTransactions: () => "transactions",
   ForceAbortTransaction: () => "transactions",
 };

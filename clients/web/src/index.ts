@@ -12,4 +12,5 @@ export type { Reader, ReaderOptions } from "./reader.js";
 export type { Data, Header, OutgoingRecord, ReceivedRecord } from "./record.js";
 export type { OutgoingReply, ReplyHandler } from "./reply.js";
 export type { Reply, RequestOptions } from "./request.js";
+export type { Schedule } from "./schedule.js";
 export * as wire from "./wire.js";

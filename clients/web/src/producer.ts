@@ -6,6 +6,7 @@ import { hasKey, PartitionQueue, type Pending } from "./partition-queue.js";
 import { type Abortable, checkRange } from "./options.js";
 import { partitionOf } from "./partitioner.js";
 import { type OutgoingRecord, toWire } from "./record.js";
+import { requireScheduling } from "./schedule.js";
 import { requireExpiry } from "./ttl.js";
 
 export interface ProducerOptions extends Abortable {
@@ -121,6 +122,7 @@ export class Producer {
       }
       const { wire, size } = toWire(record);
       requireExpiry(wire, this.#features);
+      requireScheduling(wire, this.#features);
       const pending: Pending = {
         wire,
         size,

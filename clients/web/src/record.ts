@@ -3,12 +3,13 @@ import { ArusError, invalid } from "./errors.js";
 import type { Delivery } from "./gen/arus/v1/consume_pb.js";
 import { type Batch, type Header as WireHeader, RecordSchema, type Record as WireRecord } from "./gen/arus/v1/record_pb.js";
 import { checkTtl, TTL_HEADER, ttlHeaders } from "./ttl.js";
+import { checkSchedule, type Schedule, scheduleHeaders } from "./schedule.js";
 
 /** Bytes, or text to be sent as UTF-8. */
 export type Data = Uint8Array | string;
 
 /** A record to send. An absent key or value (null or undefined) differs from an empty one. */
-export interface OutgoingRecord {
+export interface OutgoingRecord extends Schedule {
   /** Decides the partition, and so the order. A compacted topic refuses a record with no key. */
   key?: Data | null;
   /** In a compacted topic, a record with no value is a tombstone, which deletes its key. */
@@ -122,7 +123,7 @@ export function toWire(record: OutgoingRecord): { wire: WireRecord; size: number
     throw invalid('send takes a record, such as { key: "k", value: "v" }');
   }
   const { key, value, headers: given = [], route = "", producerTime } = record;
-  const headers: NonNullable<OutgoingRecord["headers"]> = isHeaderList(given) ? [...given, ...ttlHeaders(record.ttlMs)] : given;
+  const headers: NonNullable<OutgoingRecord["headers"]> = isHeaderList(given) ? [...given, ...ttlHeaders(record.ttlMs), ...scheduleHeaders(record)] : given;
   if (!isHeaderList(headers)) {
     throw invalid(`the record's headers are not valid; use an array of at most ${MAX_HEADERS} { name, value }`);
   }
@@ -143,6 +144,7 @@ export function toWire(record: OutgoingRecord): { wire: WireRecord; size: number
     route,
     producerTimeMs: producerTime == null ? undefined : BigInt(producerTime.getTime()),
   });
+  checkSchedule(wire.headers);
   let size = (wire.key?.length ?? 0) + (wire.value?.length ?? 0) + byteLength(route);
   for (const h of wire.headers) size += byteLength(h.name) + h.value.length;
   if (size > MAX_RECORD_BYTES) {

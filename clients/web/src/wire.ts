@@ -5,6 +5,7 @@ export type * from "./gen/arus/v1/error_pb.js";
 export type * from "./gen/arus/v1/filter_pb.js";
 export type * from "./gen/arus/v1/group_pb.js";
 export type * from "./gen/arus/v1/record_pb.js";
+export type * from "./gen/arus/v1/schedule_pb.js";
 export type * from "./gen/arus/v1/topic_pb.js";
 export type * from "./gen/arus/v1/transaction_pb.js";
 export { BrokerState } from "./gen/arus/v1/cluster_pb.js";

@@ -47,7 +47,7 @@ function requestOf({ name, id }: wire.Topic, key: Uint8Array) {
 function confirmErasure(visit: Visit, topic: wire.Topic, key: Uint8Array, preview: wire.EraseKeyResponse): Promise<boolean> {
   const { name } = topic;
   const effect =
-    preview.records + preview.copies > 0n
+    preview.records + preview.copies + preview.scheduled > 0n
       ? `This erases ${countsOf(preview)}, and any with this key that arrive before you confirm. It cannot be undone.`
       : "No record has this key. Erasing it still clears any copies that are left in the brokers' files, as after an erasure that was interrupted.";
   return confirm(visit, {
@@ -74,8 +74,8 @@ function confirmErasure(visit: Visit, topic: wire.Topic, key: Uint8Array, previe
   });
 }
 
-function countsOf({ records, copies }: wire.EraseKeyResponse): string {
-  const own = plural(records, "record");
+function countsOf({ records, copies, scheduled }: wire.EraseKeyResponse): string {
+  const own = plural(records, "record") + (scheduled > 0n ? ` and ${plural(scheduled, "scheduled record")}` : "");
   return copies > 0n ? `${own} and ${count(copies)} dead-lettered or redriven ${copies === 1n ? "copy" : "copies"}` : own;
 }
 

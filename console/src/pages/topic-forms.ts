@@ -122,8 +122,10 @@ function topicDeletion(visit: Visit, { name, id: topicId, mayHaveHoles }: wire.T
   const online = partitions.filter((p) => !p.error);
   const offline = partitions.length - online.length;
   const offsets = sum(online, (p) => p.endOffset - p.startOffset);
+  const scheduled = sum(online, (p) => p.scheduled);
   const contents = [
     online.length > 0 && `${recordsInWords(mayHaveHoles, offsets)} (${bytes(sum(online, (p) => p.bytes))}) in ${plural(online.length, "partition")}`,
+    scheduled > 0n && plural(scheduled, "scheduled record"),
     offline > 0 && `an unknown number of records in ${plural(offline, "offline partition")}`,
   ];
   return {

@@ -137,10 +137,13 @@ function totals({ topic, partitions }: TopicState, rate: Rate): Child {
 
 function topicTabs({ topic: { name }, partitions, holds }: TopicState, current: string): Child {
   const size = badge(count(partitions.length), partitions.some((p) => p.error) ? "bad" : "plain");
+  const scheduled = sum(partitions, (p) => p.scheduled);
+  const scheduledTab: [string, ...Child[]] = [href("topics", name, "scheduled"), "Scheduled", badge(total(scheduled, partitions.some((p) => p.error), count))];
   return tabs(
     current,
     [href("topics", name), "Records"],
     [href("topics", name, "partitions"), "Partitions", size, holds.length > 0 && badge("Held back", "warn")],
+    ...(scheduled > 0n || current === scheduledTab[0] ? [scheduledTab] : []),
     [href("topics", name, "settings"), "Settings"],
   );
 }

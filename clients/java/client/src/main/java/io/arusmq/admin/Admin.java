@@ -7,6 +7,8 @@ import io.arusmq.internal.KafkaProperties;
 import io.arusmq.v1.AdminServiceGrpc;
 import io.arusmq.v1.Binding;
 import io.arusmq.v1.BrokerServiceGrpc;
+import io.arusmq.v1.CancelScheduledRecordsRequest;
+import io.arusmq.v1.CancelScheduledRecordsResponse;
 import io.arusmq.v1.CompactTopicRequest;
 import io.arusmq.v1.CompactTopicResponse;
 import io.arusmq.v1.CountDeadLettersRequest;
@@ -32,6 +34,8 @@ import io.arusmq.v1.ListDeadLettersRequest;
 import io.arusmq.v1.ListDeadLettersResponse;
 import io.arusmq.v1.ListGroupsRequest;
 import io.arusmq.v1.ListGroupsResponse;
+import io.arusmq.v1.ListScheduledRecordsRequest;
+import io.arusmq.v1.ListScheduledRecordsResponse;
 import io.arusmq.v1.ListTopicsRequest;
 import io.arusmq.v1.ListTopicsResponse;
 import io.arusmq.v1.ListTransactionsRequest;
@@ -41,6 +45,8 @@ import io.arusmq.v1.PurgeDeadLettersRequest;
 import io.arusmq.v1.RedriveDeadLettersRequest;
 import io.arusmq.v1.RejectRecordRequest;
 import io.arusmq.v1.RejectRecordResponse;
+import io.arusmq.v1.ScheduledId;
+import io.arusmq.v1.ScheduledRecord;
 import io.arusmq.v1.SeekGroupRequest;
 import io.arusmq.v1.SeekGroupResponse;
 import io.arusmq.v1.Topic;
@@ -230,6 +236,39 @@ public final class Admin implements AutoCloseable {
   /** Counts the records and the copies that {@link #eraseKey} would remove. */
   public EraseKeyResponse previewErase(EraseKeyRequest request) {
     return eraseKey(request.toBuilder().setDryRun(true).build());
+  }
+
+  /** Returns a topic's scheduled records, the earliest due first. It fetches pages as needed. */
+  public Stream<ScheduledRecord> listScheduledRecords(ListScheduledRecordsRequest request) {
+    brokers.require("scheduling", "listing scheduled records");
+    return pages(
+        token ->
+            brokers.query(
+                AdminServiceGrpc.getListScheduledRecordsMethod(),
+                token.isEmpty() ? request : request.toBuilder().setPageToken(token).build()),
+        ListScheduledRecordsResponse::getNextPageToken,
+        ListScheduledRecordsResponse::getRecordsList);
+  }
+
+  /** Discards scheduled records, or in a dry run counts them. After an error, some may be left. */
+  public CancelScheduledRecordsResponse cancelScheduledRecords(
+      CancelScheduledRecordsRequest request) {
+    brokers.require("scheduling", "cancelling scheduled records");
+    var method = AdminServiceGrpc.getCancelScheduledRecordsMethod();
+    if (request.getAll()) {
+      return brokers.callUntimed(method, request, /* repeatable= */ request.getDryRun());
+    }
+    return request.getDryRun() ? brokers.query(method, request) : brokers.mutate(method, request);
+  }
+
+  /**
+   * Discards the scheduled record that a producer's receipt names. Returns false if it has been
+   * appended or cancelled already, or if its transaction is still open.
+   */
+  public boolean cancelScheduled(String topic, int partition, long offset) {
+    var id = ScheduledId.newBuilder().setPartition(partition).setOffset(offset);
+    var request = CancelScheduledRecordsRequest.newBuilder().setTopic(topic).addIds(id).build();
+    return cancelScheduledRecords(request).getCancelled() > 0;
   }
 
   /** Fails if config has a setting that the broker does not know. */

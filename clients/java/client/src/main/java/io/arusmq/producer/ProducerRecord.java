@@ -93,6 +93,19 @@ public final class ProducerRecord<K, V> {
     return new ProducerRecord<>(topic, partition, key, value, headers, route, time);
   }
 
+  /**
+   * Returns a copy that the broker keeps, and appends after a delay of up to 366 days. It is a
+   * header, so a later {@link #withHeaders} removes it.
+   */
+  public ProducerRecord<K, V> withDelay(Duration delay) {
+    return withHeaders(Schedule.after(headers, delay));
+  }
+
+  /** Is {@link #withDelay} for a time, in place of any delay. A time in the past means now. */
+  public ProducerRecord<K, V> withDeliverAt(Instant time) {
+    return withHeaders(Schedule.at(headers, time));
+  }
+
   /** Returns a copy for this partition, whatever its key. */
   public ProducerRecord<K, V> withPartition(int partition) {
     return new ProducerRecord<>(topic, partition, key, value, headers, route, producerTime);

@@ -42,6 +42,8 @@ final class RawRecord {
   private final @Nullable Long producerTime;
   private final byte @Nullable [] route;
 
+  final boolean scheduled;
+
   /** What the topic's record limit applies to. */
   final long size;
 
@@ -56,6 +58,7 @@ final class RawRecord {
       List<Header> headers,
       @Nullable Instant producerTime,
       String route) {
+    this.scheduled = !headers.isEmpty() && Schedule.check(headers);
     this.key = key;
     this.value = value;
     this.headers = headers.isEmpty() ? NO_HEADERS : flatten(headers);

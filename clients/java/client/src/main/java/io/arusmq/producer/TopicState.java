@@ -31,6 +31,7 @@ final class TopicState {
   boolean compacted; // it refuses records with no key
   int keyless; // the partition that takes records with no key
   boolean canClose; // its cluster has CloseProducers
+  boolean canSchedule; // its cluster keeps scheduled records
 
   boolean stale; // a refusal has shown that the settings changed
   @Nullable TopicConfig fresh; // the new ones, once they are known
@@ -71,6 +72,9 @@ final class TopicState {
   @Nullable ArusException refusal(RawRecord record, @Nullable Integer partition) {
     if (record.hasTtl && !canExpire) {
       return TimeToLive.unsupported();
+    }
+    if (record.scheduled && !canSchedule) {
+      return Schedule.unsupported();
     }
     if (record.size > maxRecordBytes) {
       return new ArusException(

@@ -97,6 +97,7 @@ final class Topics implements Dispatcher.TopicEvents {
     state.canExpire = reply.getFeaturesList().contains(TimeToLive.FEATURE);
     state.hint(reply.getLeadersList());
     state.canClose = reply.getFeaturesList().contains(ClosedIds.FEATURE);
+    state.canSchedule = reply.getFeaturesList().contains(Schedule.FEATURE);
   }
 
   /** Takes the producer ids that a closing producer is done with. */
