@@ -22,7 +22,9 @@ type census struct {
 func takeCensus(via *node) *census {
 	c := &census{via: via}
 	for _, topic := range demand(via.t, via.admin.ListTopics, new(arusv1.ListTopicsRequest)).GetTopics() {
-		c.topic(topic)
+		if topic.GetName() != remindersTopic {
+			c.topic(topic)
+		}
 	}
 	for _, summary := range demand(via.t, via.admin.ListGroups, new(arusv1.ListGroupsRequest)).GetGroups() {
 		c.group(summary.GetGroup())

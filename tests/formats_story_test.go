@@ -53,6 +53,7 @@ func tellStory(c *cluster) origin {
 	storePrices(c.anyLive())
 	storeTransfers(c.anyLive())
 	storeTickets(c.anyLive())
+	storeReminders(c.anyLive())
 	storeClicks(c.anyLive())
 	o.Kafka.ClassicID, o.Kafka.ClassicGeneration = storeShoppers(c.anyLive())
 	c.stop()
@@ -64,6 +65,7 @@ func tellStory(c *cluster) origin {
 	o.Kafka.ConsumerEpoch = storeBrowsers(n)
 	trimClicks(n)
 	leaveATransferOpen(n)
+	storeTheLastReminder(n)
 	storeLastSteps(n)
 	o.ClusterID, o.TopicIDs = identify(n)
 	for _, n := range c.nodes {

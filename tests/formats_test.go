@@ -101,6 +101,7 @@ func openSample(c *cluster, dir, sample string) {
 		compactionGoesOn(n)
 		transactionsGoOn(n)
 		theCutsArePassedInTurn(n)
+		remindersGoOn(n)
 		kafkasRecordsGoOn(n)
 		kafkasGroupsGoOn(n, o.Kafka)
 	}
