@@ -10,6 +10,7 @@ import (
 	"github.com/cockroachdb/pebble/v2"
 
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
+	"github.com/arusmq/arus/internal/errs"
 	"github.com/arusmq/arus/internal/testsupport/simdisk"
 )
 
@@ -159,4 +160,22 @@ func TestARecordIsEitherCancelledOrAppended(t *testing.T) {
 	b.expectScheduled("")
 	b.awaitValues("t", 0, strings.Join(want, " "))
 	equal(t, "the count", b.partition("t", 0).GetScheduled(), 0)
+}
+
+func TestAFullDiskDelaysADueRecordAndStillAllowsCancelling(t *testing.T) {
+	t.Parallel()
+	b := start(t)
+	b.topic("t", 1)
+	b.send(delayed("a=due", time.Hour), delayed("b=cancelled", time.Hour))
+	disk := b.disk.CutPower()
+	b.stop()
+	disk.SetFree(256 << 20)
+	b = must(startOnWithClock(t, disk, func() time.Time { return time.Now().Add(2 * time.Hour) }, Config{}))(t)
+	b.eventually("the leader had tried", func() bool { return b.partition("t", 0).GetNextDueTime() != nil })
+	refused(t, second(b.publish("t", 0, together(delayed("c=refused", time.Hour)))), errs.DiskFull)
+	equal(t, "cancelled", b.cancelScheduled(&arusv1.CancelScheduledRecordsRequest{KeyForm: &arusv1.CancelScheduledRecordsRequest_Key{Key: "b"}}), 1)
+	b.expectScheduled("due")
+
+	disk.SetFree(1 << 40)
+	b.awaitValues("t", 0, "due")
 }

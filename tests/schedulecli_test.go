@@ -29,6 +29,9 @@ func TestRecordsAreScheduledAndCancelledFromTheCommandLine(t *testing.T) {
 	unanswered := b.start(nil, "schedule", "cancel", "t", "--all")
 	unanswered.Fails("--yes")
 	contains(t, unanswered.Stderr.String(), "This discards 3 scheduled records")
+	growing := b.start(nil, "topic", "update", "t", "--partitions", "2")
+	growing.Fails("--yes")
+	contains(t, growing.Stderr.String(), "It has 3 scheduled records")
 
 	contains(t, b.run("schedule", "cancel", "t", "--id", "0@1", "--output", "json"), `"cancelled":1`)
 	b.start(nil, "schedule", "cancel", "t", "--id", "0@1").Fails("cancelled 0 of 1 record")

@@ -156,6 +156,9 @@ func (r *Replica) Work() (*Work, error) {
 	if !w.Erases() && !canCompact || r.FollowersNeed(w.state.askedAt) {
 		return nil, ErrCleanLater
 	}
+	if w.Erases() && !r.scheduling.canPurge() {
+		return nil, ErrCleanLater
+	}
 	return w, nil
 }
 

@@ -182,7 +182,7 @@ func (m *machine) Restore() error {
 	if !hadScheduled || !missedErasure {
 		return nil
 	}
-	return m.scheduling.purge(context.Background())
+	return stored.DropOldValues(context.Background(), m.disk.DB, raftlog.Key(m.scheduling.folder))
 }
 
 func (m *machine) Lead(term uint64) error {

@@ -212,6 +212,12 @@ func (s *Scheduling) inTurn(ctx context.Context, begin func(done func(error)) er
 	})
 }
 
+// canPurge reports whether a purge would remove the records that are deleted now. It would not while this broker sends a
+// snapshot of any log, since Pebble then keeps every value that it had when that began.
+func (s *Scheduling) canPurge() bool {
+	return !s.used.Load() || s.replica.disk.DB.Metrics().Snapshots.Count == 0
+}
+
 // purge removes from Pebble's files the scheduled records that have been deleted.
 func (s *Scheduling) purge(ctx context.Context) error {
 	if !s.used.Load() {

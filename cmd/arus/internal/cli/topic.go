@@ -180,7 +180,7 @@ With --replicas it waits until the copies are made or dropped.`,
 			return err
 		}
 		topic := current.GetTopic()
-		if err := a.confirmUpdate(ctx, admin, topic, change); err != nil {
+		if err := a.confirmUpdate(ctx, admin, current, change); err != nil {
 			return err
 		}
 		if change.Replicas == nil || *noWait {
@@ -197,7 +197,8 @@ With --replicas it waits until the copies are made or dropped.`,
 }
 
 // confirmUpdate asks before a change that cannot be undone.
-func (a *app) confirmUpdate(ctx context.Context, admin *arus.Admin, topic *arusv1.Topic, change *arusv1.TopicConfig) error {
+func (a *app) confirmUpdate(ctx context.Context, admin *arus.Admin, described *arusv1.DescribeTopicResponse, change *arusv1.TopicConfig) error {
+	topic := described.GetTopic()
 	current := topic.GetConfig()
 	if err := topicconfig.CheckGrowth(current, change); err != nil { // The broker would refuse it, so there is nothing to ask.
 		return err
@@ -206,7 +207,12 @@ func (a *app) confirmUpdate(ctx context.Context, admin *arus.Admin, topic *arusv
 	if err != nil {
 		return err
 	}
-	return a.confirmRisks("Update topic "+topic.GetName()+"?", append(risks, risksOf(current, change)...))
+	risks = append(risks, risksOf(current, change)...)
+	if scheduled := countScheduled(described.GetPartitions()); scheduled > 0 && change.GetPartitions() > current.GetPartitions() {
+		risks = append(risks, fmt.Sprintf("It has %s. Each stays in its partition, so it is not ordered with later records of a key that moves.",
+			ui.Count(scheduled, "scheduled record")))
+	}
+	return a.confirmRisks("Update topic "+topic.GetName()+"?", risks)
 }
 
 // updateTopic changes a topic by its id, so that it cannot change a newer topic of the same name by mistake. If some
