@@ -79,7 +79,7 @@ func TestALongBacklogExpiresInBatchesWithBoundedMemory(t *testing.T) {
 }
 
 func expireBacklog(t *testing.T, key string) {
-	const records = 2*maxUnsettled + 5
+	const records = maxUnsettled + 5_000
 	p := newQueueWorld(t, withTTL(time.Second), oneLog(""))
 	p.appendExpiring(strings.Repeat(key, records), 0)
 	p.now = p.now.Add(time.Second)
