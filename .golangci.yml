@@ -86,9 +86,9 @@ linters:
         batch:
           list-mode: lax
           files: ["${config-path}/internal/batch/**", "!$test"]
-          allow: [github.com/arusmq/arus/internal/errs]
+          allow: [github.com/arusmq/arus/internal/errs, github.com/arusmq/arus/internal/names]
           deny:
-            - {pkg: github.com/arusmq/arus, desc: the format depends on nothing but the error catalogue}
+            - {pkg: github.com/arusmq/arus, desc: the format depends on nothing but the error catalogue and the names of headers}
         state-machine:
           files: ["${config-path}/consumergroup/*.go", "${config-path}/consumergroup/internal/**", "${config-path}/transactions/*.go", "!$test"]
           deny:
