@@ -252,6 +252,7 @@ func (b *broker) withEveryMetric() scrape {
 	b.waitAtACut()
 	b.holdBack("old", "idle")
 	b.topicWith("table", compacted(0))
+	b.bound("ranked", queueMode, prioritized("calls", 1))
 	b.topic("gone", 1)
 	b.bind("idle", whole("gone"))
 	b.deleteTopic("gone")
