@@ -43,9 +43,11 @@ func BenchmarkGrowth(b *testing.B) {
 		sent++
 		key, began := strconv.Itoa(sent), time.Now()
 		check(b, producer.Send(ctx, &arus.Record{Key: []byte(key)}, nil))
-		for <-handled != key { // A rebalance may repeat an earlier record.
+		for {
+			if <-handled == key { // A rebalance may repeat an earlier record.
+				return time.Since(began)
+			}
 		}
-		return time.Since(began)
 	}
 	roundTrip()
 	var total time.Duration
