@@ -79,13 +79,9 @@ func (r *Replica) Read(isolation Isolation, dst []byte, from int64, maxBytes int
 		frames = grown[:len(dst)+len(run)]
 		if from < v.schedulingEnd {
 			run, err = batch.HideScheduled(run)
-			if err != nil {
-				frames = dst
-				return err
-			}
-			frames = append(grown[:len(dst)], run...)
+			frames = append(frames[:len(dst)], run...)
 		}
-		return nil
+		return err
 	})
 	return frames, bounds, err
 }
