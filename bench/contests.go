@@ -22,6 +22,7 @@ var (
 	lz4     = broker.Topic{Partitions: 16, Codec: kgo.Lz4Compression()}
 	zstd    = broker.Topic{Partitions: 16, Codec: kgo.ZstdCompression()}
 	queue   = broker.Topic{Partitions: 1, Queue: true}
+	merged  = broker.Topic{Partitions: 1, Queue: true, MergeAcks: true}
 	keyed   = broker.Topic{Partitions: 1, Table: true}
 )
 
@@ -101,6 +102,9 @@ var contests = []contest{
 	{"queue", load.Plan{Size: kib}, []entry{
 		{"arus", arus1, queue, inAndOut(1)},
 		{"rabbitmq", rabbit, queue, inAndOut(1)},
+		{"rabbitmq-merged", rabbit, merged, inAndOut(1)},
+		{"kafka-share", kafka1, queue, inAndOut(1)},
+		{"arus-as-kafka", arusAsKafka, queue, inAndOut(1)},
 	}},
 	{"request", load.Plan{Size: kib}, requesters(1)},
 	{"request-64", load.Plan{Size: kib}, requesters(64)},
@@ -149,6 +153,9 @@ var targets = []target{
 	{"Kafka's client in, zstd", "zstd", produced, "arus-as-kafka", "kafka", 0.7},
 	{"Kafka's client out, zstd", "zstd", consumed, "arus-as-kafka", "kafka", 0.7},
 	{"Queue, Arus merging acks", "queue", consumed, "arus", "rabbitmq", 5},
+	{"Queue", "queue", consumed, "arus", "rabbitmq-merged", 3},
+	{"Queue", "queue", consumed, "arus", "kafka-share", 3},
+	{"Kafka's client, share group", "queue", consumed, "arus-as-kafka", "kafka-share", 1},
 	{"Request p50, 1 caller", "request", p50, "arus", "rabbitmq", 1},
 	{"Requests, 64 callers", "request-64", replied, "arus", "rabbitmq", 1},
 	{"Transactions, 1 producer", "transactions", committed, "arus", "kafka", 1},
@@ -176,16 +183,18 @@ var yardsticks = []target{
 }
 
 var rivals = map[string]string{
-	"kafka":          "Kafka",
-	"kafka-flush":    "Kafka with fsync",
-	"nats":           "NATS",
-	"nats-always":    "NATS with fsync",
-	"rabbitmq":       "RabbitMQ",
-	"disk":           "The bare disk",
-	"arus-16":        "Arus, 16 partitions",
-	"arus-waiting":   "Arus, at least once",
-	"arus-unwaiting": "Arus, at most once",
-	"arus-in":        "Arus, not compacting",
-	"kafka-busy":     "Kafka under load",
-	"kafka-in":       "Kafka, not compacting",
+	"kafka":           "Kafka",
+	"kafka-flush":     "Kafka with fsync",
+	"nats":            "NATS",
+	"nats-always":     "NATS with fsync",
+	"rabbitmq":        "RabbitMQ",
+	"rabbitmq-merged": "RabbitMQ, acks merged",
+	"kafka-share":     "Kafka's share group",
+	"disk":            "The bare disk",
+	"arus-16":         "Arus, 16 partitions",
+	"arus-waiting":    "Arus, at least once",
+	"arus-unwaiting":  "Arus, at most once",
+	"arus-in":         "Arus, not compacting",
+	"kafka-busy":      "Kafka under load",
+	"kafka-in":        "Kafka, not compacting",
 }

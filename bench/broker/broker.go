@@ -31,7 +31,8 @@ type Broker interface {
 type Topic struct {
 	Name       string
 	Partitions int
-	Queue      bool // each record is acknowledged alone
+	Queue      bool // it is read by a queue group, a share group or a quorum queue
+	MergeAcks  bool // RabbitMQ's consumer acks many records at once, as the others always do
 	Flush      bool // Kafka's flush.messages=1
 	Table      bool // it has one partition, and is to be given to a Compactor
 	// Codec is what a Kafka producer compresses with. The zero value is none.

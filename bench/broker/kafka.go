@@ -29,7 +29,8 @@ var cleanerLogging = []string{
 }
 
 // kafkaSettings is the template of server.properties. It lets the kernel size the socket buffers, which makes them
-// larger than Kafka's default of 100 KiB. The last four settings only spare the benchmark some waiting.
+// larger than Kafka's default of 100 KiB. A share group may have twice the default of records in flight, so that its consumers
+// never wait for that limit. The last five settings only spare the benchmark some waiting.
 const kafkaSettings = `process.roles=broker,controller
 node.id=%d
 listeners=PLAINTEXT://%s,CONTROLLER://%s
@@ -40,10 +41,14 @@ offsets.topic.replication.factor=%[6]d
 transaction.state.log.replication.factor=%[6]d
 min.insync.replicas=%[7]d
 transaction.state.log.min.isr=%[7]d
+share.coordinator.state.topic.replication.factor=%[6]d
+share.coordinator.state.topic.min.isr=%[7]d
+group.share.partition.max.record.locks=4000
 socket.send.buffer.bytes=-1
 socket.receive.buffer.bytes=-1
 replica.socket.receive.buffer.bytes=-1
 group.initial.rebalance.delay.ms=0
+group.share.assignment.interval.ms=0
 log.segment.delete.delay.ms=0
 log.initial.task.delay.ms=0
 log.cleaner.backoff.ms=500
@@ -202,6 +207,9 @@ func (p *kafkaProducer) Close(context.Context) error {
 
 // Consume commits every 5 s, which is franz-go's default, and again at the end.
 func (b kafkaBroker) Consume(ctx context.Context, t Topic, handle Handler) (func() error, error) {
+	if t.Queue {
+		return b.consumeShared(ctx, t, handle)
+	}
 	client, err := b.client(kgo.ConsumerGroup(t.Name), kgo.ConsumeTopics(t.Name))
 	if err != nil {
 		return nil, err

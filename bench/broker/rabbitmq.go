@@ -16,6 +16,8 @@ const (
 	// rabbitPrefetch is well above the 100 to 300 that RabbitMQ's docs advise for real work, since this handler does none.
 	rabbitPrefetch    = 1000
 	rabbitUnconfirmed = 1000
+	// rabbitMergedAcks is how many records one merged ack covers. It leaves most of the prefetch free.
+	rabbitMergedAcks = rabbitPrefetch / 4
 )
 
 type rabbitBroker struct{ servers Servers }
@@ -130,16 +132,31 @@ func (b rabbitBroker) Consume(_ context.Context, t Topic, handle Handler) (func(
 	if err != nil {
 		return nil, err
 	}
+	perAck := 1
+	if t.MergeAcks {
+		perAck = rabbitMergedAcks
+	}
 	ended := make(chan error, 1)
-	go func() {
-		defer close(ended)
-		for d := range deliveries {
-			handle(0, d.Body)
-			if err := d.Ack(false); err != nil {
-				ended <- err
-				return
-			}
-		}
-	}()
+	go func() { ended <- handleAndAck(deliveries, perAck, handle) }()
 	return func() error { return errors.Join(channel.Cancel(t.Name, false), <-ended, conn.Close()) }, nil
+}
+
+// handleAndAck sends one ack for every perAck records, and one for the rest once the deliveries end.
+func handleAndAck(deliveries <-chan amqp.Delivery, perAck int, handle Handler) error {
+	var last amqp.Delivery
+	unacked := 0
+	for last = range deliveries {
+		handle(0, last.Body)
+		if unacked++; unacked < perAck {
+			continue
+		}
+		if err := last.Ack(perAck > 1); err != nil {
+			return err
+		}
+		unacked = 0
+	}
+	if unacked > 0 {
+		return last.Ack(true)
+	}
+	return nil
 }
