@@ -16,11 +16,14 @@ import (
 	"github.com/arusmq/arus/tests/chaos/history"
 )
 
-// A kafkaTap reads commits and fetched offsets off a connection of Kafka's protocol, and changes nothing. A client retries
+// A kafkaTap reads commits, fetched offsets and share sessions off a connection of Kafka's protocol, and changes nothing. A client retries
 // without telling its user, so only the wire shows each request that may take effect.
 type kafkaTap struct {
 	run     *run
 	pending sync.Map // of tappedRequest, by correlation id
+
+	opening sync.Once
+	session string // names its share session; set before the first ShareFetch is in pending
 }
 
 type tappedRequest struct {
@@ -28,6 +31,8 @@ type tappedRequest struct {
 	id     uint64
 	client string
 }
+
+var tappedKeys = []kmsg.Key{kmsg.OffsetCommit, kmsg.OffsetFetch, kmsg.JoinGroup, kmsg.ShareFetch, kmsg.ShareAcknowledge}
 
 // fencing has the errors with which a broker promises that it has not stored a commit.
 var fencing = []error{
@@ -54,7 +59,7 @@ func (k *kafkaTap) follow(from *bufio.Reader, note func(*kbin.Reader) error) {
 
 func (k *kafkaTap) noteRequest(frame *kbin.Reader) error {
 	key, version, correlation := kmsg.Key(frame.Int16()), frame.Int16(), frame.Int32()
-	if key != kmsg.OffsetCommit && key != kmsg.OffsetFetch && key != kmsg.JoinGroup {
+	if !slices.Contains(tappedKeys, key) {
 		return nil
 	}
 	request := tappedRequest{Request: key.Request(), id: k.run.kafkaRequests.Add(1), client: frame.String()}
@@ -68,6 +73,10 @@ func (k *kafkaTap) noteRequest(frame *kbin.Reader) error {
 	switch body := request.Request.(type) {
 	case *kmsg.JoinGroupRequest: // franz-go falls back to the classic protocol without an error.
 		return unless(body.Group != history.KIP848Group, "%s joins group %s with the classic protocol", request.client, body.Group)
+	case *kmsg.ShareFetchRequest:
+		k.noteShareFetch(request, body)
+	case *kmsg.ShareAcknowledgeRequest:
+		k.noteShareAcknowledge(request, body)
 	case *kmsg.OffsetFetchRequest:
 		k.add(request, history.Event{Op: history.OffsetsAsked})
 	case *kmsg.OffsetCommitRequest:
@@ -94,8 +103,14 @@ func (k *kafkaTap) noteResponse(frame *kbin.Reader) error {
 	if err := response.ReadFrom(frame.Src); err != nil {
 		return err
 	}
-	if fetched, ok := response.(*kmsg.OffsetFetchResponse); ok {
-		return k.noteOffsets(request, fetched)
+	switch body := response.(type) {
+	case *kmsg.OffsetFetchResponse:
+		return k.noteOffsets(request, body)
+	case *kmsg.ShareFetchResponse:
+		return k.noteShareFetched(request, body)
+	case *kmsg.ShareAcknowledgeResponse:
+		k.noteShareAcknowledged(request, body)
+		return nil
 	}
 	for _, topic := range response.(*kmsg.OffsetCommitResponse).Topics {
 		for _, p := range topic.Partitions {

@@ -13,6 +13,9 @@ import (
 	"sync"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
@@ -44,6 +47,21 @@ func (r *run) createTopicsAndGroups() {
 		})
 		need(r.t, err)
 	}
+	r.setShareLock()
+}
+
+// setShareLock gives the queue's share consumers the lease that its other members have.
+func (r *run) setShareLock() {
+	client, err := kgo.NewClient(kgo.SeedBrokers(r.anyBroker().front.Addr()))
+	need(r.t, err)
+	defer client.Close()
+	lock := kmsg.IncrementalAlterConfigsRequestResourceConfig{Name: "share.record.lock.duration.ms", Value: new(fmt.Sprint(history.ProgressTimeout.Milliseconds()))}
+	req := &kmsg.IncrementalAlterConfigsRequest{Resources: []kmsg.IncrementalAlterConfigsRequestResource{{
+		ResourceType: kmsg.ConfigResourceTypeGroupConfig, ResourceName: history.QueueGroup, Configs: []kmsg.IncrementalAlterConfigsRequestResourceConfig{lock},
+	}}}
+	res, err := req.RequestWith(r.ctx, client)
+	need(r.t, err)
+	need(r.t, kerr.ErrorForCode(res.Resources[0].ErrorCode))
 }
 
 func (r *run) startWorkload() (stopSending func()) {
@@ -82,7 +100,9 @@ func (r *run) startWorkload() (stopSending func()) {
 func (r *run) awaitActors() {
 	for _, a := range r.actors {
 		r.awaitEvent(history.Stored, a.name())
-		r.awaitEvent(a.protocol.finished, a.name())
+		for _, op := range a.protocol.finished {
+			r.awaitEvent(op, a.name())
+		}
 	}
 }
 
@@ -112,13 +132,13 @@ type actor struct {
 
 // A protocol has what differs between the actors of Arus's protocol and those of Kafka's.
 type protocol struct {
-	rate     int        // records a second, from each actor to each topic
-	finished history.Op // what a member writes when it has finished a record
+	rate     int          // records a second, from each actor to each topic
+	finished []history.Op // what its members write when they have finished a record
 }
 
 var (
-	native = protocol{rate: 100, finished: history.Processed}
-	kafka  = protocol{rate: 30, finished: history.Polled}
+	native = protocol{rate: 100, finished: []history.Op{history.Processed}}
+	kafka  = protocol{rate: 30, finished: []history.Op{history.Polled, history.Processed}}
 )
 
 func (r *run) addActor(role string, speaks protocol, timeout time.Duration, command ...string) {

@@ -108,7 +108,7 @@ func parse(t *testing.T, text string) (events []history.Event) {
 				t.Fatal("no such field: ", field)
 			}
 		}
-		if e.At = now; e.Op == history.Ack {
+		if e.At = now; e.Op == history.Ack || e.Op == history.Accepting {
 			e.Offsets = []int64{e.Offset}
 		}
 		if e.Op == history.Emitting {

@@ -14,6 +14,7 @@ func (c *checker) checkCommits() {
 	c.checkForward()
 	c.checkAsked()
 	c.checkAcks()
+	c.checkAccepts()
 
 	finished := c.prefixes(c.finishedAt)
 	begun := map[uint64]bool{}

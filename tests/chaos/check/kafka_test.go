@@ -45,3 +45,21 @@ func TestKafkaGroupsAreHeldToTheRules(t *testing.T) {
 		},
 	})
 }
+
+func TestShareConsumersAreHeldToTheQueuesRules(t *testing.T) {
+	const (
+		native = "delivered q2 jobs/0/1 =y epoch:3\nprocessed bob @bob #queue jobs/0/1 =y\nack q2 jobs/0/1 epoch:3 id:1"
+		shared = "share-opened w1\nacquired w1 @k #queue jobs/0/1 =y\nprocessed k @k #queue jobs/0/1 =y\naccepting w1 jobs/0/1 id:7"
+		again  = "\nacquired w1 @k #queue jobs/0/1 =y"
+		stored = shared + "\naccepted w1 jobs/0/0 id:7"
+	)
+	checkChanges(t, sound, map[string]change{
+		"a share consumer's work":          {native, stored, nil},
+		"an unanswered accept is lost":     {native, shared + again, nil},
+		"a confirmed accept is lost":       {native, stored + again, []Kind{CommitBack}},
+		"it is lost to a native member":    {native, stored + "\njoin q3 #queue @cid\ndelivered q3 jobs/0/1 =y epoch:3", []Kind{CommitBack}},
+		"a late delivery to another":       {native, stored + "\ndelivered q2 jobs/0/1 =y epoch:3", nil},
+		"a native member's ack is lost":    {native, stored + "\nacquired w1 @k #queue jobs/0/0 =x", []Kind{CommitBack}},
+		"a record that it was never given": {native, "processed k @k #queue jobs/0/1 =y", []Kind{Rewind}},
+	})
+}

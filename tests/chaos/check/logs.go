@@ -34,7 +34,7 @@ func (c *checker) checkLogs() {
 		case history.Kept:
 			c.log(placeOf(e)).end, kept[spotOf(e)] = e.Offset+1, e.Value
 			fallthrough
-		case history.Stored, history.Delivered, history.Processed, history.Failed, history.Read, history.Polled, history.DeadLetter:
+		case history.Stored, history.Delivered, history.Acquired, history.Processed, history.Failed, history.Read, history.Polled, history.DeadLetter:
 			c.see(e, sends[e.Value], found)
 		}
 	}

@@ -52,6 +52,8 @@ func (c *checker) checkEnough() {
 			counts["transactions committed by "+client]++
 		case e.Op == history.Got && e.Topic == history.Outputs:
 			counts["outputs read"]++
+		case e.Op == history.Accepted:
+			counts["confirmations to share consumers"]++
 		case !amidFaults:
 		case e.Op == history.Send:
 			counts["sends"]++
@@ -73,7 +75,7 @@ func (c *checker) checkEnough() {
 
 		"transactions committed by go": 1, "transactions committed by stub": 1, "transactions committed by kafka": 1, "outputs read": 1,
 
-		"records stored by kafka": 1, "records read by kafka": 1,
+		"records stored by kafka": 1, "records read by kafka": 1, "records processed by kafka": 1, "confirmations to share consumers": 1,
 		"confirmations in group " + history.ClassicGroup: 1, "confirmations in group " + history.KIP848Group: 1,
 	} {
 		if counts[what] < least {

@@ -82,7 +82,7 @@ func (c *checker) checkHandlings() {
 	owed, epochs := map[hand]int{}, map[hand]uint64{}
 	for e := range c.all {
 		switch h := (hand{e.Member, spotOf(e)}); e.Op {
-		case history.Delivered:
+		case history.Delivered, history.Acquired:
 			if e.Group == history.QueueGroup || epochs[h] != e.Epoch {
 				owed[h], epochs[h] = owed[h]+1, e.Epoch
 			}

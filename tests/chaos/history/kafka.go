@@ -18,3 +18,11 @@ const (
 	OffsetsAsked    Op = "offsets-asked"    // ID: a group's offsets are about to be asked for, in either protocol
 	OffsetShown     Op = "offset-shown"     // ID, Group, Partition, Offset: a part of the answer. With no commit, it is 0 or -1
 )
+
+// The messages of a share session in QueueGroup. Who names its connection, and Member its program.
+const (
+	ShareOpened Op = "share-opened" // the connection's first ShareFetch is on its way to a broker
+	Acquired    Op = "acquired"     // a record
+	Accepting   Op = "accepting"    // ID, Partition, Offsets: a request is on its way to a broker
+	Accepted    Op = "accepted"     // ID, Partition: the broker confirmed that request's acknowledgements
+)

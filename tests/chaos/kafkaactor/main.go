@@ -2,7 +2,7 @@
 // It takes the arguments and the commands of ../actor, but ignores MEMBER.
 //
 // It sends to both topics as an idempotent producer, and reads the log three times: with no group, as a member of a
-// classic group, and as a member of a KIP-848 group.
+// classic group, and as a member of a KIP-848 group. It also works in the queue group, as a share consumer.
 package main
 
 import (
@@ -29,6 +29,8 @@ const (
 	ballast = 400 // the most bytes that a header adds to a record
 	burst   = 5   // records that are sent at once
 
+	sharePrefetch = 20 // the most records in one fetch of the share consumer
+
 	commitPause = 100 * time.Millisecond
 )
 
@@ -42,7 +44,7 @@ type actor struct {
 func main() {
 	a := &actor{
 		Writer: must(history.Open(os.Args[1])), name: os.Args[2], servers: strings.Split(os.Args[4], ","),
-		stalls: map[string]*atomic.Int64{history.ClassicGroup: {}, history.KIP848Group: {}},
+		stalls: map[string]*atomic.Int64{history.ClassicGroup: {}, history.KIP848Group: {}, history.QueueGroup: {}},
 	}
 	rate, timeout := must(strconv.Atoi(os.Args[5])), must(time.ParseDuration(os.Args[6]+"ms"))
 
@@ -53,6 +55,7 @@ func main() {
 	parts.Go(func() { a.produce(sending, rate, timeout) })
 	parts.Go(func() { a.consume(running, history.ClassicGroup) })
 	parts.Go(func() { a.consume(running, history.KIP848Group, kgo.ServerSideBalancer()) })
+	parts.Go(func() { a.work(running) })
 	parts.Go(func() { a.read(running) })
 	for in := bufio.NewScanner(os.Stdin); in.Scan(); {
 		if ms, ok := strings.CutPrefix(in.Text(), "stall "); ok {
@@ -164,6 +167,26 @@ func (a *actor) consume(ctx context.Context, group string, options ...kgo.Opt) {
 	}
 }
 
+// work settles a job only after it has written it down.
+func (a *actor) work(ctx context.Context) {
+	worker := a.newClient("share", kgo.ShareGroup(history.QueueGroup), kgo.ConsumeTopics(history.Jobs), kgo.ShareMaxRecords(sharePrefetch))
+	defer worker.Close()
+	for ctx.Err() == nil {
+		for _, r := range a.poll(ctx, worker) {
+			time.Sleep(time.Duration(a.stalls[history.QueueGroup].Swap(0)) * time.Millisecond)
+			op, outcome := history.Processed, kgo.AckAccept
+			switch value := string(r.Value); {
+			case strings.HasSuffix(value, history.Rejected):
+				op, outcome = history.Failed, kgo.AckReject
+			case history.Fails(value, int(r.DeliveryCount())):
+				op, outcome = history.Failed, kgo.AckRelease
+			}
+			a.note(op, history.QueueGroup, r)
+			r.Ack(outcome)
+		}
+	}
+}
+
 func (a *actor) read(ctx context.Context) {
 	reader := a.newClient("reader",
 		kgo.ConsumeTopics(history.Log),
@@ -194,7 +217,7 @@ func (a *actor) poll(ctx context.Context, client *kgo.Client) []*kgo.Record {
 
 func (a *actor) note(op history.Op, group string, r *kgo.Record) {
 	a.Add(history.Event{
-		Op: op, Who: a.name, Group: group,
+		Op: op, Who: a.name, Member: a.name, Group: group,
 		Topic: r.Topic, Partition: r.Partition, Offset: r.Offset, Key: string(r.Key), Value: string(r.Value),
 	})
 }
