@@ -68,12 +68,16 @@ func (s *step) noteMove(p *partition, to int64) {
 
 // updateLimits gives each of a group's partitions the limit that it should have now.
 func (s *step) updateLimits(g *group) {
+	g.awaitsWithdrawn = false
 	for _, b := range g.Bindings {
 		growth := s.growths[b.TopicId]
 		if growth == nil {
 			continue
 		}
 		cut := g.unfinishedCut(b.TopicId, growth)
+		if cut != nil && g.queue != nil && g.queue.Withdrawn() > 0 {
+			g.awaitsWithdrawn = true
+		}
 		for _, p := range g.topics[b.TopicId] {
 			p.cut = cut
 			s.setLimit(p, p.limitFor(growth))
@@ -99,7 +103,11 @@ func (g *group) unfinishedCut(topicID string, growth *stored.Growth) *stored.Cut
 // reached reports whether the group has finished the partition's records before a cut.
 func (p *partition) reached(cut *stored.Cut) bool {
 	offset := cut.Offset(p.index)
-	return offset != stored.Uncut && p.Committed >= offset
+	if offset == stored.Uncut || p.Committed < offset {
+		return false
+	}
+	// A record that a seek or a trim has skipped may still be running, and its key may have moved to another partition.
+	return p.window == nil || !p.window.HeldBefore(offset)
 }
 
 func (p *partition) limitFor(growth *stored.Growth) Limit {
@@ -119,10 +127,21 @@ func (s *step) setLimit(p *partition, limit Limit) {
 	}
 	p.limit = limit
 	if p.window != nil {
+		p.limitWindow()
 		s.requestScan(p)
 	} else if owner := p.owner(); owner != nil {
 		s.notify(owner, Limited{Epoch(p.Epoch), limit})
 	}
+}
+
+// limitWindow keeps a queue from granting the records after a cut that it has already read, as after a seek back in another
+// partition.
+func (p *partition) limitWindow() {
+	stop := int64(math.MaxInt64)
+	if p.limit.AtCut && p.limit.Offset != stored.Uncut {
+		stop = p.limit.Offset
+	}
+	p.window.StopAt(stop)
 }
 
 // limitAssignments gives the step's assignments their limits, which are known only at the end of the step. An

@@ -85,6 +85,35 @@ func TestAQueueReadsPastACutOnceAllBeforeItIsSettled(t *testing.T) {
 	w.expect(ack(1, 0), "scan 4 of t/0 from 2", "scan 5 of t/1 from 0")
 }
 
+func TestAQueueWaitsAtACutForASkippedRecordThatIsStillRunning(t *testing.T) {
+	w := startQueueAtCut(t)
+	w.expect(Seek{Group: "g", Targets: []Target{{TopicID: "t", Offset: 2, Forward: true}}})
+	w.expect(ack(1, 1))
+	w.expect(Tick{})
+	w.expect(ack(1, 0))
+	w.expect(Tick{}, "scan 4 of t/0 from 2", "scan 5 of t/1 from 0")
+}
+
+func TestASeekBackOverACutHoldsWhatAQueueHasReadInOtherPartitions(t *testing.T) {
+	w := startQueueAtCut(t)
+	w.expect(ack(1, 0, 1), "scan 4 of t/0 from 2", "scan 5 of t/1 from 0")
+	w.expect(Scanned{ID: 5, Items: []Item{{Offset: 0, Key: 1}, {Offset: 1, Key: 1}}, Next: 2, GrownTo: 2}, "1: granted t [0]", "scan 6 of t/1 from 2")
+	w.expect(Seek{Group: "g", Targets: []Target{{TopicID: "t", Offset: 1}}}, "cancel scan 4", "scan 7 of t/0 from 1")
+	w.expect(Ack{1, e(1, 2), []int64{0}})
+	w.expect(Scanned{ID: 7, Items: []Item{{Offset: 1, Key: 1}}, Next: 2, GrownTo: 2}, "1: granted t [1]")
+	w.expect(Ack{1, e(1, 3), []int64{1}}, "scan 8 of t/0 from 2")
+	w.expect(Tick{}, "1: granted t [1]")
+}
+
+func TestARejectAdmitsNothingPastACutThatTheQueueHasYetToHearOf(t *testing.T) {
+	w := newWorld(t)
+	w.expect(Create{Group: "g", Mode: arusv1.GroupMode_GROUP_MODE_QUEUE, Bindings: []Binding{topic("t", 1)}})
+	reject := Reject{Group: "g", TopicID: "t", Offset: 1, Result: new(Rejected)}
+	reject.Scan, _ = w.m.PlanReject(reject)
+	reject.Scanned = Scanned{Items: []Item{{Offset: 0}, {Offset: 1}}, Next: 2, GrownTo: 2}
+	w.expect(reject, "UNAVAILABLE")
+}
+
 func TestAQueueWithNoKeyOrderWaitsAtNoCut(t *testing.T) {
 	w := startQueueAtCut(t)
 	w.expect(Update{Group: "g", Config: &arusv1.GroupConfig{KeyOrder: new(false)}}, "scan 4 of t/0 from 0", "scan 5 of t/1 from 0")

@@ -23,6 +23,7 @@ func (s *step) openWindow(p *partition) {
 	p.window = g.queue.Open(p.Epoch, p.binding.Topic, p.partitionID().String(), p.Cursor)
 	p.window.SetPriority(p.binding.Priority)
 	p.reading = false
+	p.limitWindow()
 	s.save(p)
 	s.requestScan(p)
 }

@@ -127,6 +127,9 @@ func (s *step) tickQueue(g *group) {
 			s.remove(m)
 		}
 	}
+	if g.awaitsWithdrawn {
+		s.limitLater(g)
+	}
 	g.queue.RollRatePeriod(s.now)
 	g.queue.SetAsideSlowKeys(g.unsettledLimit(), s.now)
 	s.dispatchLater(g)

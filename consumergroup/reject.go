@@ -115,7 +115,7 @@ func (c Reject) inQueue(s *step, p *partition) error {
 		if err != nil {
 			return err
 		}
-		if _, rereading := w.FirstUnread(); rereading || len(items) > w.Room(p.group.unsettledLimit()) {
+		if _, rereading := w.FirstUnread(); rereading || !p.mayAdmit(c.Scanned) || len(items) > w.Room(p.group.unsettledLimit()) {
 			return errs.Unavailable.New("group %q is reading %s just now; try again", p.group.name, p.name())
 		}
 		s.cancelScan(p)

@@ -56,6 +56,7 @@ func (c Subscribe) run(s *step) error {
 			m.fetches[id][index] = true
 		}
 	}
+	s.catchUpWithTrims(m.group)
 	s.rebalanceLater(m.group)
 	return nil
 }

@@ -34,6 +34,8 @@ type group struct {
 	// coordinator does not know which records they hold. It grants nothing until each of these members has joined again
 	// or timed out.
 	inherited map[*member]bool
+	// awaitsWithdrawn means that a cut may be unfinished only because members still hold records that were skipped.
+	awaitsWithdrawn bool
 
 	kafka kafkagroup.Membership // nil unless Kafka's clients were the last to join or to create the group
 	// share has the share consumers of a queue. It is nil until the first has joined.

@@ -175,6 +175,7 @@ func (l logReader) scanUpTo(ctx context.Context, work consumergroup.Scan, last i
 		if err != nil {
 			return report, err
 		}
+		report.GrownTo = p.GrownTo()
 		full := false
 		end, err := batch.Walk(frames, report.Next, func(item batch.Item) bool {
 			chosen := matcher.Matches(item.Encoded)

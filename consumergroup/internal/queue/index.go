@@ -95,7 +95,7 @@ func (b *offsetIndex) remove(r *Record) {
 	p := b.pages[i]
 	j, _ := p.search(r.offset)
 	p.records = slices.Delete(p.records, j, j+1)
-	p.bitmap.remove(r.offset)
+	p.remove(r.offset)
 	switch {
 	case p.empty():
 		b.pages = deletePage(b.pages, i)
@@ -125,7 +125,7 @@ func (b *offsetIndex) removePacked(from, to int64, removed func(offset int64)) {
 		p := b.pages[i]
 		for offset := range p.offsets {
 			if _, unpacked := p.search(offset); !unpacked && from <= offset && offset < to {
-				p.bitmap.remove(offset)
+				p.remove(offset)
 				b.notePage(p)
 				removed(offset)
 			}

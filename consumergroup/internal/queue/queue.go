@@ -49,6 +49,9 @@ func New(ordered bool, budget *Budget, now time.Time) *Queue {
 // Window returns the window of an epoch, or nil.
 func (q *Queue) Window(epoch uint64) *Window { return q.windows[epoch] }
 
+// Withdrawn returns how many records are settled but still held by workers.
+func (q *Queue) Withdrawn() int { return q.counts[withdrawn] }
+
 // Changed returns the open windows that have changed since the last call. They may have something to save, or need
 // more records.
 func (q *Queue) Changed() []*Window {

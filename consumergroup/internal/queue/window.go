@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"iter"
 	"maps"
+	"math"
 	"slices"
 	"time"
 )
@@ -50,6 +51,7 @@ type Window struct {
 	changed         bool         // in Queue.changed
 
 	pausedUntil time.Time // it grants nothing before this time
+	stopAt      int64     // see StopAt
 	closed      bool
 	withdrawn   map[int64]*Record // the settled records that are still held, by offset
 	// unreadWithdrawn has those of them whose keys are not known yet, by offset.
@@ -60,7 +62,7 @@ type Window struct {
 // the same log, since two workers might then process one key at once.
 func (q *Queue) Open(epoch uint64, topic, log string, cursor int64) *Window {
 	w := &Window{queue: q, epoch: epoch, topic: topic, log: log, cursor: cursor, readUpTo: cursor, withdrawn: map[int64]*Record{}}
-	w.heads = map[uint64]*Record{}
+	w.heads, w.stopAt = map[uint64]*Record{}, math.MaxInt64
 	q.windows[epoch] = w
 	return w
 }
@@ -223,7 +225,30 @@ func (w *Window) Unsettled() int { return w.counts.total() }
 func (w *Window) PauseUntil(until time.Time) { w.pausedUntil = until }
 
 func (w *Window) serving(now time.Time) bool {
-	return w.queue.closedWindows[w.log] == 0 && !now.Before(w.pausedUntil)
+	stopped := w.stopAt != math.MaxInt64 && w.Floor() >= w.stopAt
+	return w.queue.closedWindows[w.log] == 0 && !now.Before(w.pausedUntil) && !stopped
+}
+
+// StopAt stops the window's grants for as long as it has no record before an offset. math.MaxInt64 undoes that.
+func (w *Window) StopAt(offset int64) { w.stopAt = offset }
+
+// HeldBefore reports whether a worker holds a withdrawn record before an offset, of this window or of a closed one of its log.
+func (w *Window) HeldBefore(offset int64) bool {
+	if w.queue.Withdrawn() == 0 {
+		return false
+	}
+	windows := []*Window{w}
+	if w.queue.closedWindows[w.log] > 0 {
+		windows = slices.Collect(maps.Values(w.queue.windows))
+	}
+	for _, other := range windows {
+		for held := range other.withdrawn {
+			if other.log == w.log && held < offset {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 // Demand returns how many more records the window wants. most is its limit, as in Room.
