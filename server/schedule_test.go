@@ -229,6 +229,9 @@ func TestErasureAndDeletionReachScheduledRecords(t *testing.T) {
 	b.send(delayed("ann=Xk7p2-waiting", time.Hour), delayed("bob=Jm3v8-kept", time.Hour))
 	must(0, b.server.Node().State().(*pebble.DB).Flush())(t)
 
+	// A snapshot, such as the copy of another partition has, keeps the records in Pebble's files until it is closed.
+	snapshot := b.server.Node().State().(*pebble.DB).NewSnapshot()
+	time.AfterFunc(500*time.Millisecond, func() { _ = snapshot.Close() })
 	erased := b.erase("t", "ann", false)
 	equal(t, "the records and the scheduled ones", []int64{erased.GetRecords(), erased.GetScheduled()}, []int64{1, 1})
 	equal(t, "the files with the released record", b.allFilesWith("w4Zq9"), nil)

@@ -15,8 +15,12 @@ func (p *Purge) Reaches(other *Purge) bool {
 	return cmp.Or(cmp.Compare(p.GetTerm(), other.GetTerm()), cmp.Compare(p.GetOffset(), other.GetOffset())) >= 0
 }
 
-// DropOldValues returns once none of Pebble's files has a replaced or deleted value of the keys under prefix. Pebble must have
-// been opened with DeletingCleaner.
+// SnapshotOpen reports whether a snapshot of Pebble is open, as one is while any replica is being copied. It keeps all the values
+// that it can see in Pebble's files, whatever DropOldValues does.
+func SnapshotOpen(db *pebble.DB) bool { return db.Metrics().Snapshots.Count > 0 }
+
+// DropOldValues returns once none of Pebble's files has a replaced or deleted value of the keys under prefix, unless an
+// open snapshot can see it. Pebble must have been opened with DeletingCleaner.
 func DropOldValues(ctx context.Context, db *pebble.DB, prefix []byte) error {
 	if err := db.Flush(); err != nil {
 		return err
@@ -44,4 +48,15 @@ type reusesNoFiles struct{ pebble.ArchiveCleaner }
 func DiskUsage(db *pebble.DB, prefix []byte) (int64, error) {
 	size, err := db.EstimateDiskUsage(under(prefix))
 	return int64(size), err
+}
+
+// HasAny reports whether there is a key under prefix.
+func HasAny(db *pebble.DB, prefix []byte) (bool, error) {
+	lower, upper := under(prefix)
+	keys, err := db.NewIter(&pebble.IterOptions{LowerBound: lower, UpperBound: upper})
+	if err != nil {
+		return false, err
+	}
+	found := keys.First()
+	return found, keys.Close()
 }

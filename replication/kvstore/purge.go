@@ -9,6 +9,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/arusmq/arus/internal/ctxtime"
+	"github.com/arusmq/arus/internal/errs"
 	"github.com/arusmq/arus/internal/stored"
 	"github.com/arusmq/arus/partitions"
 	"github.com/arusmq/arus/replication/peerpb"
@@ -51,6 +52,9 @@ func (s *Store) DoPurge(ctx context.Context) error {
 		return err
 	}
 	if !proto.Equal(wanted, done) {
+		if stored.SnapshotOpen(s.disk.DB) {
+			return errs.Unavailable.New("a replica is being copied from this broker, and its snapshot keeps the old values")
+		}
 		if err := s.purge(ctx, wanted); err != nil {
 			return err
 		}

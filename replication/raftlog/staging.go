@@ -77,6 +77,20 @@ func (s *Storage) Stage(page *stored.StatePage) error {
 	return nil
 }
 
+// DiscardTransfer deletes all that an unfinished transfer has left, and reports whether that included keys. Its sender must then
+// begin again. Only the writer may call it.
+func (s *Storage) DiscardTransfer() (hadKeys bool, err error) {
+	if err := s.DiscardCopy(); err != nil {
+		return false, err
+	}
+	s.staged = transfer{}
+	hadKeys, err = stored.HasAny(s.disk.DB, s.key("staged"))
+	if err != nil || !hadKeys {
+		return false, err
+	}
+	return true, stored.Replace(s.disk.DB, pebble.Sync, s.key("staged"))
+}
+
 func (s *Storage) stage(page *stored.StatePage) error {
 	if page.GetNumber() == 0 {
 		if err := errors.Join(s.DiscardCopy(), s.checkRoomToCopy(page.GetHistoryBytes())); err != nil {

@@ -174,10 +174,7 @@ func (w *Work) Do(ctx context.Context, c *cleaner.Cleaner) error {
 	done := w.state.done
 	var err error
 	if w.Erases() {
-		err = c.Erase(ctx, log, w.state.erasures, w.end)
-		if err == nil {
-			err = r.scheduling.purge(ctx)
-		}
+		err = w.erase(ctx, c, log)
 	} else {
 		done, err = c.Compact(ctx, log, done, w.state.wanted)
 	}
@@ -189,6 +186,29 @@ func (w *Work) Do(ctx context.Context, c *cleaner.Cleaner) error {
 		return ErrCleanLater
 	}
 	return w.Fail(err)
+}
+
+// erase removes the erasures' records from the log, from any unfinished transfer of a snapshot, and from Pebble's files.
+func (w *Work) erase(ctx context.Context, c *cleaner.Cleaner, log cleaner.Log) error {
+	r := w.replica
+	var hadStaged bool
+	err := r.WhileIdle(func() (err error) {
+		hadStaged, err = r.storage.DiscardTransfer()
+		return err
+	})
+	if hadStaged {
+		r.scheduling.hadStaged.Store(true)
+	}
+	switch {
+	case err != nil:
+		return err
+	case !r.scheduling.canPurge():
+		return ErrCleanLater
+	}
+	if err := c.Erase(ctx, log, w.state.erasures, w.end); err != nil {
+		return err
+	}
+	return r.scheduling.purge(ctx)
 }
 
 // hide takes the records that readers never get out of a run of the work's log.

@@ -28,8 +28,9 @@ const (
 	maxScheduledBytes   = 8 << 30
 	// scheduledOverhead is about what a scheduled record takes in Pebble, besides its own bytes.
 	scheduledOverhead = 256
-	// maxTimeLead is how far a log's append times may be ahead of the clock, and still be what delays count from.
-	maxTimeLead = time.Second
+	// maxTimeLead is how far a log's append times may be ahead of the clock, and still be what delays count from. It is the most
+	// by which two clocks that are trusted can differ, so that equal delays keep their order when the leader changes.
+	maxTimeLead = 20 * time.Second
 )
 
 // Scheduling is the part of a Replica that has its scheduled records. It is safe for concurrent use.
@@ -49,6 +50,7 @@ type Scheduling struct {
 	records, bytes atomic.Int64 // likewise
 	nextDue        atomic.Int64 // when the first record is due, as of the latest Release
 	changed        atomic.Bool  // see TakeChange
+	hadStaged      atomic.Bool  // the keys of an unfinished snapshot were deleted, and may have had scheduled records
 }
 
 func newScheduling(r *Replica, folder partitions.ID) *Scheduling {
@@ -215,12 +217,15 @@ func (s *Scheduling) inTurn(ctx context.Context, begin func(done func(error)) er
 // canPurge reports whether a purge would remove the records that are deleted now. It would not while this broker sends a
 // snapshot of any log, since Pebble then keeps every value that it had when that began.
 func (s *Scheduling) canPurge() bool {
-	return !s.used.Load() || s.replica.disk.DB.Metrics().Snapshots.Count == 0
+	return !s.mayBeInFiles() || !stored.SnapshotOpen(s.replica.disk.DB)
 }
+
+// mayBeInFiles reports whether Pebble's files may have any of the replica's scheduled records.
+func (s *Scheduling) mayBeInFiles() bool { return s.used.Load() || s.hadStaged.Load() }
 
 // purge removes from Pebble's files the scheduled records that have been deleted.
 func (s *Scheduling) purge(ctx context.Context) error {
-	if !s.used.Load() {
+	if !s.mayBeInFiles() {
 		return nil
 	}
 	disk, prefix := s.replica.disk, raftlog.Key(s.folder)

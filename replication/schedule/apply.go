@@ -78,7 +78,11 @@ func (s *Store) Truncate(index uint64, offset int64) error {
 		return err
 	}
 	s.summary.Index, s.summary.TimeMs = index, 0
-	return w.commit()
+	if err := w.commit(); err != nil {
+		return err
+	}
+	// If a power cut brought the old index back, new entries would be skipped as replayed.
+	return s.db.LogData(nil, pebble.Sync)
 }
 
 // A write gathers changes to a store. Only an indexed Pebble batch can fail to take one, so their errors are ignored.

@@ -2,6 +2,7 @@ package schedule
 
 import (
 	"fmt"
+	"math"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -118,6 +119,8 @@ func (s *Store) Due(clock Clock, stableOffset int64) (Due, error) {
 	var due Due
 	nowMs := clock(0).UnixMilli()
 	held, heldMs := 0, int64(-1)
+	// The clock moves on during the scan. Once it has held a wait, it must hold every one as long, or a later record could overtake.
+	heldWait := time.Duration(math.MaxInt64)
 	err := s.Scan(Position{}, func(r Record) bool {
 		if due.FirstMs == 0 {
 			due.FirstMs = r.DueMs
@@ -132,7 +135,10 @@ func (s *Store) Due(clock Clock, stableOffset int64) (Due, error) {
 			return false
 		}
 		wait := time.Duration(r.DueMs-r.TimeMs) * time.Millisecond
-		if r.DueMs == heldMs || r.Offset >= stableOffset || r.DueMs >= clock(wait).UnixMilli() {
+		if wait < heldWait && r.DueMs >= clock(wait).UnixMilli() {
+			heldWait = wait
+		}
+		if r.DueMs == heldMs || r.Offset >= stableOffset || wait >= heldWait {
 			if !due.Held {
 				due.Held, due.NextMs = true, r.DueMs
 			}

@@ -95,6 +95,22 @@ func TestReplayedEntriesChangeNothing(t *testing.T) {
 	r.expectEmpty()
 }
 
+func TestAClockThatMovesDuringAScanLetsNoEqualDelayOvertake(t *testing.T) {
+	r := newRig(t)
+	r.add(1, 0, 10, 110, "first")
+	r.add(2, 1, 11, 111, "second")
+	afterJump := int64(100)
+	moving := func(age time.Duration) time.Time {
+		if age == 0 {
+			return time.UnixMilli(9000)
+		}
+		afterJump += 10
+		return time.UnixMilli(afterJump)
+	}
+	r.release(3, moving, "")
+	r.release(4, moving, "first second")
+}
+
 func TestARecordThatAJumpHoldsStopsOnlyThoseWithItsDueTime(t *testing.T) {
 	r := newRig(t)
 	r.add(1, 0, 10, 5000, "long")
