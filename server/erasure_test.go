@@ -287,10 +287,10 @@ func TestAnErasureRemovesTheErrorsThatQuoteItsRecords(t *testing.T) {
 	b.eventually("the key was erased", func() bool {
 		return second(b.EraseKey(b.ctx, &arusv1.EraseKeyRequest{Name: "t", KeyForm: &arusv1.EraseKeyRequest_Key{Key: "secret"}})) == nil
 	})
-	equal(t, "the files of the coordinator", b.filesWith("secret"), nil)
-	equal(t, "the files of the other broker", brokers[(coordinator+1)%3].filesWith("secret"), nil)
+	equal(t, "the files of the coordinator", b.allFilesWith("secret"), nil)
+	equal(t, "the files of the other broker", brokers[(coordinator+1)%3].allFilesWith("secret"), nil)
 	equal(t, "the stream group's error", b.group("stream").GetPartitions()[0].GetLastError(), "the error was erased with its record")
 	equal(t, "another key's error", b.group("q").GetPartitions()[0].GetBlocker().GetLastError(), "kept1 is late")
 	back := away.restartOn(away.disk)
-	back.eventually("the broker that was down had no copy", func() bool { return len(back.filesWith("secret")) == 0 })
+	back.eventually("the broker that was down had no copy", func() bool { return len(back.allFilesWith("secret")) == 0 })
 }
