@@ -107,6 +107,21 @@ func (w write) put(key []byte, m proto.Message) {
 	_ = w.changes.Set(key, stored.Put(key, m).GetValue(), nil)
 }
 
+// dueTime returns when a record that is sent at nowMs is due. A time in the past means now, unless earlier records still wait for
+// that very time. The record then keeps it, so that it cannot overtake them.
+func (s *Store) dueTime(schedule batch.Schedule, nowMs int64) (int64, error) {
+	due := schedule.Due(nowMs)
+	if schedule.IsDelay || schedule.Ms == due || schedule.Ms < s.floor.DueMs || schedule.Ms <= 0 {
+		return due, nil
+	}
+	from, to := Position{DueMs: schedule.Ms}, Position{DueMs: schedule.Ms + 1}
+	err := s.scan(from.keyUnder(s.byDue), to.keyUnder(s.byDue), func(_, _ []byte) (bool, error) {
+		due = schedule.Ms
+		return false, nil
+	})
+	return due, err
+}
+
 // add stores the scheduled records of a frame that was sent at nowMs.
 func (w write) add(frame batch.Frame, nowMs int64) error {
 	plain, err := frame.Plain()
@@ -117,7 +132,11 @@ func (w write) add(frame batch.Frame, nowMs int64) error {
 		if !scheduled {
 			continue
 		}
-		at := Position{DueMs: schedule.Due(nowMs), Offset: item.Offset}
+		at := Position{Offset: item.Offset}
+		at.DueMs, err = w.dueTime(schedule, nowMs)
+		if err != nil {
+			return err
+		}
 		record = item.AppendReleased(record[:0], at.DueMs, at.Offset)
 		hash := w.hash(item.Key())
 		w.put(at.keyUnder(w.byDue), &stored.ScheduledRecord{Record: record, TimeMs: nowMs, Slot: slot})

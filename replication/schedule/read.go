@@ -134,7 +134,7 @@ func (s *Store) Due(clock Clock, stableOffset int64) (Due, error) {
 			}
 			return false
 		}
-		wait := time.Duration(r.DueMs-r.TimeMs) * time.Millisecond
+		wait := time.Duration(max(0, r.DueMs-r.TimeMs)) * time.Millisecond
 		if wait < heldWait && r.DueMs >= clock(wait).UnixMilli() {
 			heldWait = wait
 		}

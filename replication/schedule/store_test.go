@@ -111,6 +111,22 @@ func TestAClockThatMovesDuringAScanLetsNoEqualDelayOvertake(t *testing.T) {
 	r.release(4, moving, "first second")
 }
 
+func TestARecordThatIsSentLateStaysBehindThoseOfItsTime(t *testing.T) {
+	r := newRig(t)
+	r.add(1, 0, 10, 5000, "early")
+	r.add(2, 1, 5500, 5000, "late")
+	r.add(3, 2, 5500, 4000, "other")
+	jumpedASecondAgo := func(age time.Duration) time.Time {
+		if age > time.Second {
+			return time.UnixMilli(2000)
+		}
+		return time.UnixMilli(7000)
+	}
+	r.release(4, jumpedASecondAgo, "other")
+	r.release(5, at(7000), "early late")
+	r.expectEmpty()
+}
+
 func TestARecordThatAJumpHoldsStopsOnlyThoseWithItsDueTime(t *testing.T) {
 	r := newRig(t)
 	r.add(1, 0, 10, 5000, "long")
