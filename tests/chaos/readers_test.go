@@ -3,6 +3,7 @@ package chaos
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"sync"
 	"time"
 
@@ -31,23 +32,44 @@ func (w *transactional) readEverywhere(readers []*trackedReader) {
 // readWithGo returns a reader of the Go client.
 func (w *transactional) readWithGo(client *arus.Client) func(*trackedReader) {
 	return func(f *trackedReader) {
-		var reader *arus.Reader
-		w.await(f.name+" is open", func() (err error) {
-			reader, err = client.NewReader(w.ctx, arus.ReaderConfig{Topics: transactionalTopics, OnGap: func(gap arus.Gap) { w.broke(f.name, gap) }})
-			return err
-		})
-		if reader == nil {
-			return
-		}
-		defer reader.Close()
-		for record, err := range reader.All(w.ctx) {
-			if err == nil {
-				f.got(topicPartition{record.Topic, record.Partition}, record.Offset, record.Value)
-			} else if w.ctx.Err() == nil {
-				w.broke(f.name, err)
+		// A reader ends when a lone broker's disk fails. The next one starts over, and passes what the last has read.
+		read := map[topicPartition]int64{}
+		for {
+			err := w.readUntilFailure(client, f, read)
+			if w.ctx.Err() != nil || err == nil {
+				return
 			}
+			if !errors.Is(err, arus.ErrStorageFailed) {
+				w.broke(f.name, err)
+				return
+			}
+			w.sleep(500 * time.Millisecond)
 		}
 	}
+}
+
+// readUntilFailure runs one reader. It notes the records from the offsets in read on, and then sets those to where it ended.
+func (w *transactional) readUntilFailure(client *arus.Client, f *trackedReader, read map[topicPartition]int64) error {
+	var reader *arus.Reader
+	w.await(f.name+" is open", func() (err error) {
+		reader, err = client.NewReader(w.ctx, arus.ReaderConfig{Topics: transactionalTopics, OnGap: func(gap arus.Gap) { w.broke(f.name, gap) }})
+		return err
+	})
+	if reader == nil {
+		return nil
+	}
+	defer reader.Close()
+	readBefore := maps.Clone(read)
+	for record, err := range reader.All(w.ctx) {
+		if err != nil {
+			return err
+		}
+		if p := (topicPartition{record.Topic, record.Partition}); record.Offset >= readBefore[p] {
+			f.got(p, record.Offset, record.Value)
+			read[p] = record.Offset + 1
+		}
+	}
+	return nil
 }
 
 // readWithStubs makes each fetch through any broker.
