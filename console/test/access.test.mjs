@@ -64,7 +64,7 @@ scene("a limited token lands on a page that it can see, and is told why a contro
   await page.getByRole("cell", { name: "2 coffees" }).click();
   await page.getByRole("dialog").getByText("2 coffees").waitFor();
   setRules(rulesOf({ clerk: monitorOfGroups }));
-  await page.getByRole("alert").getByText("Not allowed").waitFor();
+  await page.getByRole("alert").getByText("Not allowed").first().waitFor(); // The topic and its list of records may each say so.
   await page.waitForFunction(() => !document.body.textContent.includes("2 coffees"));
 
   setRules(limited.rules);
