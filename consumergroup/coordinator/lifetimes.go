@@ -24,11 +24,12 @@ type itemMaker struct {
 	appendTime, startMs int64
 }
 
-// newItemMaker waits until this broker can tell the age of a record.
+// newItemMaker waits until this broker can tell the age of a record. Brokers of release 1 do not report their clocks, so it does
+// not wait while there may be any. No record can expire then.
 func (lead *leadership) newItemMaker(ctx context.Context) (*itemMaker, error) {
 	node := lead.coordinator.node
 	for {
-		if _, known := node.Age(time.Time{}); known {
+		if _, known := node.Age(time.Time{}); known || node.Level() < feature.Release2 {
 			return &itemMaker{node: node, now: lead.now}, nil
 		}
 		if !ctxtime.Sleep(ctx, clockPoll) {
