@@ -76,6 +76,14 @@ func (r rig) expectEmpty() {
 
 func at(ms int64) Clock { return func(time.Duration) time.Time { return time.UnixMilli(ms) } }
 
+// jumpedASecondAgo is a Clock that has just jumped from 2,000 ms to 7,000 ms.
+func jumpedASecondAgo(age time.Duration) time.Time {
+	if age > time.Second {
+		return time.UnixMilli(2000)
+	}
+	return time.UnixMilli(7000)
+}
+
 func TestARecordIsDueOnlyOnceItsMillisecondHasPassed(t *testing.T) {
 	r := newRig(t)
 	r.add(1, 0, 10, 100, "a")
@@ -116,12 +124,6 @@ func TestARecordThatIsSentLateStaysBehindThoseOfItsTime(t *testing.T) {
 	r.add(1, 0, 10, 5000, "early")
 	r.add(2, 1, 5500, 5000, "late")
 	r.add(3, 2, 5500, 4000, "other")
-	jumpedASecondAgo := func(age time.Duration) time.Time {
-		if age > time.Second {
-			return time.UnixMilli(2000)
-		}
-		return time.UnixMilli(7000)
-	}
 	r.release(4, jumpedASecondAgo, "other")
 	r.release(5, at(7000), "early late")
 	r.expectEmpty()
@@ -132,12 +134,6 @@ func TestARecordThatAJumpHoldsStopsOnlyThoseWithItsDueTime(t *testing.T) {
 	r.add(1, 0, 10, 5000, "long")
 	r.add(2, 1, 4990, 5000, "same")
 	r.add(3, 2, 6000, 6010, "short")
-	jumpedASecondAgo := func(age time.Duration) time.Time {
-		if age > time.Second {
-			return time.UnixMilli(2000)
-		}
-		return time.UnixMilli(7000)
-	}
 	r.release(4, jumpedASecondAgo, "short")
 	r.release(5, at(7000), "long same")
 }
